@@ -1,0 +1,1 @@
+"""Commands, progress bars and messages: the only place that prints or exits."""

@@ -1,0 +1,195 @@
+"""The few frozen types that the other folders exchange."""
+
+import base64
+import hashlib
+import io
+import json
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Protocol, TypeAlias
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+Pixels: TypeAlias = NDArray[np.uint8]
+
+
+def digest(value: Any) -> str:
+    """A short hash of JSON data that is the same on every machine and in every release."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def derive_seed(*labels: object) -> int:
+    """The seed of the random stream with this name, independent of every other."""
+    return int(digest(labels)[:12], 16)
+
+
+def random_stream(*labels: object) -> random.Random:
+    return random.Random(derive_seed(*labels))
+
+
+@dataclass(frozen=True)
+class Image:
+    """A picture, encoded once. Its digest is of the pixels, so PNG encoders may differ."""
+
+    digest: str
+    width: int
+    height: int
+    png: bytes
+
+    @classmethod
+    def from_pixels(cls, pixels: Pixels) -> "Image":
+        height, width, _ = pixels.shape
+        hashed = hashlib.sha256(b"%dx%d" % (width, height))
+        hashed.update(np.ascontiguousarray(pixels).data)
+        encoded = io.BytesIO()
+        _smallest_lossless(PIL.Image.fromarray(pixels)).save(encoded, "PNG")
+        return cls(hashed.hexdigest()[:24], width, height, encoded.getvalue())
+
+    def pixels(self) -> Pixels:
+        return np.asarray(PIL.Image.open(io.BytesIO(self.png)).convert("RGB"))
+
+    @cached_property
+    def base64(self) -> str:
+        return base64.b64encode(self.png).decode()
+
+    def __repr__(self) -> str:
+        return f"<image {self.width}x{self.height} {self.digest[:8]}>"
+
+
+def _smallest_lossless(picture: PIL.Image.Image) -> PIL.Image.Image:
+    counted = picture.getcolors(256)
+    if counted is None:
+        return picture
+    # Pillow's own quantiser merges similar colours.
+    palette = np.array([(*colour, 255) for _, colour in counted], np.uint8)  # type: ignore[misc]
+    packed = np.sort(palette.view("<u4").ravel())
+    indices = np.searchsorted(packed, np.asarray(picture.convert("RGBA")).view("<u4")[..., 0])
+    indexed = PIL.Image.fromarray(indices.astype(np.uint8))
+    indexed.putpalette(packed.view(np.uint8).reshape(-1, 4)[:, :3].tobytes())
+    return indexed
+
+
+Observation: TypeAlias = str | Image
+Part: TypeAlias = str | Image
+
+
+def as_observation(raw: str | Pixels) -> Observation:
+    return raw if isinstance(raw, str) else Image.from_pixels(raw)
+
+
+@dataclass(frozen=True)
+class Step:
+    """An observation, the action executed in it, and the reward (None if it was not recorded)."""
+
+    observation: Observation
+    action: str
+    reward: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Demonstration:
+    id: str
+    steps: tuple[Step, ...]
+
+
+class LegalActions(Protocol):
+    """What may be done in one state: a list, or a description with a test and a sampler."""
+
+    def __contains__(self, action: object, /) -> bool: ...
+
+    def sample(self, rng: random.Random) -> str:
+        """One legal action, uniformly at random."""
+
+    def listed(self) -> Sequence[str] | None:
+        """Every legal action, or None where they are too many to show."""
+
+    def describe(self) -> str:
+        """What a prompt shows: the comma-separated list, or the form in words."""
+
+
+@dataclass(frozen=True, eq=False)
+class Passage:
+    """A run of prompt parts that recurs in many requests.
+
+    Passages compare by identity, so whatever is costly to derive from one (a token count, a wire
+    encoding) can be kept in a `WeakKeyDictionary`.
+    """
+
+    parts: tuple[Part, ...]
+
+    @cached_property
+    def digest(self) -> str:
+        return digest([part if isinstance(part, str) else [part.digest] for part in self.parts])
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Prompt:
+    """One user turn, which is its passages joined with nothing between them.
+
+    Over an episode's requests `frozen` stays the same and `history` only grows at its end. `tail`
+    is never sent again. Any of them may be empty. A passage of `frozen` or `history` ends in text.
+    """
+
+    frozen: tuple[Passage, ...] = ()
+    history: tuple[Passage, ...] = ()
+    tail: Passage
+
+    def passages(self) -> tuple[Passage, ...]:
+        return (*self.frozen, *self.history, self.tail)
+
+    def parts(self) -> Iterator[Part]:
+        for passage in self.passages():
+            yield from passage.parts
+
+    def text(self) -> str:
+        """The prompt for people to read, with a placeholder for each image."""
+        return "".join(str(part) for part in self.parts())
+
+    @cached_property
+    def frozen_digest(self) -> str:
+        return digest([passage.digest for passage in self.frozen])
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Request:
+    prompt: Prompt
+    # Replaces the model's own temperature.
+    temperature: float | None = None
+    # For `model.decoding=legal`: the legal actions, and what precedes one after some reasoning.
+    choices: Sequence[str] | None = None
+    answer_marker: str | None = None
+    # For models that sample in this process. The episode loop sets it.
+    seed: int = 0
+
+    @cached_property
+    def digest(self) -> str:
+        return digest([self.temperature, [passage.digest for passage in self.prompt.passages()]])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """Tokens. `input` includes `cached` and `cache_write`; `output` includes hidden reasoning."""
+
+    input: int = 0
+    cached: int = 0
+    cache_write: int = 0
+    output: int = 0
+
+
+Finish: TypeAlias = Literal["stop", "length", "refusal"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    text: str
+    finish: Finish = "stop"
+    usage: Usage = Usage()
+    # None where the price is unknown.
+    cost_usd: float | None = None
+    # As the provider reported it.
+    model_version: str | None = None

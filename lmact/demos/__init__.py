@@ -1,0 +1,1 @@
+"""Pools of demonstrations: storing, making, importing and sampling them."""

@@ -1,0 +1,161 @@
+"""Makes a pool: the expert plays every pool start, on all cores, and can be stopped and resumed."""
+
+import json
+import multiprocessing
+import multiprocessing.util
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import TypeAlias
+
+from filelock import FileLock
+
+from lmact.core import derive_seed, digest, random_stream
+from lmact.demos.scripts import PoolHeader, Script, scripts_digest, write_pool
+from lmact.errors import ImpossibleSetting
+from lmact.files import cache_dir
+from lmact.tasks.base import Task
+
+RANDOM_EPISODES = 1000
+
+# Told what is being played, how many episodes are done, and of how many.
+Progress: TypeAlias = Callable[[str, int, int], None]
+
+
+def no_progress(label: str, done: int, total: int) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class _Games:
+    """A numbered set of episodes: the expert's from the pool's starts, or else random play."""
+
+    task: Task
+    by_expert: bool
+    noise: float = 0.0
+
+    def play(self, index: int) -> Script:
+        task = self.task
+        if self.by_expert:
+            start, seed = task.pool_starts()[index], task.pool_seed(index)
+        else:
+            starts = task.evaluation_starts()
+            start, seed = starts[index % len(starts)], derive_seed("random", index)
+        ties, chance = random_stream(seed, "expert"), random_stream(seed, "noise")
+        actions, score, over = [], 0.0, False
+        with task.make_env(next(iter(task.modalities)), task.max_steps) as env:
+            env.reset(seed=seed, options={"start": start})
+            while not over:
+                if self.by_expert and chance.random() >= self.noise:
+                    actions.append(env.expert_action(ties))
+                else:
+                    actions.append(env.legal_actions().sample(chance))
+                reward, terminated, truncated, illegal = env.advance(actions[-1])
+                if illegal:
+                    raise ValueError(f"task={task.name} chose the illegal action {actions[-1]!r}")
+                score, over = score + reward, terminated or truncated
+            replies = list(env.replies)
+        return Script(
+            index=index, start=start, seed=seed, actions=actions, replies=replies, score=score
+        )
+
+
+def make_pool(
+    task: Task,
+    path: Path,
+    *,
+    noise: float = 0.0,
+    workers: int | None = None,
+    progress: Progress = no_progress,
+) -> PoolHeader:
+    """Writes the task's pool and its random baseline to `path`, whatever the number of workers."""
+    if not task.has_expert:
+        raise ImpossibleSetting(f"task={task.name} has no expert to make demonstrations")
+    task.check()
+    recipe = digest([task.identity(), task.engine_version(), noise])
+    drafts = cache_dir() / "pools" / "unfinished"
+    drafts.mkdir(parents=True, exist_ok=True)
+    expert_draft, random_draft = (drafts / f"{recipe}.{name}" for name in ("expert", "random"))
+    with FileLock(drafts / f"{recipe}.lock"):
+        count = len(task.pool_starts())
+        played = _play_all(_Games(task, True, noise), count, expert_draft, workers, progress)
+        chance = _play_all(_Games(task, False), RANDOM_EPISODES, random_draft, workers, progress)
+        # Keeping the best of a noisy expert would undo some of the noise.
+        ranked = played if noise else sorted(played, key=lambda script: -script.score)
+        kept = sorted(ranked[: task.pool_size], key=lambda script: script.index)
+        header = PoolHeader(
+            task=task.identity(),
+            engine_version=task.engine_version(),
+            noise=noise,
+            size=len(kept),
+            digest=scripts_digest(kept),
+            pool_mean=fmean(script.score for script in kept),
+            expert_episodes=len(played),
+            expert_mean=fmean(script.score for script in played),
+            random_episodes=len(chance),
+            random_mean=fmean(script.score for script in chance),
+        )
+        write_pool(path, header, kept)
+        expert_draft.unlink()
+        random_draft.unlink()
+    return header
+
+
+def _play_all(
+    games: _Games, count: int, draft: Path, workers: int | None, progress: Progress
+) -> list[Script]:
+    scripts = {script.index: script for script in _read_draft(draft) if script.index < count}
+    label = f"{games.task.name}: {'expert' if games.by_expert else 'random'} episodes"
+    progress(label, len(scripts), count)
+    with draft.open("a") as file:
+        missing = [index for index in range(count) if index not in scripts]
+        for script in _play(games, missing, workers or _usable_cores()):
+            # The line break comes first, to end a line that an earlier crash tore.
+            file.write("\n" + json.dumps(asdict(script)))
+            file.flush()
+            scripts[script.index] = script
+            progress(label, len(scripts), count)
+    return [scripts[index] for index in range(count)]
+
+
+def _read_draft(draft: Path) -> Iterator[Script]:
+    for line in draft.read_text().splitlines() if draft.exists() else ():
+        try:
+            yield Script(**json.loads(line))
+        except ValueError:
+            continue
+
+
+def _play(games: _Games, indices: Sequence[int], workers: int) -> Iterator[Script]:
+    if workers == 1:
+        yield from map(games.play, indices)
+        return
+    context = multiprocessing.get_context("spawn")
+    executor = ProcessPoolExecutor(workers, context, _start_worker, (games,))
+    try:
+        for future in as_completed([executor.submit(_play_in_worker, each) for each in indices]):
+            yield future.result()
+    finally:
+        executor.shutdown(cancel_futures=True)
+
+
+_worker_games: _Games
+
+
+def _start_worker(games: _Games) -> None:
+    global _worker_games
+    _worker_games = games
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    multiprocessing.util.Finalize(None, games.task.shut_down, exitpriority=0)
+
+
+def _play_in_worker(index: int) -> Script:
+    return _worker_games.play(index)
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

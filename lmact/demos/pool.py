@@ -1,0 +1,46 @@
+"""What every source of demonstrations gives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lmact.core import Demonstration
+
+
+@dataclass(frozen=True)
+class Baselines:
+    """The scores that normalise to 0 and 1: measured random play, and the pool's mean."""
+
+    random: float
+    expert: float
+
+
+class Pool(ABC):
+    """The demonstrations of one task in one modality."""
+
+    # A hash of the content, which is part of a run's identity.
+    digest: str
+    baselines: Baselines | None = None
+    # What the user should know about these demonstrations; stored with each result.
+    warnings: Sequence[str] = ()
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def id(self, index: int) -> str: ...
+
+    @abstractmethod
+    def length(self, index: int) -> int:
+        """A demonstration's number of steps, without rendering it."""
+
+    @abstractmethod
+    def demonstration(self, index: int) -> Demonstration:
+        """Renders or reads a demonstration. Raises `LmactError` if it is damaged."""
+
+    def evaluation_starts(self) -> Sequence[str] | None:
+        """For a pool that brings its own starts, the start of each demonstration.
+
+        An episode then begins at one of them and is shown no demonstration that begins there.
+        """
+        return None

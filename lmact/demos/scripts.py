@@ -1,0 +1,133 @@
+"""The stored form of a pool: each episode's start, seed and moves, for every modality at once."""
+
+import json
+import lzma
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from lmact.core import Demonstration, Step, as_observation, digest
+from lmact.demos.pool import Baselines, Pool
+from lmact.errors import LmactError
+from lmact.files import write_atomically
+from lmact.tasks.base import Task
+
+FORMAT_VERSION = 1
+SUFFIX = ".jsonl.xz"
+_LARGEST_POOL_BYTES = 1 << 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Script:
+    """All that it takes to play an episode again."""
+
+    index: int
+    start: str
+    seed: int
+    actions: Sequence[str]
+    replies: Sequence[str]
+    score: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolHeader:
+    format_version: int = FORMAT_VERSION
+    task: dict[str, Any]
+    engine_version: str | None
+    # The share of the expert's actions that were replaced by random ones.
+    noise: float
+    size: int
+    digest: str
+    pool_mean: float
+    # Over all of the expert's episodes, before the best were kept.
+    expert_episodes: int
+    expert_mean: float
+    random_episodes: int
+    random_mean: float
+
+
+def scripts_digest(scripts: Sequence[Script]) -> str:
+    return digest([[each.start, each.seed, each.actions, each.replies] for each in scripts])
+
+
+def write_pool(path: Path, header: PoolHeader, scripts: Sequence[Script]) -> None:
+    lines = [json.dumps(asdict(record), separators=(",", ":")) for record in (header, *scripts)]
+    write_atomically(path, lzma.compress("\n".join(lines).encode()))
+
+
+def read_header(path: Path) -> PoolHeader:
+    return _read(path, whole=False)[0]
+
+
+def read_scripts(path: Path) -> list[Script]:
+    header, scripts = _read(path, whole=True)
+    if scripts_digest(scripts) != header.digest:
+        raise LmactError(f"The pool {path} was altered. Make it again with `lmact demos`.")
+    return scripts
+
+
+def _read(path: Path, *, whole: bool) -> tuple[PoolHeader, list[Script]]:
+    try:
+        with lzma.open(path) as file:
+            fields = json.loads(file.readline(_LARGEST_POOL_BYTES))
+            if fields["format_version"] > FORMAT_VERSION:
+                raise LmactError(f"The pool {path} was made by a newer lmact. Upgrade to read it.")
+            lines = file.read(_LARGEST_POOL_BYTES).splitlines() if whole else []
+        return PoolHeader(**fields), [Script(**json.loads(line)) for line in lines]
+    except (OSError, EOFError, lzma.LZMAError, ValueError, TypeError, KeyError) as error:
+        raise LmactError(
+            f"{path} is not a whole lmact pool ({error}). Make it again with `lmact demos`."
+        ) from None
+
+
+class ScriptedPool(Pool):
+    """Renders each demonstration by playing its script on the real engine."""
+
+    def __init__(self, path: Path, task: Task, modality: str) -> None:
+        self.path = path
+        self.header = read_header(path)
+        self.digest = self.header.digest
+        self.baselines = Baselines(self.header.random_mean, self.header.pool_mean)
+        self._task = task
+        self._modality = modality
+        self._scripts: list[Script] | None = None
+
+    @property
+    def scripts(self) -> list[Script]:
+        if self._scripts is None:
+            self._scripts = read_scripts(self.path)
+        return self._scripts
+
+    def __len__(self) -> int:
+        return self.header.size
+
+    def id(self, index: int) -> str:
+        return f"{index:04d}"
+
+    def length(self, index: int) -> int:
+        return len(self.scripts[index].actions)
+
+    def demonstration(self, index: int) -> Demonstration:
+        script = self.scripts[index]
+        steps: list[Step] = []
+        score, over = 0.0, False
+        with self._task.make_env(self._modality, self._task.max_steps) as env:
+            options = {"start": script.start, "replies": script.replies}
+            first, _ = env.reset(seed=script.seed, options=options)
+            for action in script.actions:
+                if over or not env.accepts(action):
+                    break
+                observation = as_observation(env.observe() if steps else first)
+                reward, terminated, truncated, _ = env.advance(action)
+                steps.append(Step(observation, action, reward))
+                score, over = score + reward, terminated or truncated
+        whole = over and len(steps) == len(script.actions)
+        if not whole or abs(score - script.score) > self._task.reward_tolerance:
+            raise LmactError(
+                f"Demonstration {self.id(index)} of {self.path} no longer replays: it recorded a "
+                f"return of {script.score:g} in {len(script.actions)} steps, and now gives "
+                f"{score:g} in {len(steps)}. The engine has probably changed. Install the versions "
+                f"in requirements.lock, or make a new pool: lmact demos task={self._task.name}"
+            )
+        return Demonstration(self.id(index), tuple(steps))

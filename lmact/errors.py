@@ -1,0 +1,34 @@
+"""Errors whose message is meant for the user, and the scrubbing of secrets from messages."""
+
+import os
+import re
+
+
+class LmactError(Exception):
+    """Bad input or a missing requirement. The message names the cause and the fix."""
+
+
+class ImpossibleSetting(LmactError):
+    """A combination that cannot exist. Its run is `skipped` and the rest of the sweep goes on."""
+
+
+_SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
+_URL_PARAMETER = re.compile(r"([?&][\w-]*(?:key|token|secret|sig)[\w-]*=)[^&\s'\"]+", re.IGNORECASE)
+_SHORTEST_SECRET = 8
+
+
+def redact(text: str, *secrets: str) -> str:
+    """Hides `secrets`, the environment's keys, and credentials written into addresses."""
+    known = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
+    for secret in sorted({*secrets, *known}, key=len, reverse=True):
+        if len(secret.strip()) >= _SHORTEST_SECRET:
+            text = text.replace(secret.strip(), "***")
+    return _URL_PARAMETER.sub(r"\1***", _URL_CREDENTIALS.sub("***", text))
+
+
+def missing_extra(what: str, extra: str) -> LmactError:
+    return LmactError(
+        f"{what} needs the optional '{extra}' extra. "
+        f'Install it from the lmact checkout with: pip install ".[{extra}]"'
+    )

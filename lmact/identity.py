@@ -1,0 +1,70 @@
+"""Which settings of a task, model or policy can change a result.
+
+Each of them is a frozen dataclass whose fields are its config keys. A field counts only when it
+differs from its default, so a key added in a later release never orphans a paid run. It follows
+that a released default must never change.
+"""
+
+import dataclasses
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from lmact.errors import LmactError
+
+# `field(default=..., metadata=OPERATIONAL)` marks a setting that cannot change a result.
+OPERATIONAL: Mapping[str, bool] = MappingProxyType({"operational": True})
+
+
+def identify(component: Any) -> dict[str, Any]:
+    """The settings that count, as JSON data. A `Path` counts by its content, not by its name."""
+    kind = type(component)
+    identity: dict[str, Any] = {}
+    if not _is_ours(kind):
+        identity["class"] = kind.__qualname__
+    # A user's own defaults may change from one day to the next, so they always count.
+    foreign = {
+        name
+        for ancestor in kind.__mro__
+        if not _is_ours(ancestor)
+        for name in getattr(ancestor, "__annotations__", {})
+    }
+    for field in dataclasses.fields(component):
+        value = getattr(component, field.name)
+        counts = field.init and not field.metadata.get("operational")
+        if counts and (field.name in foreign or value != _default(field)):
+            identity[field.name] = _plain(value)
+    return identity
+
+
+def file_digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:24]
+    except OSError as error:
+        raise LmactError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] == "lmact"
+
+
+def _default(field: "dataclasses.Field[Any]") -> Any:
+    if field.default_factory is dataclasses.MISSING:
+        return field.default
+    return field.default_factory()
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return value.identity() if hasattr(value, "identity") else identify(value)
+    if isinstance(value, Path):
+        return {"content": file_digest(value)}
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    # `temperature=1` and `temperature=1.0` are one setting.
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,1 @@
+"""From Hydra overrides to checked, wired and launched jobs."""

@@ -1,0 +1,1 @@
+"""Parts in, reply and usage out."""

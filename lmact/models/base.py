@@ -1,0 +1,136 @@
+"""What every model gives: its settings, what a request would take, and a client that sends one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from annotated_types import Ge, Gt
+
+from lmact.core import Prompt, Reply, Request
+from lmact.errors import LmactError
+from lmact.identity import OPERATIONAL, identify
+
+
+class Outage(Exception):
+    """One attempt failed in a way that may pass: a rate limit, a 5xx, a time-out, a dropped line.
+
+    `maybe_billed` is true when the request may have been served although no reply arrived.
+    """
+
+    def __init__(
+        self, message: str, *, retry_after: float | None = None, maybe_billed: bool = False
+    ) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        self.maybe_billed = maybe_billed
+
+
+class Rejected(LmactError):
+    """No retry would help: a bad key, an unknown model, an oversized prompt. The run stops."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Size:
+    tokens: int
+    images: int
+    # Of the request's body.
+    bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forecast:
+    """The expected cost, in dollars, of some requests sent in order."""
+
+    input_uncached: float
+    # As the model is set up to cache, storage included.
+    input_cached: float
+    # If every reply is as long as `max_tokens` allows.
+    output_at_most: float
+
+
+class Client(ABC):
+    """One run's connection to a model. It is used from one event loop, and never blocks it."""
+
+    @abstractmethod
+    async def complete(self, request: Request) -> Reply:
+        """Makes one attempt, and raises `Outage` or `Rejected` if it fails. Never retries.
+
+        An empty, cut-off or refused reply is the model's own, and is returned like any other.
+        """
+
+    async def release(self, frozen_digest: str) -> float:
+        """No episode needs this frozen prefix any more: deletes what was kept for it.
+
+        Returns the dollars spent on it that no reply has reported, such as storage. Never raises.
+        """
+        return 0.0
+
+    async def close(self) -> None:  # noqa: B027
+        """Frees connections and memory."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(ABC):
+    """A model and its settings. The fields are its config keys; making one must be cheap."""
+
+    name: str
+    id: str
+    # None leaves it to the provider.
+    temperature: Annotated[float, Ge(0)] | None = None
+    max_tokens: Annotated[int, Gt(0)] = 2048
+    requests_per_minute: Annotated[float, Gt(0)] | None = field(default=None, metadata=OPERATIONAL)
+    tokens_per_minute: Annotated[float, Gt(0)] | None = field(default=None, metadata=OPERATIONAL)
+    # How often one request is tried again after an outage, and the first wait in seconds.
+    retries: Annotated[int, Ge(0)] = field(default=10, metadata=OPERATIONAL)
+    retry_wait: Annotated[float, Gt(0)] = field(default=2.0, metadata=OPERATIONAL)
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raises `LmactError`, with the fix, if it cannot be called: no key, a missing extra."""
+
+    @abstractmethod
+    def sees_images(self) -> bool: ...
+
+    @abstractmethod
+    def measure(self, prompt: Prompt) -> Size:
+        """Estimates a request's size with no key, counting each passage only once."""
+
+    @abstractmethod
+    def misfit(self, size: Size) -> str | None:
+        """Why a request of this size and its reply would not fit, or None if they would."""
+
+    @abstractmethod
+    def forecast(self, requests: Sequence[Request], *, warm: bool = False) -> Forecast | None:
+        """The cost of one episode's requests, or None if the price is unknown.
+
+        `warm` means that an earlier episode has already sent the same frozen prefix.
+        """
+
+    @abstractmethod
+    def worst_cost(self, request: Request) -> float | None:
+        """A bound that one attempt's cost cannot pass, or None if the price is unknown.
+
+        It is asked at every step, so it runs no tokenizer.
+        """
+
+    @abstractmethod
+    def connect(self) -> Client:
+        """Does the slow imports and loading. Called once per run, before the event loop starts."""
+
+    @property
+    def needs_choices(self) -> bool:
+        """Whether it picks among `Request.choices` instead of writing an action."""
+        return False
+
+    @property
+    def most_concurrency(self) -> int | None:
+        """How many episodes it can usefully serve at once, if it has a limit of its own."""
+        return None
+
+    def expects_cache_hits(self, request: Request) -> bool:
+        """Whether most of this request, one late in an episode, should be read from a cache."""
+        return False
+
+    def identity(self) -> dict[str, Any]:
+        return identify(self)

@@ -1,0 +1,1 @@
+"""From episodes to prompt parts, and from a reply to an action."""

@@ -1,0 +1,1 @@
+"""The stored format, its reader and writer, metrics and statistics."""

@@ -1,0 +1,1 @@
+"""Planning, the episode loop, concurrency and the budget."""

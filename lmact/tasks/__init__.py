@@ -1,0 +1,1 @@
+"""One module or folder per task: rules, starts, renderers, expert and data."""

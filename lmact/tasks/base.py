@@ -1,0 +1,193 @@
+"""What a task gives to the rest of the benchmark."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, TypeAlias, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lmact.core import LegalActions, Observation, Step, as_observation, derive_seed
+from lmact.errors import ImpossibleSetting
+from lmact.identity import identify
+from lmact.tasks.env import TaskEnv
+from lmact.tasks.features import generic_features
+
+# How a step is laid out in a prompt: the action on the observation's line, on the next line, or
+# after an observation that has lines of its own.
+Layout: TypeAlias = Literal["inline", "line", "block"]
+
+_IMAGE_ALIASES = ("png", "rgb", "img", "images")
+_TEXT_ALIASES = ("txt", "text")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArchiveLayout:
+    """Where the authors' published archive keeps a task. File names are given without `.bag`."""
+
+    folder: str
+    actions: str
+    # By modality; the first file that exists is used.
+    observations: Mapping[str, tuple[str, ...]]
+    # The file whose first record is a start, or None where recordings hold no state.
+    starts: str | None
+    # Height and width of raw rgb records.
+    rgb_size: tuple[int, int] | None = None
+    word_list: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(ABC):
+    """A task and its settings. The fields are its config keys; making one must be cheap."""
+
+    name: str
+
+    # Raised whenever the same settings would give other results.
+    version: ClassVar[int] = 1
+    # The default comes first. The modality named "image" is the one with pixels.
+    modalities: ClassVar[Mapping[str, Layout]]
+    # The default step limit, and the longest that a demonstration gets.
+    max_steps: ClassVar[int]
+    # False where a prompt must never show the legal actions.
+    shows_legal_actions: ClassVar[bool] = True
+    # False where `legal_actions().listed()` is None.
+    lists_actions: ClassVar[bool] = True
+    # False where the task has one start, which demonstrations and evaluation share.
+    holds_starts_apart: ClassVar[bool] = True
+    # How far a replayed reward or return may lie from the recorded one.
+    reward_tolerance: ClassVar[float] = 1e-9
+
+    @abstractmethod
+    def make_env(self, modality: str, max_steps: int) -> TaskEnv: ...
+
+    @abstractmethod
+    def evaluation_starts(self) -> Sequence[str]:
+        """Distinct starts, in a fixed order, of which none is among the pool's."""
+
+    @abstractmethod
+    def pool_starts(self) -> Sequence[str]:
+        """Distinct starts, in a fixed order. The expert plays each once to make the pool."""
+
+    @property
+    def pool_size(self) -> int:
+        """How many episodes the pool keeps. If fewer than the starts, it keeps the best."""
+        return len(self.pool_starts())
+
+    def pool_seed(self, index: int) -> int:
+        """The environment's seed for the expert's episode from `pool_starts()[index]`."""
+        return derive_seed("pool", index)
+
+    @property
+    def has_expert(self) -> bool:
+        return True
+
+    @property
+    def image_size(self) -> tuple[int, int]:
+        """Height and width in the image modality."""
+        raise NotImplementedError(f"{type(self).__name__} has images, so it needs `image_size`")
+
+    @property
+    def fixed_actions(self) -> Sequence[str] | None:
+        """Every action's name, for a task that has the same few names in all its states."""
+        return None
+
+    @property
+    def rules(self) -> str | None:
+        """The game in words, for `prompt.rules=true`."""
+        return None
+
+    @property
+    def success_score(self) -> float | None:
+        """The score from which an episode counts as a success, if there is such a thing."""
+        return None
+
+    @property
+    def archive(self) -> ArchiveLayout | None:
+        return None
+
+    def check(self) -> None:  # noqa: B027
+        """Raises `LmactError`, with the fix, if an engine, an extra or a user's file is amiss."""
+
+    def engine_version(self) -> str | None:
+        """The version of an installed engine that takes part in the game, such as an opponent."""
+        return None
+
+    def shut_down(self) -> None:  # noqa: B027
+        """Ends any process that the task started. It starts again when it is next needed."""
+
+    def well_formed(self, action: str) -> bool:
+        """Whether the text has the form of an action, legal now or not."""
+        return action in (self.fixed_actions or ())
+
+    def features(self, observation: Observation, modality: str) -> NDArray[np.float32]:
+        """A vector of fixed length. The distance between observations is Euclidean in it."""
+        return generic_features(observation)
+
+    def same_observation(self, recorded: Observation, live: Observation) -> bool:
+        """Whether a replay still matches its journal."""
+        if isinstance(recorded, str) or isinstance(live, str):
+            return recorded == live
+        return recorded.digest == live.digest
+
+    def longest_episode(self, modality: str, steps: int) -> Iterator[tuple[Step, LegalActions]]:
+        """Stand-ins for the steps of a full-length episode, from which `plan` sizes prompts."""
+        rng = random.Random(0)
+        with self.make_env(modality, steps) as env:
+            over = True
+            for step in range(steps):
+                if over:
+                    env.reset(seed=step)
+                observation, legal = as_observation(env.observe()), env.legal_actions()
+                action = legal.sample(rng)
+                reward, terminated, truncated, _ = env.advance(action)
+                over = terminated or truncated
+                yield Step(observation, action, reward), legal
+
+    def identity(self) -> dict[str, Any]:
+        return {**identify(self), "name": self.name, "version": self.version}
+
+    def resolve_modality(self, modality: str | None) -> str:
+        """The task's own name for a modality as a user typed it."""
+        if modality is None:
+            return next(iter(self.modalities))
+        name = canonical_modality(modality)
+        if name == "ascii" and "text" in self.modalities:
+            return "text"
+        if name not in self.modalities:
+            raise ImpossibleSetting(
+                f"task={self.name} has no modality '{name}'; use {' or '.join(self.modalities)}"
+            )
+        return name
+
+
+def canonical_modality(modality: str) -> str:
+    name = modality.strip().lower()
+    if name in _IMAGE_ALIASES:
+        return "image"
+    return "ascii" if name in _TEXT_ALIASES else name
+
+
+class LazyStarts(Sequence[str]):
+    """Starts that are costly to make, each made when it is first asked for."""
+
+    def __init__(self, count: int, make: Callable[[int], str]) -> None:
+        self._indices = range(count)
+        self._make = make
+        self._made: dict[int, str] = {}
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[str]: ...
+    def __getitem__(self, index: int | slice) -> str | list[str]:
+        if isinstance(index, slice):
+            return [self[each] for each in self._indices[index]]
+        index = self._indices[index]
+        if index not in self._made:
+            self._made[index] = self._make(index)
+        return self._made[index]

@@ -1,0 +1,140 @@
+"""The Gymnasium environment that every task builds on."""
+
+import random
+import string
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import gymnasium
+import numpy as np
+
+from lmact.core import LegalActions, Pixels, random_stream
+from lmact.errors import ImpossibleSetting
+
+if TYPE_CHECKING:
+    from lmact.tasks.base import Task
+
+_LONGEST_TEXT = 1_000_000
+
+
+class AnyText(gymnasium.spaces.Text):
+    """Any string. `Text` would admit only the characters of a fixed set."""
+
+    def __init__(self) -> None:
+        super().__init__(_LONGEST_TEXT, min_length=0, charset=string.printable)
+
+    def contains(self, x: Any) -> bool:
+        return isinstance(x, str) and len(x) <= self.max_length
+
+    def sample(self, mask: Any = None, probability: Any = None) -> str:
+        return "".join(self.np_random.choice(list(string.ascii_lowercase), 8))
+
+
+class ActionText(AnyText):
+    """Any string may be sent, but a sample is legal in the current state."""
+
+    def __init__(self, legal_actions: Callable[[], LegalActions | None]) -> None:
+        super().__init__()
+        self._legal_actions = legal_actions
+
+    def sample(self, mask: Any = None, probability: Any = None) -> str:
+        legal = self._legal_actions()
+        if legal is None:
+            return super().sample()
+        return legal.sample(random.Random(int(self.np_random.integers(2**62))))
+
+
+class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
+    """One episode at a time of a task, seen in one modality.
+
+    A subclass gives `begin`, `act`, `observe` and `legal_actions`, draws all its chance from
+    `self.rng`, and keeps its state when `observe` or `expert_action` is called. The step limit and
+    illegal actions are handled here. A run uses all its environments from a single thread.
+    """
+
+    # What an illegal action sent straight to `step` earns; it also ends the episode.
+    forfeit_reward: ClassVar[float] = 0.0
+
+    def __init__(self, task: "Task", modality: str, max_steps: int) -> None:
+        self.task = task
+        self.modality = modality
+        self.max_steps = max_steps
+        self.steps_taken = 0
+        self.rng = random.Random()
+        # An opponent that depends on an installed engine appends its moves to `replies`, and plays
+        # `scripted_replies` in place of its own while they last. Pools store them.
+        self.replies: list[str] = []
+        self.scripted_replies: Sequence[str] = ()
+        self._playing = False
+        self.action_space = ActionText(lambda: self.legal_actions() if self._playing else None)
+        if modality == "image":
+            self.observation_space = gymnasium.spaces.Box(0, 255, (*task.image_size, 3), np.uint8)
+        else:
+            self.observation_space = AnyText()
+
+    @abstractmethod
+    def begin(self, start: str) -> None:
+        """Sets the state from a start's text. Raises `LmactError` if it is not one."""
+
+    @abstractmethod
+    def act(self, action: str) -> tuple[float, bool]:
+        """Plays an accepted action. Returns the reward, and whether the game is over."""
+
+    @abstractmethod
+    def observe(self) -> str | Pixels:
+        """The state in `self.modality`: text, or a new HxWx3 array."""
+
+    @abstractmethod
+    def legal_actions(self) -> LegalActions: ...
+
+    def accepts(self, action: str) -> bool:
+        """Whether `act` can play this. A game may accept more than the protocol calls legal."""
+        return action in self.legal_actions()
+
+    def expert_action(self, rng: random.Random) -> str:
+        """What the expert does now, whatever was played before. `rng` breaks its ties."""
+        raise ImpossibleSetting(f"task={self.task.name} has no expert")
+
+    def judge(self, action: str) -> Mapping[str, float]:
+        """Measures a legal action in the current state without playing it; empty if it cannot.
+
+        `blunder` (0 or 1) marks the step in the episode player. `optimal` (0 or 1) and every other
+        key are averaged over a run's steps.
+        """
+        return {}
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[str | Pixels, dict[str, Any]]:
+        """Begins at `options["start"]`, or else at a random evaluation start."""
+        super().reset(seed=seed)
+        if seed is None:
+            seed = int(self.np_random.integers(2**62))
+        options = options or {}
+        start = options.get("start")
+        if start is None:
+            start = random_stream(seed, "start").choice(self.task.evaluation_starts())
+        self.rng = random.Random(seed)
+        self.steps_taken = 0
+        self.replies = []
+        self.scripted_replies = options.get("replies", ())
+        self._playing = False
+        self.begin(start)
+        self._playing = True
+        return self.observe(), {"start": start}
+
+    def step(self, action: str) -> tuple[str | Pixels, float, bool, bool, dict[str, Any]]:
+        reward, terminated, truncated, illegal = self.advance(action)
+        return self.observe(), reward, terminated, truncated, {"illegal": illegal}
+
+    def advance(self, action: str) -> tuple[float, bool, bool, bool]:
+        """`step` without the cost of rendering: reward, terminated, truncated and illegal."""
+        if not self._playing:
+            raise gymnasium.error.ResetNeeded("No episode is under way: call reset() first.")
+        illegal = not (isinstance(action, str) and self.accepts(action))
+        reward, terminated = (self.forfeit_reward, True) if illegal else self.act(action)
+        self.steps_taken += 1
+        truncated = not terminated and self.steps_taken >= self.max_steps
+        self._playing = not (terminated or truncated)
+        return float(reward), bool(terminated), truncated, illegal

@@ -1,0 +1,23 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("lmact", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("lmact")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_environment(tmp_path_factory):
+    """No test sees the developer's keys, W&B login or cached pools."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")) or name.startswith("WANDB_"):
+                patch.delenv(name)
+        home = tmp_path_factory.mktemp("user")
+        patch.setenv("LMACT_CACHE", str(home / "cache"))
+        patch.setenv("NETRC", str(home / "netrc"))
+        for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+            patch.setenv(name, str(home / "wandb"))
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        yield
