@@ -1,0 +1,8 @@
+# Any game of the Arcade Learning Environment, such as task.game=seaquest. Modality: image.
+# The pool is made on first use, so it is small and its expert searches less than Phoenix's.
+_target_: lmact.tasks.atari.Atari
+name: atari
+game: space_invaders
+demonstrations: 32
+search_width: 24
+search_horizon: 32

@@ -1,0 +1,3 @@
+# DM Control's cheetah-run. Modality: dict.
+_target_: lmact.tasks.cheetah.Cheetah
+name: cheetah
