@@ -1,0 +1,11 @@
+# Any Hugging Face chat or vision model, run in this process. See docs/local-models.md.
+_target_: lmact.models.local.LocalModel
+name: hf
+id: ???  # A name on the Hub, or a folder.
+revision: main
+temperature: 0
+max_tokens: 2048
+decoding: free  # `legal` picks the likeliest legal action.
+dtype: auto
+split_images: true
+device: auto

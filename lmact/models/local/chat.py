@@ -1,0 +1,212 @@
+"""From a prompt to a model's tokens and back, through its chat template. Needs no weights."""
+
+import functools
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import PIL.Image
+import transformers
+
+from lmact.core import Image, Part, Passage, Prompt
+from lmact.errors import LmactError
+from lmact.models.base import Rejected
+from lmact.models.local.checkpoint import Checkpoint, loading
+
+# Text is tokenized in pieces cut at this mark, made of code points reserved for internal use.
+_CUT = "\ufdd0\ufdd1\ufdd0"
+_QUESTION, _ANSWER = "LmactQuestion", "LmactAnswer"
+
+
+@dataclass(frozen=True)
+class PlacedImage:
+    """An image, and the span of the tokens that its pixels replace."""
+
+    image: Image
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Encoded:
+    tokens: list[int]
+    images: list[PlacedImage]
+
+    @functools.cached_property
+    def content(self) -> list[int | str]:
+        """The tokens, each image's being its digest: all images have the same token ids."""
+        content: list[int | str] = list(self.tokens)
+        for placed in self.images:
+            content[placed.start : placed.end] = [placed.image.digest] * (placed.end - placed.start)
+        return content
+
+
+class Chat:
+    """A model's configuration, tokenizer, chat template and image processor."""
+
+    def __init__(self, checkpoint: Checkpoint, config: Any, processor: Any) -> None:
+        self.checkpoint = checkpoint
+        self.config = config
+        self._processor = processor
+        self._tokenizer = getattr(processor, "tokenizer", processor)
+        self.sees_images = hasattr(processor, "image_processor")
+        self._image_sizes: dict[tuple[int, int], list[int]] = {}
+        self._passage_sizes: WeakKeyDictionary[Passage, int] = WeakKeyDictionary()
+
+        added = self._tokenizer.added_tokens_decoder
+        special = {index: token.content for index, token in added.items() if token.special}
+        controls = [*special.values(), *([self._image_mark] if self.sees_images else [])]
+        self._control = re.compile(f"(?={'|'.join(map(re.escape, controls)) or '(?!)'}).", re.S)
+
+        opening, _, self._cue = self._render([_QUESTION]).partition(_QUESTION)
+        self._overhead = len(self._tokenize(opening + self._cue))
+        exchange = self._render([_QUESTION], answer=_ANSWER).partition(_QUESTION)[2]
+        lead, _, closing = exchange.partition(_ANSWER)
+        # What the template puts before an answer: often nothing, a space, or an empty thought.
+        self.answer_lead = lead.removeprefix(self._cue) if lead.startswith(self._cue) else ""
+        turn_end = [token for token in self._tokenize(closing) if token in special][:1]
+        self.turn_ends: set[int] = {*turn_end, self._tokenizer.eos_token_id} - {None}
+
+    def encode(self, prompt: Prompt) -> Encoded:
+        parts = _merged(prompt.parts())
+        images = [part for part in parts if isinstance(part, Image)]
+        if images and not self.sees_images:
+            raise Rejected(f"{self.checkpoint.id} cannot see images. Choose a text modality.")
+        text = self._render([self._escape(p) if isinstance(p, str) else p for p in parts])
+        if not images:
+            return Encoded(self._tokenize(text), [])
+
+        first, *between = text.split(self._image_mark)
+        if len(between) != len(images):
+            raise Rejected(
+                f"The chat template of {self.checkpoint.id} shows {len(between)} of the prompt's "
+                f"{len(images)} images. Choose a model that takes several images."
+            )
+        expansions = [self._image_tokens(image) for image in images]
+        spelled = self._tokenizer.decode(expansions, clean_up_tokenization_spaces=False)
+        tokens = self._tokenize(first + "".join(map(str.__add__, spelled, between)))
+        image_token = self.config.image_token_id
+        slots = (index for index, token in enumerate(tokens) if token == image_token)
+        placed = []
+        for image, expansion in zip(images, expansions, strict=True):
+            span = list(itertools.islice(slots, expansion.count(image_token)))
+            placed.append(PlacedImage(image, span[0], span[-1] + 1))
+        return Encoded(tokens, placed)
+
+    def encode_answer(self, text: str) -> list[int]:
+        """The tokens of `text` at the start of a reply, where they depend on what precedes them."""
+        text = self._escape(text.removeprefix(self.answer_lead))
+        cue, both = self._tokenize(self._cue), self._tokenize(self._cue + self.answer_lead + text)
+        if both[: len(cue)] == cue:
+            return both[len(cue) :]
+        return self._tokenize(self.answer_lead + text)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        text: str = self._tokenizer.decode(
+            tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
+        return text
+
+    def image_inputs(self, images: Sequence[Image]) -> dict[str, Any]:
+        """What the processor gives the model for these images, with their tokens alone as text."""
+        return dict(
+            self._processor(
+                text=self._image_mark * len(images),
+                images=[PIL.Image.fromarray(image.pixels()) for image in images],
+                add_special_tokens=False,
+                return_tensors="pt",
+            )
+        )
+
+    def estimate(self, prompt: Prompt) -> int:
+        """The prompt's tokens, but for merges across the borders of its passages."""
+        for passage in prompt.passages():
+            if passage not in self._passage_sizes:
+                self._passage_sizes[passage] = sum(map(self._count, _merged(passage.parts)))
+        return self._overhead + sum(self._passage_sizes[passage] for passage in prompt.passages())
+
+    def misfit(self, prompt_tokens: int, reply_tokens: int) -> str | None:
+        context = getattr(self.config.get_text_config(), "max_position_embeddings", None)
+        if context is None or prompt_tokens + reply_tokens <= context:
+            return None
+        return (
+            f"{prompt_tokens:,} prompt tokens and {reply_tokens:,} for the reply exceed "
+            f"the {context:,}-token context of {self.checkpoint.id}"
+        )
+
+    @property
+    def _image_mark(self) -> str:
+        """What the template writes for an image, and the processor expands."""
+        return str(self._processor.image_token)
+
+    def _count(self, part: Part) -> int:
+        if isinstance(part, str):
+            return len(self._tokenize(self._escape(part)))
+        return len(self._image_tokens(part)) if self.sees_images else 0
+
+    def _image_tokens(self, image: Image) -> list[int]:
+        size = image.width, image.height
+        if size not in self._image_sizes:
+            self._image_sizes[size] = self.image_inputs([image])["input_ids"][0].tolist()
+        return self._image_sizes[size]
+
+    def _escape(self, text: str) -> str:
+        """Cuts through any spelled-out control token, so that it is read as ordinary text."""
+        return self._control.sub(rf"\g<0>{_CUT}", text)
+
+    def _tokenize(self, text: str) -> list[int]:
+        pieces = self._tokenizer(text.split(_CUT), add_special_tokens=False, verbose=False)
+        return list(itertools.chain.from_iterable(pieces["input_ids"]))
+
+    def _render(self, parts: Sequence[Part], answer: str | None = None) -> str:
+        turns = [{"role": "user", "content": self._content(parts)}]
+        if answer is not None:
+            turns.append({"role": "assistant", "content": self._content([answer])})
+        text: str = self._processor.apply_chat_template(
+            turns, add_generation_prompt=answer is None, tokenize=False
+        )
+        return text
+
+    def _content(self, parts: Sequence[Part]) -> Any:
+        if not self.sees_images:
+            return "".join(map(str, parts))
+        return [
+            {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
+            for part in parts
+        ]
+
+
+def _merged(parts: Iterable[Part]) -> list[Part]:
+    merged: list[Part] = []
+    for is_text, group in itertools.groupby(parts, lambda part: isinstance(part, str)):
+        run = list(group)
+        merged.extend(["".join(map(str, run))] if is_text else run)
+    return merged or [""]
+
+
+@functools.cache
+def load_chat(checkpoint: Checkpoint, split_images: bool) -> Chat:
+    with loading(checkpoint):
+        config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
+        reader = transformers.AutoProcessor if is_vision(config) else transformers.AutoTokenizer
+        processor = reader.from_pretrained(checkpoint.folder, trust_remote_code=False)
+        if config.is_encoder_decoder or not processor.chat_template:
+            raise LmactError(
+                f"{checkpoint.id} is not a decoder with a chat template. "
+                "Set model.id to a chat or instruction-tuned model."
+            )
+        if not split_images:
+            if not hasattr(getattr(processor, "image_processor", None), "do_image_splitting"):
+                raise LmactError(
+                    f"{checkpoint.id} has no image splitting to turn off. "
+                    "Set model.split_images=true."
+                )
+            processor.image_processor.do_image_splitting = False
+        return Chat(checkpoint, config, processor)
+
+
+def is_vision(config: Any) -> bool:
+    return type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING

@@ -1,0 +1,87 @@
+"""The settings of a local model. Only `connect` loads its weights."""
+
+import importlib.util
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from lmact.core import Image, Prompt, Request
+from lmact.errors import missing_extra
+from lmact.identity import OPERATIONAL, identify
+from lmact.models.base import Client, Forecast, Model, Size
+from lmact.models.local.checkpoint import as_folder, folder_digest, locate
+
+if TYPE_CHECKING:
+    from lmact.models.local.chat import Chat
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalModel(Model):
+    """`id` names a model on the Hugging Face Hub, or a folder that holds one."""
+
+    # A branch, tag or commit on the Hub.
+    revision: str = "main"
+    decoding: Literal["free", "legal"] = "free"
+    # `auto` is float32 on a CPU and the checkpoint's own type on an accelerator.
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    # False shows an image as one tile, where the model's processor would cut it into many.
+    split_images: bool = True
+    device: str = field(default="auto", metadata=OPERATIONAL)
+
+    def check(self) -> None:
+        self._chat()
+        from lmact.models.local.network import choose_device
+
+        choose_device(self.device)
+
+    def sees_images(self) -> bool:
+        return self._chat().sees_images
+
+    def measure(self, prompt: Prompt) -> Size:
+        images = sum(isinstance(part, Image) for part in prompt.parts())
+        # Nothing is sent anywhere.
+        return Size(tokens=self._chat().estimate(prompt), images=images, bytes=0)
+
+    def misfit(self, size: Size) -> str | None:
+        return self._chat().misfit(size.tokens, self.max_tokens)
+
+    def forecast(self, requests: Sequence[Request], *, warm: bool = False) -> Forecast:
+        return Forecast(input_uncached=0.0, input_cached=0.0, output_at_most=0.0)
+
+    def worst_cost(self, request: Request) -> float:
+        return 0.0
+
+    def connect(self) -> Client:
+        chat = self._chat()
+        from lmact.models.local.client import LocalClient
+        from lmact.models.local.network import load_network
+
+        return LocalClient(
+            chat,
+            load_network(chat.checkpoint, chat.config, self.dtype, self.device),
+            temperature=self.temperature or 0.0,
+            max_tokens=self.max_tokens,
+            picks_choices=self.needs_choices,
+        )
+
+    @property
+    def needs_choices(self) -> bool:
+        return self.decoding == "legal"
+
+    @property
+    def most_concurrency(self) -> int:
+        # What the cache holds changes the rounding, so episodes must not interleave.
+        return 1
+
+    def identity(self) -> dict[str, Any]:
+        identity = identify(self)
+        if folder := as_folder(self.id):
+            identity["id"] = {"content": folder_digest(folder)}
+        return identity
+
+    def _chat(self) -> "Chat":
+        if not all(importlib.util.find_spec(name) for name in ("torch", "transformers")):
+            raise missing_extra(f"model={self.name}", "hf")
+        from lmact.models.local.chat import load_chat
+
+        return load_chat(locate(self.id, self.revision), self.split_images)

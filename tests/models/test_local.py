@@ -1,0 +1,206 @@
+"""Settings, loading, errors and decoding, on tiny random models."""
+
+import asyncio
+import importlib.util
+import json
+import shutil
+import threading
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from lmact.core import Request
+from lmact.errors import LmactError
+from lmact.models.base import Rejected
+from tests.support.local_models import ask, local, plain_image, prompt_of, save_text_model, torch
+
+# isort: split
+from lmact.models.local import network
+from lmact.models.local.client import _Sampler
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return save_text_model(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture
+def copy(folder, tmp_path):
+    return Path(shutil.copytree(folder, tmp_path / "copy"))
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_a_folder_counts_by_content_and_the_device_not_at_all(folder, copy):
+    identity = local(folder).identity()
+    (copy / "README.md").write_text("Notes.")
+    assert local(str(copy), device="cuda:3").identity() == identity
+    assert local(folder, decoding="legal").identity() != identity
+    save_text_model(copy, seed=1)
+    assert local(str(copy)).identity() != identity
+
+
+def test_a_hub_model_counts_by_name_and_revision():
+    assert local("a/b", revision="v2", dtype="auto").identity() == {
+        "name": "hf",
+        "id": "a/b",
+        "max_tokens": 6,
+        "revision": "v2",
+    }
+
+
+def test_planning_needs_no_weights(copy):
+    (copy / "model.safetensors").unlink()
+    model = local(str(copy))
+    model.check()
+    size = model.measure(prompt_of("tail", frozen=["x" * 483]))
+    assert (size.tokens, model.sees_images(), model.misfit(size)) == (506, False, None)
+    assert "512-token context" in local(str(copy), max_tokens=7).misfit(size)
+    with pytest.raises(LmactError, match="cannot load"):
+        model.connect()
+
+
+def test_weights_are_shared_and_kept_until_another_model_needs_the_room(folder, tmp_path):
+    player, coach = local(folder).connect(), local(folder, temperature=1).connect()
+    shared = player._network
+    assert coach._network is shared
+    other = local(save_text_model(tmp_path, seed=2))
+    other.connect()
+    assert shared in network._loaded.values()
+    asyncio.run(player.close())
+    asyncio.run(coach.close())
+    assert local(folder).connect()._network is shared
+    local(other.id, dtype="bfloat16").connect()
+    assert shared not in network._loaded.values()
+
+
+def test_loading_prints_nothing(tmp_path, capfd):
+    model = local(save_text_model(tmp_path, seed=3))
+    capfd.readouterr()
+    ask(model.connect(), prompt_of("Hello"))
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_missing_extra_is_named(folder, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(LmactError, match=r'pip install "\.\[hf\]"'):
+        local(folder).check()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"device": "gpu"}, "Choose one of: auto, cpu"),
+        ({"revision": "v2"}, "is a folder"),
+        ({"split_images": False}, "no image splitting"),
+    ],
+)
+def test_bad_settings_are_named(folder, settings, message):
+    with pytest.raises(LmactError, match=message):
+        local(folder, **settings).check()
+
+
+@pytest.mark.parametrize(
+    ("removed", "message"),
+    [("config.json", "has no config.json"), ("chat_template.jinja", "chat template")],
+)
+def test_an_incomplete_folder_is_refused(copy, removed, message):
+    (copy / removed).unlink()
+    with pytest.raises(LmactError, match=message):
+        local(str(copy)).check()
+
+
+def test_missing_weights_are_not_made_up(copy):
+    edit_config(copy, num_hidden_layers=3)
+    with pytest.raises(LmactError, match="lacks 9 of its weights"):
+        local(str(copy)).connect()
+
+
+def test_a_checkpoints_own_code_is_never_run(copy):
+    edit_config(copy, model_type="custom", auto_map={"AutoConfig": "custom.Config"})
+    (copy / "custom.py").write_text(f"open({str(copy / 'ran')!r}, 'w')")
+    with pytest.raises(LmactError, match="code of its own"):
+        local(str(copy)).check()
+    assert not (copy / "ran").exists()
+
+
+def test_free_text_is_what_transformers_generates(folder):
+    client = local(folder).connect()
+    prompt = prompt_of("Hello")
+    module = client._network.module
+    tokens = torch.tensor([client._chat.encode(prompt).tokens], device=module.device)
+    expected = module.generate(tokens, max_new_tokens=6)[0, tokens.shape[1] :].tolist()
+    reply = ask(client, prompt)
+    assert (reply.text, reply.finish) == (client._chat.decode(expected), "length")
+    assert (reply.usage.input, reply.usage.output, reply.cost_usd) == (24, 6, 0)
+
+
+def test_sampling_follows_the_requests_seed_and_temperature(folder):
+    client = local(folder, temperature=2).connect()
+
+    def texts(**request):
+        return [ask(client, prompt_of("Hello"), seed=seed, **request).text for seed in (1, 2, 1)]
+
+    first, other, again = texts()
+    assert first == again != other
+    assert len(set(texts(temperature=0))) == 1
+
+
+def test_the_sampler_draws_in_proportion():
+    sampler = _Sampler(temperature=0.5, seed=0)
+    logits = torch.tensor([0.0, 1.0, 3.0, 0.0]).log()
+    counts = Counter(sampler.pick(logits) for _ in range(1000))
+    assert counts.keys() == {1, 2}
+    assert counts[2] == pytest.approx(900, abs=30)
+    with pytest.raises(Rejected, match="overflowed"):
+        sampler.pick(torch.tensor([0.0, float("nan")]))
+
+
+def test_legal_decoding_needs_both_the_setting_and_choices(folder):
+    free, legal = local(folder).connect(), local(folder, decoding="legal").connect()
+    prompt, choices = prompt_of("Hello"), ["up", "upfire"]
+    assert ask(legal, prompt, choices=choices).text in choices
+    assert ask(legal, prompt, choices=["only"]).text == "only"
+    assert ask(legal, prompt).text == ask(free, prompt, choices=choices).text not in choices
+
+
+def test_reasoning_that_is_cut_off_still_ends_in_a_choice(folder):
+    client = local(folder, decoding="legal").connect()
+    reasoning = ask(client, prompt_of("Hello")).text.strip()
+    reply = ask(client, prompt_of("Hello"), choices=["a1", "b2"], answer_marker="Action:")
+    assert reply.text in (f"{reasoning}\nAction: a1", f"{reasoning}\nAction: b2")
+    assert reply.finish == "length"
+
+
+def test_what_cannot_be_read_whole_is_rejected(folder):
+    client = local(folder).connect()
+    assert ask(client, prompt_of("x" * 487)).usage.input == 506
+    with pytest.raises(Rejected, match=r"507 prompt tokens .* 512-token context"):
+        ask(client, prompt_of("x" * 488))
+    with pytest.raises(Rejected, match="cannot see images"):
+        ask(client, prompt_of(plain_image(0)))
+
+
+def test_the_loop_runs_during_inference_and_cancelling_stops_it(folder):
+    client = local(folder, max_tokens=400).connect()
+    started, cancelled, passes = threading.Event(), threading.Event(), []
+
+    def hold(*_):
+        started.set()
+        passes.append(cancelled.wait(30))
+
+    async def cancel_midway():
+        task = asyncio.create_task(client.complete(Request(prompt=prompt_of("Hello"))))
+        await asyncio.to_thread(started.wait, 30)
+        task.cancel()
+        await asyncio.wait([task])
+        cancelled.set()
+        await client.close()
+
+    with client._network.module.register_forward_hook(hold):
+        asyncio.run(cancel_midway())
+    assert passes == [True]

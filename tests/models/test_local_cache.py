@@ -1,0 +1,150 @@
+"""Reusing and branching the key-value cache must change nothing but the time taken."""
+
+import PIL.Image
+import pytest
+
+from tests.support.local_models import (
+    ask,
+    local,
+    plain_image,
+    plain_logits,
+    prompt_of,
+    read,
+    save_text_model,
+    save_vision_model,
+    torch,
+    transformers,
+)
+
+# isort: split
+from lmact.models.local import likelihood, prefixes
+from lmact.models.local.network import TREE_ARCHITECTURES
+
+LONG_ROPE = {
+    "original_max_position_embeddings": 50,
+    "rope_parameters": {"rope_type": "longrope", "short_factor": [1] * 8, "long_factor": [4] * 8},
+}
+# Architecture, settings, whether it reuses prefixes, whether it scores a tree in one pass.
+ARCHITECTURES = [
+    *((name, {"sliding_window": None}, True, True) for name in TREE_ARCHITECTURES),
+    ("mistral", {"sliding_window": 8}, True, False),
+    ("gemma3_text", {"sliding_window": 8}, True, False),
+    ("bloom", {}, True, False),
+    ("phi3", LONG_ROPE, False, False),
+    ("lfm2", {"layer_types": ["conv", "full_attention"]}, False, False),
+    ("mamba", {}, False, False),
+]
+CHOICES = ["O-O", "O-O-O", "O", "Nf3", "Nc3", "e4", "O-O+"]
+
+
+@pytest.fixture(scope="module")
+def text_model(tmp_path_factory):
+    return local(save_text_model(tmp_path_factory.mktemp("text")))
+
+
+@pytest.fixture(scope="module")
+def vision_folder(tmp_path_factory):
+    return save_vision_model(tmp_path_factory.mktemp("vision"))
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, atol=1e-3, rtol=1e-3)
+
+
+def plain_likelihood(client, tokens, reply):
+    whole = [*reply, *client._ends]
+    chances = plain_logits(client, tokens + reply)[len(tokens) - 1 :].log_softmax(-1)
+    return float(chances[range(len(whole)), whole].sum())
+
+
+@pytest.mark.parametrize(("architecture", "settings", "reuses", "trees"), ARCHITECTURES)
+def test_logits_and_likelihoods_are_those_of_a_plain_pass(
+    tmp_path, monkeypatch, architecture, settings, reuses, trees
+):
+    monkeypatch.setattr(prefixes, "_CHUNK_TOKENS", 16)
+    monkeypatch.setattr(likelihood, "_REPLIES_PER_TREE", 5)
+    client = local(save_text_model(tmp_path, architecture, **settings)).connect()
+    ask(client, prompt_of("first tail", frozen=["demonstrations "]))
+    context, tokens, reused = read(
+        client, prompt_of("second tail", frozen=["demonstrations "], history=["a step "])
+    )
+    assert reused == (1 + len("user\ndemonstrations ") if reuses else 0)
+    assert client._network.reads_trees == trees
+    assert_same(context.logits, plain_logits(client, tokens)[-1])
+
+    replies = [client._chat.encode_answer(choice) for choice in CHOICES]
+    with torch.inference_mode():
+        scores = likelihood.log_likelihoods(context, replies, client._ends)
+    assert scores == pytest.approx(
+        [plain_likelihood(client, tokens, reply) for reply in replies], abs=2e-3
+    )
+
+
+def test_forty_choices_take_one_pass(text_model):
+    client = local(text_model.id, decoding="legal").connect()
+    passes = []
+    with client._network.module.register_forward_hook(lambda *_: passes.append(1)):
+        ask(client, prompt_of("Move."), choices=[f"{a}{b}" for a in "abcdefgh" for b in "12345"])
+    assert len(passes) == 2  # The prompt, then the choices.
+
+
+def test_replies_do_not_depend_on_earlier_requests(text_model):
+    warm = text_model.connect()
+    for step in range(4):
+        prompt = prompt_of(f"tail {step}", frozen=["shots "], history=["step "] * step)
+        cached, fresh = ask(warm, prompt), ask(text_model.connect(), prompt)
+        assert cached.text == fresh.text
+        assert fresh.usage.cached == 0
+        assert (cached.usage.cached > 0) == (step > 0)
+
+
+def test_a_repeated_prompt_reuses_all_but_its_last_token(text_model):
+    client = text_model.connect()
+    first, again = ask(client, prompt_of("Again")), ask(client, prompt_of("Again"))
+    assert (again.text, again.usage.cached) == (first.text, first.usage.input - 1)
+
+
+def test_a_busy_role_does_not_evict_another(text_model):
+    client = local(text_model.id, max_tokens=1).connect()
+    ask(client, prompt_of("?", frozen=["the coach's long brief"]))
+    for step in range(prefixes.MOST_PROMPTS_KEPT + 1):
+        ask(client, prompt_of("?", frozen=["player"], history=["."] * step))
+    reply = ask(client, prompt_of("!", frozen=["the coach's long brief"]))
+    assert reply.usage.cached == 1 + len("user\nthe coach's long brief")
+
+
+def test_kept_prompts_are_bounded_in_number_and_in_tokens(text_model):
+    client = text_model.connect()
+    for episode in range(20):
+        read(client, prompt_of("?", frozen=[f"{episode}"]))
+    assert len(client._reader._kept) == prefixes.MOST_PROMPTS_KEPT
+    for episode in range(3):
+        read(client, prompt_of("?", frozen=[f"{episode}" * 200]))
+    assert [kept.context.length for kept in client._reader._kept] == [220, 220]
+
+
+@pytest.mark.parametrize("split_images", [False, True])
+@pytest.mark.parametrize("plain_inputs", [True, False])
+def test_other_pixels_in_the_same_place_are_read_again(
+    vision_folder, monkeypatch, split_images, plain_inputs
+):
+    monkeypatch.setattr(prefixes, "_CHUNK_TOKENS", 7)
+    if not plain_inputs:
+        monkeypatch.setattr(prefixes, "_PLAIN_IMAGE_INPUTS", set())
+    red, green, blue = map(plain_image, [(255, 0, 0), (0, 255, 0), (0, 0, 255)])
+    client = local(vision_folder, split_images=split_images).connect()
+    before, old_tokens, _ = read(client, prompt_of("See ", red, " and ", green, " now"))
+    prompt = prompt_of("See ", red, " and ", blue, " now")
+    after, tokens, reused = read(client, prompt)
+
+    assert tokens == old_tokens
+    assert reused == (client._chat.encode(prompt).images[1].start if plain_inputs else 0)
+    assert not torch.allclose(before.logits, after.logits, atol=0.01)
+    expected = transformers.AutoProcessor.from_pretrained(vision_folder)(
+        text="<|im_start|>User: See <image> and <image> now<end_of_utterance>\nAssistant:",
+        images=[PIL.Image.fromarray(image.pixels()) for image in (red, blue)],
+        do_image_splitting=split_images,
+        return_tensors="pt",
+    )
+    assert tokens == expected.pop("input_ids")[0].tolist()
+    assert_same(after.logits, plain_logits(client, tokens, **expected)[-1])
