@@ -1,0 +1,13 @@
+# Anthropic's Claude Opus 5.5. Needs ANTHROPIC_API_KEY.
+_target_: lmact.models.api.ApiModel
+name: claude-opus
+id: claude-opus-5-5
+# A reasoning model keeps its own temperature and gets 8,192 tokens.
+temperature: null
+max_tokens: 8192
+reasoning_effort: null
+api_base: null
+# platform.claude.com/docs/en/build-with-claude/vision
+limits:
+  images: 600
+  request_bytes: 32_000_000

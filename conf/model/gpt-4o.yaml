@@ -1,0 +1,11 @@
+# OpenAI's GPT-4o, the one model of the paper that is still served. Needs OPENAI_API_KEY.
+_target_: lmact.models.api.ApiModel
+name: gpt-4o
+id: gpt-4o-2024-08-06
+temperature: 0
+max_tokens: 2048
+api_base: null
+# developers.openai.com/api/docs/guides/images-vision
+limits:
+  images: 1500
+  request_bytes: 512_000_000

@@ -1,0 +1,6 @@
+"""Models behind an API, called through litellm."""
+
+from lmact.models.api.model import ApiModel
+from lmact.models.api.settings import Limits, Prices
+
+__all__ = ["ApiModel", "Limits", "Prices"]

@@ -1,0 +1,144 @@
+"""One attempt at a call through litellm, over a connection that shows us the raw response."""
+
+import asyncio
+import json
+import re
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any
+
+import httpx
+
+from lmact.models.api.faults import Fault
+from lmact.models.api.library import load_litellm
+from lmact.models.api.replies import Reading, read_response
+from lmact.models.api.route import KEY_VARIABLES
+
+_THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
+
+
+@dataclass
+class _Attempt:
+    url: httpx.URL | None = None
+    response: httpx.Response | None = None
+
+
+_attempt: ContextVar[_Attempt] = ContextVar("attempt")
+
+
+class Connection:
+    def __init__(self, provider: str, timeout: float) -> None:
+        self._litellm = load_litellm()
+        from litellm._internal_context import is_internal_call
+        from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
+
+        self._unlogged = is_internal_call
+        self._provider, self._timeout = provider, timeout
+        # litellm's own client, for its proxy and certificate settings. A redirect would take the
+        # key along.
+        self._http: httpx.AsyncClient = AsyncHTTPHandler(
+            timeout=timeout,
+            event_hooks={"request": [_refuse_repeat], "response": [_keep_response]},
+            follow_redirects=False,
+        ).client
+        self._handler = AsyncHTTPHandler(timeout=timeout, client=self._http)
+
+    async def complete(self, arguments: dict[str, Any]) -> Reading | Fault:
+        attempt = _Attempt()
+        watching = _attempt.set(attempt)
+        # Otherwise litellm queues each prompt for a logging task that outlives the event loop.
+        unlogged = self._unlogged.set(True)
+        try:
+            async with asyncio.timeout(self._timeout):
+                parsed = await self._litellm.acompletion(
+                    **arguments, client=self._handler, timeout=self._timeout
+                )
+        except Exception as error:
+            if attempt.response is None:
+                return self._unanswered(error, dispatched=attempt.url is not None)
+            parsed = None
+        finally:
+            self._unlogged.reset(unlogged)
+            _attempt.reset(watching)
+        return self._read(attempt.response, parsed)
+
+    async def call(self, method: str, url: str, headers: dict[str, str], body: Any) -> Any:
+        """The JSON answer to a request that litellm has no function for, or a `Fault`."""
+        try:
+            async with asyncio.timeout(self._timeout):
+                response = await self._http.request(method, url, headers=headers, json=body)
+        except Exception as error:
+            return self._unanswered(error, dispatched=True)
+        answer = _json(response)
+        return answer if response.is_success and isinstance(answer, dict) else _fault(response)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+        if self._provider not in KEY_VARIABLES:
+            # For some providers litellm ignores our connection and opens its own.
+            await self._litellm.close_litellm_async_clients()
+
+    def _read(self, response: httpx.Response | None, parsed: Any) -> Reading | Fault:
+        reading = None
+        if response is not None:
+            if not response.is_success:
+                return _fault(response)
+            body = _json(response)
+            reading = read_response(body)
+            # Only a format that we do not know is left to litellm, which reads errors as replies.
+            known = not isinstance(body, dict) or body.get("error") or "choices" in body
+            if reading is None and (known or parsed is None or not parsed.usage.prompt_tokens):
+                return _fault(response)
+        reading = reading or read_response(parsed.model_dump(warnings=False))
+        if reading is None:
+            return Fault(200, "a response that could not be read")
+        # A server without a reasoning parser leaves the model's hidden thinking in the reply.
+        thinking = _THINKING.match(reading.text)
+        return replace(reading, text=reading.text[thinking.end() :]) if thinking else reading
+
+    def _unanswered(self, error: Exception, *, dispatched: bool) -> Fault:
+        causes = _causes(error)
+        if any(isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout) for cause in causes):
+            return Fault(None, f"cannot connect ({causes[-1]})", sent=False)
+        if any(isinstance(cause, TimeoutError | httpx.TimeoutException) for cause in causes):
+            return Fault(None, f"timed out after {self._timeout:g} s (model.timeout)")
+        if dispatched or any(isinstance(cause, httpx.TransportError) for cause in causes):
+            return Fault(None, f"the connection broke ({causes[-1]!r})")
+        # litellm refused the request itself, or sent it over a connection of its own.
+        status = getattr(error, "status_code", None)
+        headers = getattr(error, "litellm_response_headers", None) or {}
+        ours = self._provider in KEY_VARIABLES or not isinstance(status, int)
+        return Fault(400 if ours else status, str(error), httpx.Headers(headers))
+
+
+async def _refuse_repeat(request: httpx.Request) -> None:
+    # litellm answers some errors by changing the request and sending it again.
+    if attempt := _attempt.get(None):
+        if attempt.url == request.url and request.method == "POST":
+            raise RuntimeError("litellm tried to send a request twice")
+        attempt.url, attempt.response = request.url, None
+
+
+async def _keep_response(response: httpx.Response) -> None:
+    if attempt := _attempt.get(None):
+        await response.aread()
+        attempt.response = response
+
+
+def _json(response: httpx.Response) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(response.content)
+    return None
+
+
+def _fault(response: httpx.Response) -> Fault:
+    text = response.headers.get("location", "") if response.is_redirect else response.text
+    return Fault(response.status_code, text, response.headers)
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    causes = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause)
+    return causes

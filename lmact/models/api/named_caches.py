@@ -1,0 +1,183 @@
+"""Gemini's explicit caches: one for each frozen prefix, kept alive while in use, then deleted."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from lmact.core import Prompt, Usage
+from lmact.models.api.connection import Connection
+from lmact.models.api.content import Block
+from lmact.models.api.faults import Fault, classify, quote
+from lmact.models.api.route import Route, normalise_address
+from lmact.models.api.tariff import CACHE_SECONDS, Tariff
+from lmact.models.base import Outage
+
+log = logging.getLogger(__name__)
+
+_CLEAN_UP_SECONDS = 10.0
+_GOOGLE = "https://generativelanguage.googleapis.com/v1beta"
+
+
+@dataclass
+class _Cache:
+    name: str | None = None
+    tokens: int = 0
+    expires: float = 0.0
+    # Storage before this time is already in `due` or `owed`.
+    counted_until: float = 0.0
+    # Dollars for the next reply to report, and for `release` to report.
+    due: float = 0.0
+    owed: float = 0.0
+    unavailable: bool = False
+    upkeep: asyncio.Task[Fault | None] | None = None
+
+
+class NamedCaches:
+    def __init__(
+        self,
+        connection: Connection,
+        route: Route,
+        key: str,
+        tariff: Tariff | None,
+        count: Callable[[Prompt], int],
+    ) -> None:
+        self._connection, self._route, self._key = connection, route, key
+        self._tariff, self._count = tariff, count
+        address = route.api_base or os.environ.get("GEMINI_API_BASE") or _GOOGLE
+        self._base = urlsplit(normalise_address(address, route.provider))
+        self._caches: dict[str, _Cache] = {}
+        self._offered = True
+        self._warned: set[str] = set()
+
+    async def name_for(self, prompt: Prompt, frozen: list[Block]) -> str | None:
+        """A live cache of these blocks, or None to send them whole. Raises `Outage`."""
+        cache = self._caches.setdefault(prompt.frozen_digest, _Cache())
+        if cache.name and cache.expires - time.time() > CACHE_SECONDS / 2:
+            return cache.name
+        if cache.unavailable or not (cache.name or self._offered):
+            return None
+        # A task of its own, so that episodes share it and a cancelled one loses no cache's name.
+        if cache.upkeep is None or cache.upkeep.done():
+            cache.upkeep = asyncio.create_task(self._keep_alive(cache, prompt, frozen))
+        if fault := await asyncio.shield(cache.upkeep):
+            raise classify(fault, self._route, self._key)
+        return cache.name
+
+    def forget(self, frozen_digest: str, name: str) -> None:
+        """The provider no longer has this cache."""
+        if (cache := self._caches.get(frozen_digest)) and cache.name == name:
+            cache.owed += self._storage(cache, time.time())
+            cache.name = None
+
+    def collect(self, frozen_digest: str) -> float:
+        """What making or renewing the cache has cost since the last reply."""
+        cache = self._caches.get(frozen_digest, _Cache())
+        due, cache.due = cache.due, 0.0
+        return due
+
+    async def release(self, frozen_digest: str) -> float:
+        cache = self._caches.pop(frozen_digest, _Cache())
+        deleted = False
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CLEAN_UP_SECONDS):
+                if cache.upkeep and not cache.upkeep.done():
+                    await cache.upkeep
+                if cache.name:
+                    answer = await self._call("DELETE", cache.name, None)
+                    deleted = not isinstance(answer, Fault) or answer.cache_gone
+        if cache.name:
+            cache.owed += self._storage(cache, time.time() if deleted else cache.expires)
+            if not deleted:
+                self._warn(
+                    "kept", f"A cache could not be deleted; it expires in {CACHE_SECONDS:g} s."
+                )
+        return cache.due + cache.owed
+
+    async def close(self) -> None:
+        await asyncio.gather(*map(self.release, list(self._caches)))
+
+    async def _keep_alive(self, cache: _Cache, prompt: Prompt, frozen: list[Block]) -> Fault | None:
+        lifetime = {"ttl": f"{CACHE_SECONDS:g}s"}
+        now = time.time()
+        if cache.name and now < cache.expires:
+            answer = await self._call("PATCH", cache.name, lifetime)
+            if not isinstance(answer, Fault):
+                self._charge(cache, self._storage(cache, now))
+                cache.expires = now + CACHE_SECONDS
+                return None
+            if not answer.cache_gone:
+                # It still serves, and the next request tries again.
+                return None
+        if cache.name:
+            cache.owed += self._storage(cache, now)
+            cache.name = None
+        estimate = await asyncio.to_thread(self._count, prompt)
+        if estimate < self._route.smallest_cache or not frozen:
+            return self._too_small(cache)
+        contents = [{"role": "user", "parts": [_part(block) for block in frozen]}]
+        body = {"model": f"models/{self._route.model}", "contents": contents, **lifetime}
+        answer = await self._call("POST", "cachedContents", body)
+        if isinstance(answer, Fault):
+            return self._not_made(cache, answer)
+        if not isinstance(answer.get("name"), str):
+            return self._not_made(cache, Fault(200, "the answer names no cache"))
+        cache.name, cache.counted_until = answer["name"], time.time()
+        cache.expires = cache.counted_until + CACHE_SECONDS
+        cache.tokens = (answer.get("usageMetadata") or {}).get("totalTokenCount") or estimate
+        self._charge(cache, self._tariff.cost(Usage(input=cache.tokens)) if self._tariff else 0.0)
+        return None
+
+    def _not_made(self, cache: _Cache, fault: Fault) -> Fault | None:
+        if fault.status == 400 and "too small" in fault.text:
+            return self._too_small(cache)
+        passing = isinstance(classify(fault, self._route, self._key), Outage)
+        if passing and fault.status not in (200, 501):
+            return fault
+        # If the key or the prompt is at fault, the request itself will say so next.
+        cache.unavailable = True
+        self._offered = self._offered and fault.status not in (200, 404, 405, 501)
+        said = f"HTTP {fault.status}: {quote(fault.text, self._key)}"
+        self._warn("refused", f"No cache could be made, so prompts go at full price ({said}).")
+        return None
+
+    def _too_small(self, cache: _Cache) -> Fault | None:
+        cache.unavailable = True
+        smallest = f"{self._route.smallest_cache:,}"
+        self._warn("small", f"Demonstrations under {smallest} tokens are sent without a cache.")
+        return None
+
+    def _charge(self, cache: _Cache, dollars: float) -> None:
+        # A reply reports one charge at most, or its cost could pass the bound reserved for it.
+        cache.owed += cache.due
+        cache.due = dollars
+
+    def _storage(self, cache: _Cache, until: float) -> float:
+        until = min(until, cache.expires)
+        seconds, cache.counted_until = max(0.0, until - cache.counted_until), until
+        return self._tariff.storage(cache.tokens, seconds) if self._tariff else 0.0
+
+    async def _call(self, method: str, path: str, body: Any) -> Any:
+        url = self._base._replace(path=f"{self._base.path}/{path}").geturl()
+        return await self._connection.call(method, url, {"x-goog-api-key": self._key}, body)
+
+    def _warn(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            log.warning("%s: %s", self._route.model, message)
+
+
+def _part(block: Block) -> dict[str, Any]:
+    """The block as litellm would send it to Gemini."""
+    if "text" in block:
+        return {"text": block["text"]}
+    image = block["image_url"]
+    part = {"inline_data": {"data": image["url"].partition(",")[2], "mime_type": "image/png"}}
+    if "detail" in image:
+        part["media_resolution"] = {"level": f"MEDIA_RESOLUTION_{image['detail'].upper()}"}
+    return part

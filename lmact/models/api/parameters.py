@@ -1,0 +1,154 @@
+"""The arguments of a call, and the check that litellm sends each of them as it is given."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from lmact.errors import LmactError
+from lmact.models.api.faults import quote
+from lmact.models.api.library import load_litellm
+from lmact.models.api.route import KEY_VARIABLES, PLACEHOLDER_KEY, Route
+from lmact.models.api.settings import ApiSettings, Effort, nested_names
+
+# These say where a request goes, and are no part of its body.
+_ADDRESSING = {"api_version", "aws_region_name", "vertex_location", "vertex_project"}
+# These have a setting of their own, or would change what one attempt is or may cost.
+_RESERVED = {
+    *("model", "messages", "contents", "stream", "n", "candidateCount", "best_of", "timeout"),
+    *("temperature", "reasoning_effort", "max_tokens", "max_completion_tokens"),
+    *("max_output_tokens", "maxOutputTokens", "base_url", "max_retries", "cached_content"),
+    *("drop_params", "additional_drop_params", "prompt_cache_options", "cache_control"),
+    *("tools", "web_search_options"),
+}
+_REPRICING = {"service_tier", "speed", "inference_geo"}
+_DETAILS = {"gemini": ("low", "medium", "high"), "claude": ()}
+
+
+def call_arguments(settings: ApiSettings, route: Route) -> dict[str, Any]:
+    """Everything but the prompt and the key."""
+    arguments = {
+        "model": route.litellm_id,
+        "api_base": route.api_base,
+        "max_retries": 0,
+        "num_retries": 0,
+        "drop_params": False,
+    }
+    if route.caching == "breakpoints":
+        # Or the provider would charge for writing each prompt's tail, which is never read again.
+        arguments["prompt_cache_options"] = {"mode": "explicit"}
+    return arguments | _sampling(settings) | settings.extra
+
+
+def check_parameters(settings: ApiSettings, route: Route) -> None:
+    _check_names(settings)
+    details = _DETAILS.get(route.family, ("low", "high"))
+    if settings.image_detail and settings.image_detail not in details:
+        raise LmactError(
+            f"{route.model} does not take model.image_detail={settings.image_detail}. "
+            f"Use {' or '.join([*details, 'null'])}."
+        )
+    if settings.max_tokens > (most := route.facts.get("max_output_tokens") or settings.max_tokens):
+        raise LmactError(f"{route.model} writes at most {most} tokens. Lower model.max_tokens.")
+    chosen = _sampling(settings) | settings.extra
+    for name in _ADDRESSING:
+        chosen.pop(name, None)
+    sent = _as_sent(route, chosen)
+    for name, value in chosen.items():
+        key = f"model.extra.{name}" if name in settings.extra else f"model.{name}"
+        fix = "Leave it out" if name in settings.extra else f"Choose another value, or {key}=null"
+        if isinstance(sent, str) and name == "max_tokens":
+            continue
+        without = _as_sent(route, {other: chosen[other] for other in chosen if other != name})
+        if isinstance(sent, str):
+            if without == sent:
+                continue
+            raise LmactError(f"{route.model} does not take {key}={value}. {fix}. ({sent})")
+        if isinstance(without, str):
+            continue
+        if not _arrives(name, value, sent, without):
+            raise LmactError(
+                f"litellm would drop or change {key}={value} for {route.model}. {fix}."
+            )
+    if isinstance(sent, str):
+        raise LmactError(f"litellm cannot call {route.model}. Check the model's settings. ({sent})")
+
+
+def _sampling(settings: ApiSettings) -> dict[str, Any]:
+    names = ("max_tokens", "temperature", "reasoning_effort")
+    return {name: value for name in names if (value := getattr(settings, name)) is not None}
+
+
+def _check_names(settings: ApiSettings) -> None:
+    own = set(load_litellm().types.utils.all_litellm_params) - _ADDRESSING
+    nested = set(nested_names(settings.extra))
+    if reserved := (nested & _RESERVED) | (settings.extra.keys() & own):
+        raise LmactError(
+            f"model.extra cannot hold '{min(reserved)}': it has a setting of its own, or it "
+            "changes how requests are made. Leave it out."
+        )
+    if (repricing := nested & _REPRICING) and settings.prices.input is None:
+        raise LmactError(
+            f"'{min(repricing)}' in model.extra changes the price. "
+            "Give the prices that apply in model.prices."
+        )
+
+
+def _arrives(name: str, value: Any, sent: dict[str, Any], without: dict[str, Any]) -> bool:
+    before = list(_leaves(without))
+    added = [leaf for path, leaf in _leaves(sent) if (path, leaf) not in before]
+    if name == "reasoning_effort":
+        # It may go as a budget of tokens, but not as another level.
+        levels = [leaf for leaf in added if leaf in get_args(Effort)]
+        return value in levels if levels else bool(added)
+    if isinstance(value, int | float):
+        # litellm fills in some defaults, so the value may have been there already.
+        return value in added or any(
+            leaf == value and "token" in path.lower() for path, leaf in before
+        )
+    return bool(added)
+
+
+def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(item, f"{path}/{key}")
+    else:
+        yield path, value
+
+
+def _as_sent(route: Route, parameters: dict[str, Any]) -> dict[str, Any] | str:
+    """What litellm would make of these parameters, or its reason for refusing. Sends nothing."""
+    import httpx
+
+    litellm = load_litellm()
+    bodies: list[dict[str, Any]] = []
+
+    def keep(request: httpx.Request) -> httpx.Response:
+        bodies.append(json.loads(request.content))
+        return httpx.Response(400, json={"error": {"message": "not sent"}})
+
+    try:
+        if route.provider not in KEY_VARIABLES:
+            # A rehearsal could make other providers log in, so only their mapping is asked.
+            return dict(
+                litellm.get_optional_params(
+                    model=route.model, custom_llm_provider=route.provider, **parameters
+                )
+            )
+        with httpx.Client(transport=httpx.MockTransport(keep)) as offline:
+            litellm.completion(
+                model=route.litellm_id,
+                messages=[{"role": "user", "content": "."}],
+                api_base="http://rehearsal.invalid/v1",
+                api_key=PLACEHOLDER_KEY,
+                client=litellm.llms.custom_httpx.http_handler.HTTPHandler(client=offline),
+                max_retries=0,
+                drop_params=False,
+                **parameters,
+            )
+    except Exception as error:
+        if not bodies:
+            # The rest of litellm's message advises dropping the parameter.
+            return quote(re.split(r"\s*To drop", str(error))[0], None)
+    return bodies[0]

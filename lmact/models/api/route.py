@@ -1,0 +1,185 @@
+"""Where a model's requests go, with which key, and what litellm knows about the model."""
+
+import difflib
+import os
+import re
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+from urllib.parse import urlsplit
+
+from lmact.errors import LmactError, redact
+from lmact.models.api.library import load_litellm
+from lmact.models.api.settings import ApiSettings
+
+Family: TypeAlias = Literal["openai", "claude", "gemini", "other"]
+# Marks on blocks (Anthropic's or OpenAI's), a named cache (Gemini), or the server's own doing.
+Caching: TypeAlias = Literal["cache_control", "breakpoints", "named", "automatic", "none"]
+
+PLACEHOLDER_KEY = "no-key"
+# litellm's name for a plain OpenAI-style server.
+PLAIN_SERVER = "hosted_vllm"
+# The providers whose wire format lmact knows, and the variables that hold their keys.
+KEY_VARIABLES = {
+    "openai": ("OPENAI_API_KEY",),
+    "anthropic": ("ANTHROPIC_API_KEY",),
+    "gemini": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    PLAIN_SERVER: ("HOSTED_VLLM_API_KEY",),
+}
+_CLOUD_LOGINS = ("bedrock", "sagemaker", "vertex_ai")
+_CLAUDE_HOSTS = ("anthropic", "azure_ai", "bedrock", "openrouter", "vertex_ai")
+_ENDPOINT = re.compile(r"/(chat/completions|messages|models(/[^/]+:generateContent)?)$")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Route:
+    provider: str
+    model: str
+    api_base: str | None
+    key_variables: tuple[str, ...]
+    # The model's entry in litellm's map, empty if it has none.
+    facts: dict[str, Any]
+    # Whether the server cuts a long prompt short instead of refusing it.
+    truncates: bool
+
+    @property
+    def litellm_id(self) -> str:
+        return f"{self.provider}/{self.model}"
+
+    @property
+    def family(self) -> Family:
+        if "claude" in self.model or self.provider == "anthropic":
+            return "claude"
+        if "gemini" in self.model or self.provider == "gemini":
+            return "gemini"
+        return "openai" if self.provider in ("openai", "azure") and self.facts else "other"
+
+    @property
+    def caching(self) -> Caching:
+        if self.family == "claude" and self.provider in _CLAUDE_HOSTS:
+            takes_marks = self.provider == "anthropic" or self.facts.get("supports_prompt_caching")
+            return "cache_control" if takes_marks else "none"
+        if self.provider == "gemini":
+            return "named"
+        if self.family == "openai" and self.facts.get("supports_prompt_cache_breakpoint"):
+            return "breakpoints"
+        # Gemini's own reuse is not promised, so nothing is expected of it.
+        reuses = self.facts.get("cache_read_input_token_cost") and self.family != "gemini"
+        return "automatic" if reuses else "none"
+
+    @property
+    def smallest_cache(self) -> int:
+        return int(self.facts.get("prompt_cache_min_tokens", 1024))
+
+    def key(self) -> str | None:
+        """The key to send, or None where litellm finds the credentials itself."""
+        for variable in self.key_variables:
+            if key := os.environ.get(variable, "").strip():
+                if not re.fullmatch(r"[!-~]+", key):
+                    raise LmactError(
+                        f"{variable} holds a space or a character that no key has. Copy it again."
+                    )
+                return key
+        missing = self.key_variables[:1] or self._missing_for_litellm()
+        if not missing:
+            return None
+        if self.api_base:
+            return PLACEHOLDER_KEY
+        exports = " and ".join(f"`export {variable}=...`" for variable in missing)
+        raise LmactError(f"{self.model} needs an API key: run {exports}.")
+
+    def _missing_for_litellm(self) -> tuple[str, ...]:
+        if self.provider.startswith(_CLOUD_LOGINS):
+            return ()
+        found = load_litellm().validate_environment(self.litellm_id, api_base=self.api_base)
+        return tuple(name for name in found["missing_keys"] if not name.endswith("_VERSION"))
+
+
+def find_route(settings: ApiSettings) -> Route:
+    provider, model = _provider_and_model(settings)
+    address = (settings.api_base or "").strip()
+    variables = KEY_VARIABLES.get(provider, ())
+    ollama = provider in ("ollama", "ollama_chat")
+    if ollama:
+        # Its own API takes images apart from the text; its OpenAI-style one keeps their places.
+        provider, variables = PLAIN_SERVER, ("OLLAMA_API_KEY",)
+        address = address or os.environ.get("OLLAMA_API_BASE") or "localhost:11434"
+        address = re.sub(r"/api(/chat|/generate)?/*$", "", address)
+    elif provider == PLAIN_SERVER:
+        address = address or os.environ.get("HOSTED_VLLM_API_BASE") or "localhost:8000"
+    return Route(
+        provider=provider,
+        model=model,
+        api_base=normalise_address(address, provider) if address else None,
+        key_variables=(settings.api_key_env,) if settings.api_key_env else variables,
+        facts=_facts(provider, model),
+        truncates=ollama,
+    )
+
+
+def normalise_address(typed: str, provider: str) -> str:
+    """Takes an address with or without its scheme, its version or its endpoint."""
+    address = typed.strip()
+    if "://" not in address:
+        local = re.match(r"(localhost|[\d.]+|[^/.]+|[^/]+:\d+)(/|$)", address)
+        address = f"{'http' if local else 'https'}://{address}"
+    try:
+        url = urlsplit(address)
+        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        valid = False
+    if not valid or re.search(r"\s", address):
+        raise LmactError(
+            f"model.api_base is not a web address: {redact(address)!r}. "
+            "Give one such as http://localhost:8000/v1."
+        )
+    path = url.path.rstrip("/")
+    if provider in KEY_VARIABLES:
+        path, endpoints = _ENDPOINT.subn("", path)
+        if provider == "anthropic":
+            path = path.removesuffix("/v1")
+        elif provider == "gemini":
+            path = "/v1beta" if path in ("", "/v1") else path
+        elif not path and not endpoints:
+            path = "/v1"
+    return url._replace(path=path, fragment="").geturl()
+
+
+def _provider_and_model(settings: ApiSettings) -> tuple[str, str]:
+    litellm = load_litellm()
+    name = settings.id.strip()
+    if not name:
+        raise LmactError("model.id is empty. Name the model, as in model.id=gpt-4o.")
+    if settings.provider:
+        if settings.provider not in litellm.provider_list:
+            raise LmactError(
+                f"litellm has no provider '{settings.provider}'. For a server with an "
+                f"OpenAI-style API, set model.provider={PLAIN_SERVER}."
+            )
+        return settings.provider, name.removeprefix(f"{settings.provider}/")
+    prefix, _, rest = name.partition("/")
+    if rest and prefix in litellm.provider_list:
+        return prefix, rest
+    # litellm takes a bare Gemini id for Vertex AI, which needs a cloud login and not a key.
+    if f"gemini/{name}" in litellm.model_cost:
+        return "gemini", name
+    try:
+        model, provider, _, _ = litellm.get_llm_provider(name)
+    except litellm.BadRequestError:
+        if settings.api_base:
+            return PLAIN_SERVER, name
+        close = difflib.get_close_matches(name, list(litellm.model_cost), n=3, cutoff=0.8)
+        raise LmactError(
+            f"litellm does not know who serves '{name}'. "
+            + (f"Did you mean {' or '.join(close)}? " if close else "")
+            + "Write model.id as provider/model, or give your own server as model.api_base."
+        ) from None
+    return provider, model
+
+
+def _facts(provider: str, model: str) -> dict[str, Any]:
+    # The map is read directly because `get_model_info` asks some servers over the network.
+    known = load_litellm().model_cost
+    if f"{provider}/{model}" in known:
+        return dict(known[f"{provider}/{model}"])
+    facts = known.get(model, {})
+    return dict(facts) if facts.get("litellm_provider", "").startswith(provider) else {}

@@ -1,0 +1,94 @@
+"""What tokens cost: litellm's prices with their tiers, under any that the user gives."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from lmact.core import Usage
+from lmact.models.api.settings import Prices
+
+# A stored cache's lifetime, renewed halfway. It is short because a killed process pays for it all.
+CACHE_SECONDS = 600.0
+# litellm's map has no price for storage. This is Gemini's highest, per million tokens and hour.
+_STORAGE_PRICE = 4.5
+_TIER = re.compile(r"input_cost_per_token_above_(\d+)k_tokens")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rates:
+    """Dollars per token, for a request whose prompt has more than `above` tokens."""
+
+    above: int
+    input: float
+    cache_read: float
+    cache_write: float
+    output: float
+
+
+@dataclass(frozen=True)
+class Tariff:
+    tiers: tuple[Rates, ...]
+    storage_per_token_second: float
+
+    def rates(self, prompt_tokens: int) -> Rates:
+        return next(tier for tier in reversed(self.tiers) if prompt_tokens > tier.above)
+
+    def cost(self, usage: Usage) -> float:
+        rates = self.rates(usage.input)
+        return (
+            (usage.input - usage.cached - usage.cache_write) * rates.input
+            + usage.cached * rates.cache_read
+            + usage.cache_write * rates.cache_write
+            + usage.output * rates.output
+        )
+
+    def most(self, prompt_tokens: int, output_tokens: int) -> float:
+        """The cost of at most this many tokens, in the dearest tier and way that could apply."""
+        return max(
+            prompt_tokens * max(tier.input, tier.cache_read, tier.cache_write)
+            + output_tokens * tier.output
+            for tier in self.tiers
+            if prompt_tokens > tier.above
+        )
+
+    def storage(self, tokens: int, seconds: float) -> float:
+        return tokens * seconds * self.storage_per_token_second
+
+
+def find_tariff(facts: dict[str, Any], given: Prices) -> Tariff | None:
+    """None unless both input and output have a price."""
+    tiers = []
+    for above, listed in _listed_tiers(facts):
+        plain = _price(given.input, listed.get("input_cost_per_token"))
+        output = _price(given.output, listed.get("output_cost_per_token"))
+        if plain is None or output is None:
+            return None
+        read = _price(given.cache_read, listed.get("cache_read_input_token_cost"))
+        write = _price(given.cache_write, listed.get("cache_creation_input_token_cost") or None)
+        tiers.append(
+            Rates(
+                above=above,
+                input=plain,
+                cache_read=plain if read is None else read,
+                cache_write=plain if write is None else write,
+                output=output,
+            )
+        )
+    storage = _STORAGE_PRICE if given.cache_storage is None else given.cache_storage
+    return Tariff(tuple(tiers), storage / 1e6 / 3600)
+
+
+def _listed_tiers(facts: dict[str, Any]) -> list[tuple[int, dict[str, Any]]]:
+    # The map writes tiers in two ways: as a list of ranges, or as a suffix on each price's name.
+    if ranges := [tier for tier in facts.get("tiered_pricing", ()) if "range" in tier]:
+        return [(int(tier["range"][0]) or -1, facts | tier) for tier in ranges]
+    tiers = [(-1, facts)]
+    for size in sorted(int(match[1]) for name in facts if (match := _TIER.fullmatch(name))):
+        suffix = f"_above_{size}k_tokens"
+        dearer = {name.removesuffix(suffix): facts[name] for name in facts if name.endswith(suffix)}
+        tiers.append((size * 1000, tiers[-1][1] | dearer))
+    return tiers
+
+
+def _price(per_million: float | None, listed_per_token: float | None) -> float | None:
+    return listed_per_token if per_million is None else per_million / 1e6

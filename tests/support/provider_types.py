@@ -1,0 +1,81 @@
+"""What the loopback provider saw, and what it is to answer."""
+
+import base64
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+
+class Block(NamedTuple):
+    text: str | None = None
+    # In base64.
+    image: str | None = None
+    detail: str | None = None
+    marked: bool = False
+
+
+@dataclass
+class StoredCache:
+    model: str
+    blocks: list[Block]
+    tokens: int
+    made: float
+    ends: float
+
+
+@dataclass
+class Seen:
+    # "openai", "anthropic" or "gemini".
+    format: str
+    model: str
+    body: dict = field(repr=False)
+    # Names in lower case.
+    headers: dict = field(repr=False)
+    # From 0, in order of arrival.
+    number: int
+    sent_blocks: list[Block] = field(repr=False)
+    stored: StoredCache | None = field(repr=False)
+    # Filled in once it is billed: input (all of it), cached, cache_write and output.
+    usage: dict | None = None
+    input_usd: float = 0.0
+
+    @property
+    def blocks(self):
+        return [*(self.stored.blocks if self.stored else []), *self.sent_blocks]
+
+    @cached_property
+    def text(self):
+        """The whole prompt as the model sees it, cached content included."""
+        return "".join("<image>" if block.image else block.text for block in self.blocks)
+
+    @cached_property
+    def images(self):
+        return [base64.b64decode(block.image) for block in self.blocks if block.image]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    # The reply (None for null content) or, with a status other than 200, the error's message.
+    text: str | None = ""
+    # "stop", "length", "refusal", or "no_choices" for a response that holds only its usage.
+    finish: str = "stop"
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+    # Seconds before answering. A delayed reply is billed even if the client has gone.
+    delay: float = 0.0
+    # Closes the connection without answering.
+    drop: bool = False
+    model_version: str | None = None
+    reasoning_tokens: int = 0
+    report_usage: bool = True
+    # Bytes or JSON data to send in place of the provider's own body.
+    body: Any = None
+
+
+@dataclass
+class Invalid(Exception):
+    """A request that the real provider would refuse."""
+
+    format: str
+    status: int
+    message: str
