@@ -106,7 +106,11 @@ def test_bad_settings_are_named(folder, settings, message):
 
 @pytest.mark.parametrize(
     ("removed", "message"),
-    [("config.json", "has no config.json"), ("chat_template.jinja", "chat template")],
+    [
+        ("config.json", "has no config.json"),
+        ("chat_template.jinja", "chat template"),
+        ("tokenizer.json", "loses text"),
+    ],
 )
 def test_an_incomplete_folder_is_refused(copy, removed, message):
     (copy / removed).unlink()

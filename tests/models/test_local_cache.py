@@ -10,6 +10,7 @@ from tests.support.local_models import (
     plain_logits,
     prompt_of,
     read,
+    save_gemma_vision_model,
     save_text_model,
     save_vision_model,
     torch,
@@ -34,6 +35,7 @@ ARCHITECTURES = [
     ("lfm2", {"layer_types": ["conv", "full_attention"]}, False, False),
     ("mamba", {}, False, False),
 ]
+RED, GREEN, BLUE = map(plain_image, [(255, 0, 0), (0, 255, 0), (0, 0, 255)])
 CHOICES = ["O-O", "O-O-O", "O", "Nf3", "Nc3", "e4", "O-O+"]
 
 
@@ -123,28 +125,37 @@ def test_kept_prompts_are_bounded_in_number_and_in_tokens(text_model):
     assert [kept.context.length for kept in client._reader._kept] == [220, 220]
 
 
-@pytest.mark.parametrize("split_images", [False, True])
-@pytest.mark.parametrize("plain_inputs", [True, False])
-def test_other_pixels_in_the_same_place_are_read_again(
-    vision_folder, monkeypatch, split_images, plain_inputs
-):
-    monkeypatch.setattr(prefixes, "_CHUNK_TOKENS", 7)
-    if not plain_inputs:
-        monkeypatch.setattr(prefixes, "_PLAIN_IMAGE_INPUTS", set())
-    red, green, blue = map(plain_image, [(255, 0, 0), (0, 255, 0), (0, 0, 255)])
-    client = local(vision_folder, split_images=split_images).connect()
-    before, old_tokens, _ = read(client, prompt_of("See ", red, " and ", green, " now"))
-    prompt = prompt_of("See ", red, " and ", blue, " now")
-    after, tokens, reused = read(client, prompt)
-
-    assert tokens == old_tokens
-    assert reused == (client._chat.encode(prompt).images[1].start if plain_inputs else 0)
-    assert not torch.allclose(before.logits, after.logits, atol=0.01)
-    expected = transformers.AutoProcessor.from_pretrained(vision_folder)(
-        text="<|im_start|>User: See <image> and <image> now<end_of_utterance>\nAssistant:",
-        images=[PIL.Image.fromarray(image.pixels()) for image in (red, blue)],
-        do_image_splitting=split_images,
+def assert_read_as_by_transformers(client, prompt, text, images, **options):
+    context, tokens, reused = read(client, prompt)
+    expected = transformers.AutoProcessor.from_pretrained(client._chat.checkpoint.folder)(
+        text=text,
+        images=[PIL.Image.fromarray(image.pixels()) for image in images],
         return_tensors="pt",
+        **options,
     )
     assert tokens == expected.pop("input_ids")[0].tolist()
-    assert_same(after.logits, plain_logits(client, tokens, **expected)[-1])
+    assert_same(context.logits, plain_logits(client, tokens, **expected)[-1])
+    return context, tokens, reused
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_other_pixels_in_the_same_place_are_read_again(vision_folder, monkeypatch, split):
+    monkeypatch.setattr(prefixes, "_CHUNK_TOKENS", 7)
+    client = local(vision_folder, split_images=split).connect()
+    before, old_tokens, _ = read(client, prompt_of("See ", RED, " and ", GREEN, " now"))
+    prompt = prompt_of("See ", RED, " and ", BLUE, " now")
+    text = "<|im_start|>User: See <image> and <image> now<end_of_utterance>\nAssistant:"
+    after, tokens, reused = assert_read_as_by_transformers(
+        client, prompt, text, [RED, BLUE], do_image_splitting=split
+    )
+    assert tokens == old_tokens
+    assert reused == client._chat.encode(prompt).images[1].start
+    assert not torch.allclose(before.logits, after.logits, atol=0.01)
+
+
+def test_images_with_a_mask_of_their_own_are_read_in_one_pass(tmp_path):
+    client = local(save_gemma_vision_model(tmp_path)).connect()
+    read(client, prompt_of("See ", RED, " and ", GREEN))
+    prompt = prompt_of("See ", RED, " and ", BLUE)
+    text = "See <boi> and <boi><end>"
+    assert assert_read_as_by_transformers(client, prompt, text, [RED, BLUE])[2] == 0

@@ -31,22 +31,26 @@ _SIZES = {
 _TEXT = _SIZES | {"num_key_value_heads": 2, "head_dim": 16, "max_position_embeddings": 512}
 
 
-def save_text_model(folder, architecture="llama", seed=0, **settings):
-    """A model whose tokens are bytes."""
+def _byte_tokenizer(extra_special_tokens):
     from tokenizers.pre_tokenizers import ByteLevel
 
-    vocabulary = ["<end>", "<turn>", *sorted(ByteLevel.alphabet())]
-    tokenizer = transformers.GPT2Tokenizer(
+    vocabulary = ["<end>", *sorted(ByteLevel.alphabet())]
+    return transformers.GPT2Tokenizer(
         vocab={token: index for index, token in enumerate(vocabulary)},
         merges=[],
         **dict.fromkeys(("unk_token", "bos_token", "eos_token"), "<end>"),
-        extra_special_tokens=["<turn>"],
+        extra_special_tokens=extra_special_tokens,
         chat_template=_TEMPLATE,
     )
+
+
+def save_text_model(folder, architecture="llama", seed=0, **settings):
+    """A model whose tokens are bytes."""
+    tokenizer = _byte_tokenizer(["<turn>"])
     tokenizer.save_pretrained(folder)
     special = dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id"), 0)
     config = transformers.AutoConfig.for_model(
-        architecture, vocab_size=len(vocabulary), **_TEXT | special | settings
+        architecture, vocab_size=len(tokenizer), **_TEXT | special | settings
     )
     torch.manual_seed(seed)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
@@ -69,6 +73,30 @@ def save_vision_model(folder):
     )
     torch.manual_seed(0)
     transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+    return str(folder)
+
+
+def save_gemma_vision_model(folder):
+    """An architecture in which the tokens of an image also attend to the ones after them."""
+    tokenizer = _byte_tokenizer({"boi_token": "<boi>", "eoi_token": "<eoi>", "image_token": "<im>"})
+    transformers.Gemma3Processor(
+        transformers.Gemma3ImageProcessorPil(size={"height": 32, "width": 32}),
+        tokenizer,
+        chat_template="{% for turn in messages %}{% for part in turn.content %}"
+        "{{ part.text or '<boi>' }}{% endfor %}<end>{% endfor %}",
+        image_seq_length=4,
+    ).save_pretrained(folder)
+    config = transformers.Gemma3Config(
+        text_config=_TEXT | {"vocab_size": len(tokenizer)},
+        vision_config=_SIZES | {"image_size": 32, "patch_size": 8},
+        mm_tokens_per_image=4,
+        image_token_index=tokenizer.image_token_id,
+    )
+    torch.manual_seed(0)
+    model = transformers.AutoModelForImageTextToText.from_config(config)
+    # It starts at zero, which would hide the images.
+    torch.nn.init.normal_(model.model.multi_modal_projector.mm_input_projection_weight)
+    model.save_pretrained(folder)
     return str(folder)
 
 

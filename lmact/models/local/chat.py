@@ -61,6 +61,11 @@ class Chat:
         controls = [*special.values(), *([self._image_mark] if self.sees_images else [])]
         self._control = re.compile(f"(?={'|'.join(map(re.escape, controls)) or '(?!)'}).", re.S)
 
+        # Without its files, transformers makes a tokenizer that drops every word.
+        if self.decode(self._tokenize("up 1")).split() != ["up", "1"]:
+            raise LmactError(
+                f"The tokenizer of {checkpoint.id} loses text. Check that tokenizer.json is there."
+            )
         opening, _, self._cue = self._render([_QUESTION]).partition(_QUESTION)
         self._overhead = len(self._tokenize(opening + self._cue))
         exchange = self._render([_QUESTION], answer=_ANSWER).partition(_QUESTION)[2]
