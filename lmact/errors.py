@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import Any
 
 
 class LmactError(Exception):
@@ -32,3 +33,12 @@ def missing_extra(what: str, extra: str) -> LmactError:
         f"{what} needs the optional '{extra}' extra. "
         f'Install it from the lmact checkout with: pip install ".[{extra}]"'
     )
+
+
+def redact_tree(value: Any) -> Any:
+    """`redact` for every text in JSON data."""
+    if isinstance(value, dict):
+        return {key: redact_tree(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [redact_tree(item) for item in value]
+    return redact(value) if isinstance(value, str) else value

@@ -1,10 +1,14 @@
-"""Where the user's cache lies, and how a file is replaced safely."""
+"""Where the configs and the user's cache lie, and how a file is replaced safely."""
 
 import os
 import threading
 from pathlib import Path
 
 import platformdirs
+
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel holds conf/ inside the package, and a checkout beside it.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 
 def cache_dir() -> Path:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lmact.core import Demonstration
+from lmact.tasks.base import Task
 
 
 @dataclass(frozen=True)
@@ -44,3 +45,25 @@ class Pool(ABC):
         An episode then begins at one of them and is shown no demonstration that begins there.
         """
         return None
+
+    def adapt(self, task: Task) -> Task:
+        """The task as it must be played beside these demonstrations."""
+        return task
+
+
+class EmptyPool(Pool):
+    """For a task with no expert, which runs at zero shots."""
+
+    digest = "none"
+
+    def __len__(self) -> int:
+        return 0
+
+    def id(self, index: int) -> str:
+        raise IndexError(index)
+
+    def length(self, index: int) -> int:
+        raise IndexError(index)
+
+    def demonstration(self, index: int) -> Demonstration:
+        raise IndexError(index)

@@ -48,8 +48,6 @@ class Task(ABC):
     version: ClassVar[int] = 1
     # The default comes first. The modality named "image" is the one with pixels.
     modalities: ClassVar[Mapping[str, Layout]]
-    # The default step limit, and the longest that a demonstration gets.
-    max_steps: ClassVar[int]
     # False where a prompt must never show the legal actions.
     shows_legal_actions: ClassVar[bool] = True
     # False where `legal_actions().listed()` is None.
@@ -58,6 +56,11 @@ class Task(ABC):
     holds_starts_apart: ClassVar[bool] = True
     # How far a replayed reward or return may lie from the recorded one.
     reward_tolerance: ClassVar[float] = 1e-9
+
+    @property
+    @abstractmethod
+    def max_steps(self) -> int:
+        """The default step limit, and the longest that a demonstration gets."""
 
     @abstractmethod
     def make_env(self, modality: str, max_steps: int) -> TaskEnv: ...
@@ -104,8 +107,17 @@ class Task(ABC):
         return None
 
     @property
+    def score_range(self) -> tuple[float, float] | None:
+        """The lowest and highest score of a game that is won or lost; None for graded scores."""
+        return None
+
+    @property
     def archive(self) -> ArchiveLayout | None:
         return None
+
+    def with_word_list(self, words: Sequence[str]) -> "Task":
+        """This task with the legal words of an imported pool, for a task that has a word list."""
+        return self
 
     def check(self) -> None:  # noqa: B027
         """Raises `LmactError`, with the fix, if an engine, an extra or a user's file is amiss."""

@@ -133,7 +133,9 @@ class TicTacToeEnv(TaskEnv):
 
     def judge(self, action: str) -> Mapping[str, float]:
         """A move is optimal if it keeps the outcome under perfect play, however slowly."""
-        kept = np.sign(_move_value(self._board, CELLS.index(action))) == np.sign(_value(self._board))
+        kept = np.sign(_move_value(self._board, CELLS.index(action))) == np.sign(
+            _value(self._board)
+        )
         return {"optimal": float(kept), "blunder": float(not kept)}
 
 
@@ -172,6 +174,10 @@ class TicTacToe(Task):
     @property
     def success_score(self) -> float:
         return 1.0
+
+    @property
+    def score_range(self) -> tuple[float, float]:
+        return -1.0, 1.0
 
     @property
     def archive(self) -> ArchiveLayout:

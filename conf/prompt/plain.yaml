@@ -1,0 +1,10 @@
+# The action alone, with no list of legal actions.
+defaults:
+  - wording: default
+  - _self_
+
+chain_of_thought: false
+legal_actions: false
+past_actions: true
+rewards: false  # show each step's reward (not in the paper)
+rules: false    # state the task's rules (not in the paper)

@@ -1,0 +1,26 @@
+# Every sentence of the prompt. docs/prompts.md shows how they are put together.
+preamble_zero_shot: "You are an agent acting in an environment, one step at a time.\n\n"
+preamble_few_shot: "You are an agent acting in an environment, one step at a time. Below are \
+  episodes played by an expert. Work out the policy behind them and follow it.\n\n"
+rules: "The rules: {rules}\n\n"
+
+observation_inline: "Observation: {observation} "
+observation_line: "Observation: {observation}\n"
+observation_block: "Observation:\n{observation}\n"
+action: "Action: {action}\n"
+reward: "Reward: {reward}\n"
+episode_end: "\n"
+
+current_episode: "Your own episode so far:\n\n"
+legal_actions: "\nLegal actions: {actions}\n"
+
+ask_zero_shot: "\nChoose the best action for the last observation."
+ask_few_shot: "\nChoose the action that the expert would take for the last observation."
+match_format: " Write it in the same format as any earlier actions."
+check_legal: " Check that it is one of the legal actions, and write it as it is given there."
+answer_plain: " Reply with the action alone."
+answer_with_reasoning: " Reply with one line that starts with \"Reasoning:\" and briefly explains \
+  your choice, then one line that starts with \"Action:\" and holds the action alone."
+
+# The action is read from after the last of these in a reply.
+action_marker: "Action:"

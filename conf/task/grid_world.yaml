@@ -1,0 +1,5 @@
+# Reach the target on a walled grid. Modalities: coords, ascii, image.
+_target_: lmact.tasks.grid_world.GridWorld
+name: grid_world
+size: 12      # cells along a side, the outer wall included
+obstacles: 0  # walls inside the grid

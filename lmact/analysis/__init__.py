@@ -1,0 +1,1 @@
+"""Judges each step of stored episodes, with no model call."""

@@ -1,0 +1,126 @@
+"""The tables of a sweep's results and of its plan."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from lmact.cli.terminal import dollars, say, show_table
+from lmact.launch.jobs import Job
+from lmact.models.base import Forecast
+from lmact.results.folder import Summary
+from lmact.results.labels import variants
+from lmact.results.metrics import total_cost
+
+_SETTING = ("task", "model", "modality", "variant", "shots")
+_MOST_NAMED = 2
+
+
+def show_results(summaries: Sequence[Summary]) -> None:
+    paid = any(summary["cost_usd"] != 0 for summary in summaries)
+    rows = [
+        [
+            _episodes(summary),
+            _number(summary["score_mean"]),
+            " to ".join(map(_number, summary["score_ci95"] or ())),
+            _number(summary["score_normalized"]),
+            _percent(summary["illegal_action_rate"]),
+            _percent(summary["repeat_action_fraction"]),
+            dollars(summary["cost_usd"]) if paid and summary["calls"] else "",
+            "" if summary["status"] == "complete" else summary["status"],
+        ]
+        for summary in summaries
+    ]
+    header = ("episodes", "score", "95% interval", "norm.", "illegal", "repeat", "cost", "status")
+    _show_runs(summaries, header, rows)
+    if paid and len(summaries) > 1:
+        say(f"Total cost of these runs: {dollars(total_cost(s['cost_usd'] for s in summaries))}")
+
+
+def show_plan(jobs: Sequence[Job]) -> None:
+    rows = []
+    for job in jobs:
+        size, estimate = job.largest, job.estimate
+        cost = estimate and estimate.cost
+        amounts = (
+            (cost.input_uncached, cost.input_cached, cost.output_at_most) if cost else [None] * 3
+        )
+        rows.append(
+            [
+                f"{size.tokens:,}" if size else "",
+                f"{size.images:,}" if size else "",
+                f"{size.bytes:,}" if size else "",
+                "no" if job.skipped else "yes",
+                "" if job.most_shots is None else f"{job.most_shots:,}",
+                f"{estimate.requests:,}" if estimate else "",
+                *(dollars(amount) if estimate else "" for amount in amounts),
+            ]
+        )
+    header = ("tokens", "images", "bytes", "fits", "most\nshots", "requests")
+    costs = ("input,\nno cache", "input,\ncached", "output,\nat most")
+    status = [{"status": "skipped" if j.skipped else "planned", "reason": j.skipped} for j in jobs]
+    runs = [{**job.description, **own} for job, own in zip(jobs, status, strict=True)]
+    _show_runs(runs, (*header, *costs), rows)
+
+
+def estimate_in_words(jobs: Sequence[Job]) -> str:
+    estimates = [job.estimate for job in jobs if job.estimate]
+    requests = sum(each.requests for each in estimates)
+    tokens = sum(each.input_tokens for each in estimates)
+    words = f"Up to {requests:,} requests and about {tokens:,} input tokens are left."
+    unpriced = sorted({j.spec.policy.name for j in jobs if j.estimate and not j.estimate.cost})
+    cost = priced_total(jobs)
+    if cost.input_uncached or cost.output_at_most:
+        words += (
+            f" Input: {dollars(cost.input_cached)} with caching as set up, "
+            f"{dollars(cost.input_uncached)} without. "
+            f"Output: at most {dollars(cost.output_at_most)}."
+        )
+    if unpriced:
+        words += f" The price of {', '.join(unpriced)} is unknown and not counted."
+    return words
+
+
+def priced_total(jobs: Sequence[Job]) -> Forecast:
+    costs = [job.estimate.cost for job in jobs if job.estimate and job.estimate.cost]
+    return Forecast(
+        input_uncached=sum(cost.input_uncached for cost in costs),
+        input_cached=sum(cost.input_cached for cost in costs),
+        output_at_most=sum(cost.output_at_most for cost in costs),
+    )
+
+
+def _show_runs(runs: Sequence[Summary], header: Sequence[str], rows: Sequence[list[str]]) -> None:
+    """What all runs have in common goes above the table, and why any was skipped below it."""
+    settings: list[dict[str, Any]] = [
+        {**run, "variant": variant} for run, variant in zip(runs, variants(runs), strict=True)
+    ]
+    varying = [k for k in _SETTING if k == "shots" or len({each[k] for each in settings}) > 1]
+    say(_name(settings[0], [key for key in _SETTING if key not in varying]))
+    named = [[str(each[key]) for key in varying] for each in settings]
+    table = [name + row for name, row in zip(named, rows, strict=True)]
+    show_table([*varying, *header], table, len(varying) - 1)
+    skipped = defaultdict(list)
+    for each in settings:
+        if each["status"] == "skipped":
+            skipped[each["reason"]].append(_name(each, varying))
+    for reason, names in skipped.items():
+        which = "; ".join(names) if len(names) <= _MOST_NAMED else f"{len(names)} settings"
+        say(f"Skipped ({which}): {reason}.")
+
+
+def _name(setting: dict[str, Any], keys: Sequence[str]) -> str:
+    words = (setting[key] if key == "variant" else f"{key}={setting[key]}" for key in keys)
+    return " ".join(filter(None, words))
+
+
+def _episodes(summary: Summary) -> str:
+    done, wanted = summary["episodes_completed"], summary["episodes"]
+    return {"complete": f"{done}", "incomplete": f"{done}/{wanted}"}.get(summary["status"], "")
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{round(value, 2) + 0.0:.{2 if abs(value) < 100 else 1}f}"
+
+
+def _percent(value: float | None) -> str:
+    return "" if value is None else f"{value:.1%}"

@@ -1,0 +1,103 @@
+"""Deals each episode its start and its demonstrations, and applies the controls to them.
+
+Everything dealt depends only on the seed and the episode's number, so runs that differ in model,
+modality, prompt or shots are paired, and an episode's 4 shots are the first 4 of its 16.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from lmact.core import Demonstration, derive_seed, random_stream
+from lmact.demos.pool import Pool
+from lmact.demos.settings import DemoSettings
+from lmact.errors import ImpossibleSetting
+from lmact.tasks.base import Task
+
+
+@dataclass(frozen=True)
+class Dealer:
+    task: Task
+    pool: Pool
+    settings: DemoSettings
+    seed: int
+    replay: bool = False
+
+    @property
+    def most_shots(self) -> int:
+        """How many different demonstrations every episode can be shown."""
+        starts = None if self.replay else self.pool.evaluation_starts()
+        return len(self.pool) - max(Counter(starts or ()).values(), default=0)
+
+    def check(self, shots: int) -> None:
+        if self.settings.permute_actions and len(self.task.fixed_actions or ()) < 2:
+            raise ImpossibleSetting(
+                f"task={self.task.name} has no fixed set of actions for demos.permute_actions"
+            )
+        if (min(shots, 1) if self.settings.repeat else shots) > self.most_shots:
+            raise ImpossibleSetting(
+                f"shots={shots} is more than the {self.most_shots} demonstrations that the pool of "
+                f"task={self.task.name} can show; use fewer"
+            )
+
+    def episode_seed(self, episode: int) -> int:
+        return derive_seed(self.seed, episode, "episode")
+
+    def start(self, episode: int) -> str:
+        starts, order = self._starts
+        return starts[order[episode % len(order)]]
+
+    def draw(self, episode: int, shots: int) -> list[int]:
+        """The positions in the pool of the episode's demonstrations."""
+        if not shots:
+            return []
+        # The replay control steps through a different demonstration in each episode.
+        draw = 0 if self.replay else self._draw_number(episode)
+        order = list(range(len(self.pool)))
+        random_stream(self.seed, draw, "demonstrations").shuffle(order)
+        if self.replay:
+            return [order[episode % len(order)]]
+        if starts := self.pool.evaluation_starts():
+            own = self.start(episode)
+            order = [index for index in order if starts[index] != own]
+        return order[:1] * shots if self.settings.repeat else order[:shots]
+
+    def action_names(self, episode: int) -> dict[str, str]:
+        """What each action is called in this episode; empty unless names are permuted."""
+        if not self.settings.permute_actions:
+            return {}
+        actions = list(self.task.fixed_actions or ())
+        rng = random_stream(self.seed, self._draw_number(episode), "action names")
+        while True:
+            names = dict(zip(actions, rng.sample(actions, len(actions)), strict=True))
+            if all(action != name for action, name in names.items()):
+                return names
+
+    def as_shown(
+        self, episode: int, demonstrations: Sequence[Demonstration], names: Mapping[str, str]
+    ) -> Sequence[Demonstration]:
+        """The episode's demonstrations after the controls that change their actions."""
+        if not (names or self.settings.shuffle_actions):
+            return demonstrations
+        steps = (step for demonstration in demonstrations for step in demonstration.steps)
+        actions = [names.get(step.action, step.action) for step in steps]
+        if self.settings.shuffle_actions:
+            random_stream(self.seed, self._draw_number(episode), "shuffle").shuffle(actions)
+        remaining = iter(actions)
+        return [_with_actions(demonstration, remaining) for demonstration in demonstrations]
+
+    def _draw_number(self, episode: int) -> int:
+        return episode if self.settings.resample else 0
+
+    @cached_property
+    def _starts(self) -> tuple[Sequence[str], list[int]]:
+        starts = self.pool.evaluation_starts() or self.task.evaluation_starts()
+        order = list(range(len(starts)))
+        random_stream(self.seed, "starts").shuffle(order)
+        return starts, order
+
+
+def _with_actions(demonstration: Demonstration, actions: Iterable[str]) -> Demonstration:
+    pairs = zip(demonstration.steps, actions, strict=False)
+    return Demonstration(demonstration.id, tuple(replace(step, action=a) for step, a in pairs))

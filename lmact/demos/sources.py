@@ -1,0 +1,68 @@
+"""Finds a task's pool: shipped with the package, made on first use and cached, or a user's own."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock
+
+from lmact.core import digest
+from lmact.demos.making import Progress, make_pool, no_progress
+from lmact.demos.pool import EmptyPool, Pool
+from lmact.demos.scripts import SUFFIX, ScriptedPool, read_header
+from lmact.demos.settings import DemoSettings
+from lmact.errors import ImpossibleSetting, LmactError
+from lmact.files import cache_dir
+from lmact.tasks.base import Task
+
+SHIPPED_POOLS = Path(__file__).with_name("pools")
+
+
+def shipped_pool_path(task: Task) -> Path | None:
+    """The package's pool, if it was made for exactly these settings."""
+    path = SHIPPED_POOLS / f"{task.name}{SUFFIX}"
+    return path if path.exists() and read_header(path).task == task.identity() else None
+
+
+def cached_pool_path(task: Task, noise: float = 0.0) -> Path:
+    recipe = digest([task.identity(), task.engine_version(), float(noise)])
+    return cache_dir() / "pools" / f"{task.name}-{recipe[:12]}{SUFFIX}"
+
+
+def open_pool(
+    task: Task, modality: str, settings: DemoSettings, progress: Progress = no_progress
+) -> Pool:
+    if settings.path is not None:
+        if settings.noise:
+            raise ImpossibleSetting("demos.noise needs the task's own expert, not demos.path")
+        return _open_users_pool(task, modality, settings.path, settings.action_map)
+    if settings.action_map:
+        raise LmactError(
+            "demos.action_map translates imported demonstrations: give demos.path too."
+        )
+    if not task.has_expert:
+        return EmptyPool()
+    pool = ScriptedPool(_own_pool_path(task, settings.noise, progress), task, modality)
+    if settings.noise:
+        # Scores stay on the scale of the true expert.
+        pool.baselines = open_pool(task, modality, replace(settings, noise=0.0), progress).baselines
+    return pool
+
+
+def _own_pool_path(task: Task, noise: float, progress: Progress) -> Path:
+    if not noise and (shipped := shipped_pool_path(task)):
+        return shipped
+    path = cached_pool_path(task, noise)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        if not path.exists():
+            make_pool(task, path, noise=noise, progress=progress)
+    return path
+
+
+def _open_users_pool(task: Task, modality: str, path: Path, action_map: dict[str, str]) -> Pool:
+    if not path.exists():
+        raise LmactError(f"demos.path={path} does not exist. Check the path.")
+    pool = ScriptedPool(path, task, modality)
+    if pool.header.task != task.identity():
+        raise ImpossibleSetting(f"{path} was made for {pool.header.task}, not {task.identity()}")
+    return pool

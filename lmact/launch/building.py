@@ -1,0 +1,97 @@
+"""Turns a config node into its dataclass, checking every key against the field's annotation."""
+
+import dataclasses
+import importlib
+import inspect
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, get_args, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from lmact.errors import LmactError, redact
+from lmact.launch.suggestions import unknown
+
+_T = TypeVar("_T")
+TARGET = "_target_"
+_LENIENCE = ConfigDict(
+    coerce_numbers_to_str=True, allow_inf_nan=False, arbitrary_types_allowed=True
+)
+
+
+def target_class(node: Mapping[str, Any], path: str) -> type:
+    if TARGET not in node:
+        raise LmactError(f"The YAML file of this {path} needs `_target_: module.ClassName`.")
+    module, _, name = str(node[TARGET]).rpartition(".")
+    try:
+        found = getattr(importlib.import_module(module), name)
+    except Exception as error:
+        raise LmactError(
+            f"Cannot load {path}._target_={node[TARGET]}: {type(error).__name__}: {error}. Its "
+            "module must be installed, or lie in the working directory or the --config-dir."
+        ) from error
+    if not (isinstance(found, type) and dataclasses.is_dataclass(found)):
+        raise LmactError(f"{node[TARGET]} must be a subclass of lmact.Task or lmact.Policy.")
+    return found
+
+
+def setting_names(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind) if field.init]
+
+
+def build_target(node: Mapping[str, Any], path: str, *expected: type) -> Any:
+    """An instance of the class that the node's `_target_` names."""
+    kind = target_class(node, path)
+    if not issubclass(kind, expected):
+        raise LmactError(f"{path} must be a {expected[0].__name__}, and {kind.__name__} is not.")
+    if inspect.isabstract(kind):
+        missing = ", ".join(sorted(kind.__abstractmethods__))  # type: ignore[attr-defined]
+        raise LmactError(f"{kind.__name__} must still define: {missing}.")
+    if set(inspect.signature(kind).parameters) != set(setting_names(kind)):
+        raise LmactError(
+            f"{kind.__name__} has an __init__ of its own. Declare its settings as the fields of a "
+            "@dataclass(frozen=True, kw_only=True), so that they count in a run's identity."
+        )
+    return build(kind, {key: value for key, value in node.items() if key != TARGET}, path)
+
+
+def build(kind: type[_T], node: object, path: str) -> _T:
+    prefix = f"{path}." if path else ""
+    names = setting_names(kind)
+    if not isinstance(node, Mapping):
+        raise LmactError(f"{path} is a group of settings. Set one, as in {prefix}{names[0]}=...")
+    hints = get_type_hints(kind, include_extras=True)
+    values = {}
+    for key, value in node.items():
+        if key not in names:
+            raise unknown("key", str(key), names, prefix)
+        if value != "???":
+            values[key] = _validate(value, hints[key], prefix + key)
+    for name, parameter in inspect.signature(kind).parameters.items():
+        if name not in values and (parameter.default is parameter.empty or name in node):
+            raise LmactError(f"{prefix}{name} needs a value. Add {prefix}{name}=...")
+    return kind(**values)
+
+
+def _validate(value: object, hint: Any, path: str) -> object:
+    kinds = get_args(hint) or (hint,)
+    nested = next((k for k in kinds if isinstance(k, type) and dataclasses.is_dataclass(k)), None)
+    if nested and not (value is None and type(None) in kinds):
+        if isinstance(value, Mapping) and TARGET in value:
+            return build_target(value, path, nested)
+        return build(nested, value, path)
+    try:
+        valid = _adapter(hint).validate_python(value)
+    except ValidationError as error:
+        problems = dict.fromkeys(each["msg"].removeprefix("Input ") for each in error.errors())
+        problem = " or ".join(problems).partition(", unable")[0]
+        raise LmactError(redact(f"{path}={str(value)[:100]} is not valid: it {problem}.")) from None
+    if isinstance(value, bool) and not isinstance(valid, bool):
+        raise LmactError(f"{path}={str(value).lower()} is not valid: it should be a number.")
+    return valid.expanduser().absolute() if isinstance(valid, Path) else valid
+
+
+@cache
+def _adapter(hint: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(hint, config=_LENIENCE)

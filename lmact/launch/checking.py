@@ -1,0 +1,160 @@
+"""Checks every job of a sweep before anything is spent."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lmact.demos.making import Progress, no_progress
+from lmact.demos.pool import EmptyPool
+from lmact.demos.sources import open_pool
+from lmact.errors import ImpossibleSetting, LmactError, redact_tree
+from lmact.launch.arguments import Arguments
+from lmact.launch.best_prompt import best_prompt
+from lmact.launch.grid import JobConfig, expand
+from lmact.launch.jobs import Job
+from lmact.launch.launchers import Launcher, read_launcher
+from lmact.launch.settings import Settings, read_settings
+from lmact.launch.sweep import Sweep
+from lmact.results.labels import flatten
+from lmact.run.planning import Planner
+from lmact.run.spec import RunSpec
+from lmact.tasks.base import canonical_modality
+
+_ONE_PER_LAUNCH = ("budget_usd", "output_dir", "wandb")
+
+
+@contextmanager
+def prepared(
+    arguments: Arguments, progress: Progress = no_progress, *, to_run: bool = True
+) -> Iterator[Sweep]:
+    """The sweep, with what cannot exist marked as skipped. Engines are shut down on leaving.
+
+    Unless it is `to_run`, no key is needed.
+    """
+    configs = expand(arguments)
+    settings = [read_settings(config.values) for config in configs]
+    launcher = _one_launcher(configs)
+    with ExitStack() as engines:
+        tasks = list({repr(each.task): each.task for each in settings}.values())
+        for task in tasks:
+            engines.callback(task.shut_down)
+            task.check()
+        made = (_job(*pair, progress) for pair in zip(configs, settings, strict=True))
+        jobs = list({job.folder: job for job in made}.values())
+        for job in jobs:
+            if to_run and job.episodes_left and not job.skipped:
+                for model in job.spec.policy.models().values():
+                    model.check()
+        jobs = [_sized(job, every=not to_run) for job in jobs]
+        if to_run:
+            _check_prices(jobs)
+        yield Sweep(jobs=jobs, launcher=launcher, experiment=configs[0].experiment)
+
+
+def _one_launcher(configs: Sequence[JobConfig]) -> Launcher:
+    first = configs[0]
+    for config in configs:
+        for key in _ONE_PER_LAUNCH:
+            if config.values.get(key) != first.values.get(key):
+                raise LmactError(f"{key} holds for the whole launch: give it one value, no commas.")
+        if config.launcher != first.launcher:
+            raise LmactError("hydra/launcher and its keys take one value for the whole launch.")
+    return read_launcher(first.launcher)
+
+
+def _job(config: JobConfig, settings: Settings, progress: Progress) -> Job:
+    task, options = settings.task, settings.options
+    spec = RunSpec(
+        task=task,
+        policy=settings.policy,
+        pool=EmptyPool(),
+        modality=canonical_modality(options.modality or next(iter(task.modalities))),
+        prompt=settings.prompt,
+        demos=options.demos,
+        shots=int(options.replay) if options.shots == "max" else options.shots,
+        episodes=options.episodes,
+        max_steps=options.max_steps or task.max_steps,
+        seed=options.seed,
+        replay=options.replay,
+        tag=options.tag,
+        concurrency=options.concurrency,
+        changed=_labels(config, settings),
+    )
+    skipped = None
+    try:
+        spec = replace(spec, modality=task.resolve_modality(options.modality))
+        spec.check()
+        pool = open_pool(task, spec.modality, options.demos, progress)
+        spec = replace(spec, pool=pool, task=pool.adapt(task))
+        if settings.best_prompt:
+            spec = replace(spec, prompt=best_prompt(spec, options.output_dir))
+            spec.check()
+        spec.dealer.check(spec.shots)
+        if options.shots == "max" and not spec.replay:
+            spec = replace(spec, shots=Planner(spec).most_shots_in_powers_of_two() or 0)
+    except ImpossibleSetting as error:
+        skipped = str(error)
+    return Job(spec=spec, options=options, config=_as_run(config, spec), skipped=skipped)
+
+
+def _labels(config: JobConfig, settings: Settings) -> dict[str, Any]:
+    """The changed keys that can change a result."""
+    counted = flatten({"task": settings.task.identity(), "model": settings.policy.identity()})
+    labels: dict[str, Any] = {}
+    for key, value in config.changed.items():
+        if f"{key}.content" in counted:
+            labels[key] = Path(value).name
+        elif key.count(".") > 1 and key.endswith(".name"):
+            labels[key.removesuffix(".name")] = value
+        elif key in counted or not _is_operational(settings, key):
+            labels[key] = counted.get(key, value)
+    return labels
+
+
+def _is_operational(settings: Settings, key: str) -> bool:
+    group, *steps = key.split(".")
+    policy = settings.policy
+    node = settings.task if group == "task" else getattr(policy, "model", policy)
+    for step in steps:
+        field = getattr(node, "__dataclass_fields__", {}).get(step)
+        if field and field.metadata.get("operational"):
+            return True
+        node = getattr(node, step, None)
+    return False
+
+
+def _as_run(config: JobConfig, spec: RunSpec) -> dict[str, Any]:
+    """The config to store: with what `max`, `best` and the defaults came to, and no secret."""
+    prompt = {key: getattr(spec.prompt, key) for key in spec.prompt.__dataclass_fields__}
+    settled = {"modality": spec.modality, "shots": spec.shots, "max_steps": spec.max_steps}
+    stored: dict[str, Any] = redact_tree({**config.values, **settled, "prompt": prompt})
+    return stored
+
+
+def _sized(job: Job, *, every: bool) -> Job:
+    """Skips a job that does not fit, and estimates the others. A finished one needs neither."""
+    if job.skipped or not (every or job.episodes_left):
+        return job
+    spec, planner = job.spec, Planner(job.spec)
+    fitting = planner.most_shots_in_powers_of_two(spec.shots // 2)
+    # Where half as many do not fit, the whole setting is not worth rendering.
+    hopeless = not every and fitting is not None and 4 * max(fitting, 1) <= spec.shots
+    fit = planner.fit(max(2 * (fitting or 0), 1) if hopeless else spec.shots)
+    most = planner.most_shots() if every or fit.misfit else None
+    job = replace(job, largest=None if hopeless else fit.largest, most_shots=most)
+    if not fit.misfit:
+        return replace(job, estimate=planner.estimate(job.episodes_left))
+    remedy = "not even zero shots fit" if most is None else f"at most shots={most} fit"
+    cause = f"already at shots={max(2 * (fitting or 0), 1)}, " if hopeless else ""
+    return replace(job, skipped=f"{cause}{fit.misfit.rstrip('.')}; {remedy}")
+
+
+def _check_prices(jobs: Sequence[Job]) -> None:
+    for job in jobs:
+        if job.options.budget_usd is not None and job.estimate and job.estimate.cost is None:
+            raise LmactError(
+                f"budget_usd needs prices, and those of model={job.spec.policy.name} are unknown. "
+                "Give model.prices.input and model.prices.output in dollars per million tokens."
+            )

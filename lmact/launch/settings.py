@@ -1,0 +1,76 @@
+"""A job's config as typed, validated settings."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from annotated_types import Ge, Le
+
+from lmact.demos.settings import DemoSettings
+from lmact.errors import LmactError
+from lmact.launch.building import build, build_target
+from lmact.launch.suggestions import unknown
+from lmact.models.base import Model
+from lmact.policies.base import Policy
+from lmact.policies.in_context import InContext
+from lmact.prompts.builder import PromptSettings
+from lmact.tasks.base import Task, canonical_modality
+from lmact.tracking.settings import WandbSettings
+
+# The modalities of the benchmark, of which a task may lack some. Any other name is a mistake.
+_MODALITIES = ("ascii", "coords", "dict", "fen", "image", "pgn")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keys of conf/config.yaml beside the task, the model and the prompt."""
+
+    modality: str | None = None
+    shots: Annotated[int, Ge(0)] | Literal["max"] = 0
+    episodes: Annotated[int, Ge(1), Le(100_000)] = 100
+    max_steps: Annotated[int, Ge(1), Le(100_000)] | None = None
+    seed: Annotated[int, Ge(0)] = 0
+    replay: bool = False
+    tag: str | None = None
+    demos: DemoSettings = field(default_factory=DemoSettings)
+    concurrency: Annotated[int, Ge(1), Le(1024)] = 16
+    diagnose: bool = True
+    budget_usd: Annotated[float, Ge(0)] | None = None
+    output_dir: Path = Path("multirun_outputs")
+    wandb: WandbSettings = field(default_factory=WandbSettings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    task: Task
+    policy: Policy
+    prompt: PromptSettings
+    # `prompt=best`: the toggles are still to be looked up.
+    best_prompt: bool
+    options: Options
+
+
+def read_settings(values: dict[str, Any]) -> Settings:
+    rest = dict(values)
+    task_node, model_node, prompt_node = (
+        rest.pop("task"),
+        rest.pop("model"),
+        dict(rest.pop("prompt")),
+    )
+    for key in rest:
+        if key not in Options.__annotations__:
+            raise unknown("key", key, [*Options.__annotations__, "task", "model", "prompt"])
+    options = build(Options, rest, "")
+    task = build_target(task_node, "task", Task)
+    model = build_target(model_node, "model", Policy, Model)
+    best_prompt = prompt_node.pop("best", False) is True
+    prompt = build(PromptSettings, prompt_node, "prompt")
+    known = {*_MODALITIES, *task.modalities}
+    if options.modality is not None and canonical_modality(options.modality) not in known:
+        raise unknown("modality", options.modality, task.modalities)
+    if options.output_dir.exists() and not options.output_dir.is_dir():
+        raise LmactError(f"output_dir={options.output_dir} is a file. Name a folder.")
+    policy = InContext(name=model.name, model=model) if isinstance(model, Model) else model
+    return Settings(
+        task=task, policy=policy, prompt=prompt, best_prompt=best_prompt, options=options
+    )

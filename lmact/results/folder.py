@@ -1,0 +1,133 @@
+"""The files of one run, and how the runs under a results folder are found."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import yaml
+from filelock import FileLock, Timeout
+
+from lmact.core import Image, Observation
+from lmact.errors import LmactError
+from lmact.files import write_atomically
+from lmact.results.journal import Journal, StoredObservation, check_format, read_journal
+
+FORMAT_VERSION = 1
+
+# The content of summary.json; docs/results.md lists the keys.
+Summary: TypeAlias = dict[str, Any]
+# The measures of each step of each episode, by episode number.
+Diagnosis: TypeAlias = dict[int, list[dict[str, float]]]
+
+
+class RunBusy(LmactError):
+    """Another process is writing the run."""
+
+
+class DamagedFile(LmactError):
+    """A file that can be rebuilt from the journals is unreadable."""
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Held by whoever writes the run. The system frees it if that process dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise RunBusy(
+                f"another process is writing {self.path}; wait for it, or stop it"
+            ) from None
+        with held:
+            yield
+
+    def journal_path(self, episode: int) -> Path:
+        return self.path / "episodes" / f"{episode:05d}.jsonl"
+
+    @property
+    def shared_journal_path(self) -> Path:
+        """Calls that were made once for several episodes."""
+        return self.path / "shared.jsonl"
+
+    def episodes(self) -> list[int]:
+        """The numbers of the episodes that were begun."""
+        stems = (path.stem for path in (self.path / "episodes").glob("*.jsonl"))
+        return sorted(int(stem) for stem in stems if stem.isdecimal())
+
+    def journal(self, episode: int) -> Journal:
+        return read_journal(self.journal_path(episode))
+
+    def image_path(self, digest: str) -> Path:
+        if not digest.isalnum():
+            raise LmactError(f"A journal in {self.path} names the image {digest!r}: it is damaged.")
+        return self.path / "images" / f"{digest}.png"
+
+    def store(self, observation: Observation) -> StoredObservation:
+        if isinstance(observation, str):
+            return observation
+        if not (path := self.image_path(observation.digest)).exists():
+            write_atomically(path, observation.png)
+        return {"image": observation.digest}
+
+    def load(self, stored: StoredObservation) -> Observation:
+        if isinstance(stored, str):
+            return stored
+        png = self.image_path(stored["image"]).read_bytes()
+        # The size is in the PNG's first chunk.
+        return Image(stored["image"], int.from_bytes(png[16:20]), int.from_bytes(png[20:24]), png)
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        document = {"format_version": FORMAT_VERSION, **config}
+        write_atomically(self.path / "config.yaml", yaml.safe_dump(document, sort_keys=False))
+
+    def read_config(self) -> dict[str, Any]:
+        config: dict[str, Any] = yaml.safe_load((self.path / "config.yaml").read_bytes())
+        return config
+
+    def write_summary(self, summary: Summary) -> None:
+        write_atomically(self.path / "summary.json", json.dumps(summary, indent=1) + "\n")
+
+    def read_summary(self) -> Summary | None:
+        """`folder` is where the run lies now, wherever it was made."""
+        summary = self._read_json("summary.json")
+        return summary and {**summary, "folder": str(self.path)}
+
+    def write_diagnosis(self, diagnosis: Diagnosis) -> None:
+        document = {"format_version": FORMAT_VERSION, "episodes": diagnosis}
+        write_atomically(self.path / "diagnosis.json", json.dumps(document, separators=(",", ":")))
+
+    def read_diagnosis(self) -> Diagnosis:
+        document = self._read_json("diagnosis.json") or {"episodes": {}}
+        return {int(episode): steps for episode, steps in document["episodes"].items()}
+
+    def _read_json(self, name: str) -> dict[str, Any] | None:
+        path = self.path / name
+        try:
+            document: dict[str, Any] = json.loads(path.read_bytes())
+            if not isinstance(document["format_version"], int):
+                raise TypeError("no format version")
+        except FileNotFoundError:
+            return None
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamagedFile(
+                f"{path} is damaged ({error}). The run's command rebuilds it from the journals."
+            ) from None
+        check_format(path, document, FORMAT_VERSION)
+        return document
+
+
+def find_runs(root: Path) -> Iterator[RunFolder]:
+    """Every run at or below `root`, without walking through their episodes and images."""
+    for folder, children, files in os.walk(root):
+        if "summary.json" in files and "config.yaml" in files:
+            children.clear()
+            yield RunFolder(Path(folder))
+        children[:] = sorted(child for child in children if not child.startswith("."))

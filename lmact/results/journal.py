@@ -1,0 +1,201 @@
+"""An episode's journal: JSON Lines, only ever appended to. docs/results.md gives the format."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from lmact.core import Finish, Reply, Usage
+from lmact.errors import LmactError
+
+FORMAT_VERSION = 1
+
+# Text, or {"image": digest} for a picture in the run's images/ folder.
+StoredObservation: TypeAlias = str | dict[str, str]
+IllegalKind: TypeAlias = Literal["empty", "cut_off", "malformed", "illegal"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    format_version: int = FORMAT_VERSION
+    episode: int
+    seed: int
+    # None in the replay control, which needs no engine.
+    start: str | None
+    demonstrations: Sequence[str]
+    # What each action was called, where the names were permuted.
+    action_names: Mapping[str, str] = field(default_factory=dict)
+    observation: StoredObservation
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    step: int
+    role: str
+    request: str
+    reply: str
+    finish: Finish
+    usage: Mapping[str, int]
+    cost_usd: float | None
+    model_version: str | None
+    seconds: float
+
+    @classmethod
+    def of(cls, reply: Reply, *, step: int, role: str, request: str, seconds: float) -> "Call":
+        return cls(
+            step=step,
+            role=role,
+            request=request,
+            reply=reply.text,
+            finish=reply.finish,
+            usage=asdict(reply.usage),
+            cost_usd=reply.cost_usd,
+            model_version=reply.model_version,
+            seconds=round(seconds, 3),
+        )
+
+    def as_reply(self) -> Reply:
+        return Reply(
+            text=self.reply,
+            finish=self.finish,
+            usage=Usage(**self.usage),
+            cost_usd=self.cost_usd,
+            model_version=self.model_version,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Move:
+    """A `step` record. It answers the observation that the record before it ended with."""
+
+    step: int
+    # What the policy said, and what was executed under its true name.
+    proposed: str
+    action: str
+    illegal: IllegalKind | None
+    reward: float
+    done: bool
+    next_observation: StoredObservation | None
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    counts: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Charge:
+    """Money that belongs to no one call, such as the storage of a provider's cache."""
+
+    cost_usd: float
+
+
+Record: TypeAlias = Header | Call | Move | Charge
+_TYPES: dict[str, type[Record]] = {"episode": Header, "call": Call, "step": Move, "charge": Charge}
+_NAMES = {kind: name for name, kind in _TYPES.items()}
+
+
+@dataclass
+class Journal:
+    """What a journal holds so far."""
+
+    header: Header | None = None
+    calls: list[Call] = field(default_factory=list)
+    moves: list[Move] = field(default_factory=list)
+    charges: list[Charge] = field(default_factory=list)
+    # The length of the file without a torn last line.
+    intact_bytes: int = 0
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.moves) and self.moves[-1].done
+
+    def observations(self) -> list[StoredObservation]:
+        """Entry k is what step k saw. The state after the last step follows, if there is one."""
+        first = [self.header.observation] if self.header else []
+        return first + [m.next_observation for m in self.moves if m.next_observation is not None]
+
+    def add(self, record: Record) -> None:
+        if isinstance(record, Header):
+            self.header = record
+        elif isinstance(record, Call):
+            self.calls.append(record)
+        elif isinstance(record, Charge):
+            self.charges.append(record)
+        elif self.header and record.step == len(self.moves) and not self.finished:
+            self.moves.append(record)
+        else:
+            raise ValueError(f"step {record.step} is out of order")
+
+
+def read_journal(path: Path) -> Journal:
+    """A missing file is an empty journal, and a torn last line is left out."""
+    journal = Journal()
+    for number, line in enumerate(_lines(path), 1):
+        try:
+            data = json.loads(line) if line.strip() else None
+        except ValueError as error:
+            if not line.endswith(b"\n"):
+                break
+            raise _damaged(path, number, error) from None
+        try:
+            if data is not None:
+                check_format(path, data, FORMAT_VERSION)
+                journal.add(_TYPES[data.pop("type")](**data))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise _damaged(path, number, error) from None
+        journal.intact_bytes += len(line)
+    return journal
+
+
+def check_format(path: Path, data: Mapping[str, Any], newest: int) -> None:
+    if data.get("format_version", newest) > newest:
+        raise LmactError(f"{path} was written by a newer lmact. Upgrade lmact to read it.")
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    try:
+        with path.open("rb") as file:
+            yield from file
+    except FileNotFoundError:
+        return
+
+
+def _damaged(path: Path, number: int, error: Exception) -> LmactError:
+    return LmactError(
+        f"Line {number} of {path} is damaged ({error}). The file was left as it is: restore it, "
+        "or move it away to play that episode again."
+    )
+
+
+class JournalWriter:
+    """Continues a journal. A record is whole in the file when `append` returns, or not in it."""
+
+    def __init__(self, path: Path) -> None:
+        self.journal = read_journal(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = path.open("a+b", buffering=0)
+        self._file.truncate(self.journal.intact_bytes)
+        self._file.seek(max(self.journal.intact_bytes - 1, 0))
+        self._line_open = self._file.read(1) not in (b"", b"\n")
+
+    def append(self, record: Record) -> None:
+        data = {each.name: getattr(record, each.name) for each in fields(record)}
+        text = json.dumps({"type": _NAMES[type(record)], **data})
+        line = b"\n" * self._line_open + text.encode() + b"\n"
+        try:
+            written = 0
+            while written < len(line):
+                written += self._file.write(line[written:])
+        except OSError:
+            self._file.truncate(self.journal.intact_bytes)
+            raise
+        self._line_open = False
+        self.journal.intact_bytes += len(line)
+        self.journal.add(record)
+
+    def sync(self) -> None:
+        """Waits until what was appended would survive a crash of the machine."""
+        os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,54 @@
+"""Names for runs that tell them apart in a table or a legend."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lmact.results.folder import Summary
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def as_overrides(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={_short(value)}" for key, value in settings.items())
+
+
+def variants(summaries: Sequence[Summary]) -> list[str]:
+    """For each run, what sets it apart besides its task, model, modality and shots.
+
+    That is its `variant`, plus whatever else differs between runs that would look the same, such
+    as the prompt's wording or Stockfish's version.
+    """
+    lookalikes = defaultdict(list)
+    for summary in summaries:
+        lookalikes[_look(summary)].append(flatten(summary["identity"]))
+    labels = []
+    for summary in summaries:
+        own, others = flatten(summary["identity"]), lookalikes[_look(summary)]
+        differing = {
+            key: value
+            for key, value in own.items()
+            if key != "shots" and any(other.get(key) != value for other in others)
+        }
+        labels.append(as_overrides({**summary["variant"], **differing}))
+    return labels
+
+
+def _look(summary: Summary) -> str:
+    shown = [summary[key] for key in ("task", "model", "modality", "variant")]
+    return json.dumps([*shown, summary["status"] == "skipped"], sort_keys=True)
+
+
+def _short(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+    return text if len(text) <= 48 else f"{text[:20]}...{text[-25:]}"

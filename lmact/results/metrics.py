@@ -1,0 +1,88 @@
+"""What is measured of one episode."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+
+from lmact.results.journal import Journal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spending:
+    """The model calls of a journal, finished or not."""
+
+    calls: int
+    tokens: Counter[str]
+    # None if any call's price is unknown.
+    cost_usd: float | None
+    # Pairs of a role and a version that its provider reported.
+    model_versions: frozenset[tuple[str, str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpisodeMetrics:
+    episode: int
+    score: float
+    steps: int
+    illegal: Counter[str]
+    # None for an episode of one step.
+    repeat_action_fraction: float | None
+    # How many actions fell in runs of each length.
+    actions_by_run_length: Counter[int]
+    # Whether each step's proposal was the action executed, which is the replay control's figure.
+    matches: tuple[bool, ...]
+    counts: Mapping[str, int]
+    spending: Spending
+
+    @property
+    def illegal_action_rate(self) -> float:
+        return self.illegal.total() / self.steps
+
+
+def total_cost(costs: Iterable[float | None]) -> float | None:
+    amounts = list(costs)
+    return None if None in amounts else math.fsum(cost or 0.0 for cost in amounts)
+
+
+def measure_spending(journal: Journal) -> Spending:
+    tokens: Counter[str] = Counter()
+    for call in journal.calls:
+        tokens.update(call.usage)
+    return Spending(
+        calls=len(journal.calls),
+        tokens=tokens,
+        cost_usd=total_cost(
+            [*(call.cost_usd for call in journal.calls), *(c.cost_usd for c in journal.charges)]
+        ),
+        model_versions=frozenset(
+            (call.role, call.model_version) for call in journal.calls if call.model_version
+        ),
+    )
+
+
+def measure_episode(journal: Journal) -> EpisodeMetrics:
+    if journal.header is None or not journal.finished:
+        raise ValueError("the episode is not finished")
+    moves, names = journal.moves, journal.header.action_names
+    actions = [move.action for move in moves]
+    repeats = [before == after for before, after in pairwise(actions)]
+    by_run_length: Counter[int] = Counter()
+    for length in (len(list(run)) for _, run in groupby(actions)):
+        by_run_length[length] += length
+    counts = Counter("refused_replies" for call in journal.calls if call.finish == "refusal")
+    for move in moves:
+        counts.update(move.counts)
+    return EpisodeMetrics(
+        episode=journal.header.episode,
+        # Rounded so that a replay's equal shares add up to exactly 1.
+        score=round(math.fsum(move.reward for move in moves), 12) + 0.0,
+        steps=len(moves),
+        illegal=Counter(move.illegal for move in moves if move.illegal),
+        repeat_action_fraction=sum(repeats) / len(repeats) if repeats else None,
+        actions_by_run_length=by_run_length,
+        matches=tuple(move.proposed == names.get(move.action, move.action) for move in moves),
+        counts=counts,
+        spending=measure_spending(journal),
+    )

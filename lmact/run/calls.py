@@ -1,0 +1,124 @@
+"""Answers a policy's requests: from the journal if they were made before, or else by a model."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from lmact.core import Reply, Request, derive_seed
+from lmact.errors import LmactError
+from lmact.results.folder import RunFolder
+from lmact.results.journal import Call, Charge, JournalWriter
+from lmact.run.lines import Line
+from lmact.run.spare_space import SpareSpace
+from lmact.run.watch import Watch
+
+
+class JournalMismatch(LmactError):
+    def __init__(self, path: Path, difference: str) -> None:
+        super().__init__(
+            f"{path} no longer replays: {difference}. An engine or library has probably changed. "
+            "The journal is kept: go back to the earlier versions, or start afresh with a new tag"
+        )
+
+
+class Switchboard:
+    """A run's lines, by role, and the calls that its episodes share."""
+
+    def __init__(
+        self, lines: Mapping[str, Line], folder: RunFolder, spare: SpareSpace, watch: Watch
+    ) -> None:
+        self.lines = lines
+        self.spare = spare
+        self._folder = folder
+        self._watch = watch
+        self._shared: JournalWriter | None = None
+        self._shared_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def call(
+        self, writer: JournalWriter, step: int, role: str, request: Request, *, first: bool
+    ) -> Reply:
+        async def record(reply: Reply, seconds: float) -> None:
+            call = Call.of(reply, step=step, role=role, request=request.digest, seconds=seconds)
+            self.spare.append(writer, call)
+            if reply.cost_usd != 0:
+                await asyncio.to_thread(writer.sync)
+
+        line = self.lines[role]
+        reply = await line.call(request, record)
+        self._watch.note(role, line.model, request, reply, first=first)
+        return reply
+
+    async def shared_call(self, role: str, request: Request) -> Call:
+        self._shared = shared = self._shared or JournalWriter(self._folder.shared_journal_path)
+
+        def stored() -> Call | None:
+            calls = shared.journal.calls
+            return next((c for c in calls if (c.role, c.request) == (role, request.digest)), None)
+
+        async with self._shared_locks[request.digest]:
+            while (call := stored()) is None:
+                seeded = replace(request, seed=derive_seed(request.digest))
+                await self.call(shared, 0, role, seeded, first=True)
+        return call
+
+    async def close(self) -> None:
+        for line in dict.fromkeys(self.lines.values()):
+            await line.close()
+        if self._shared:
+            self._shared.close()
+
+
+class EpisodeCalls:
+    """The `Ask` of one episode."""
+
+    def __init__(self, board: Switchboard, writer: JournalWriter, path: Path, seed: int) -> None:
+        self.step = 0
+        self._board = board
+        self._writer = writer
+        self._path = path
+        self._seed = seed
+        self._stored = {(call.step, call.role): call for call in writer.journal.calls}
+        self._asked: set[tuple[int, str]] = set()
+        self._held: set[tuple[Line, str]] = set()
+        self._in_flight: list[asyncio.Task[Reply]] = []
+
+    async def __call__(self, role: str, request: Request, *, shared: bool = False) -> Reply:
+        if (self.step, role) in self._asked:
+            raise LmactError(f"The policy asked the role '{role}' twice in one step.")
+        self._asked.add((self.step, role))
+        if stored := self._stored.get((self.step, role)):
+            if stored.request != request.digest:
+                raise JournalMismatch(self._path, f"the prompt at step {self.step} differs")
+            return stored.as_reply()
+        if self.step < len(self._writer.journal.moves):
+            raise JournalMismatch(self._path, f"step {self.step} has no reply of '{role}'")
+        # A task of its own, so that the reply is stored even if the policy stops waiting for it.
+        task = asyncio.create_task(self._ask(role, request, shared))
+        self._in_flight = [*(each for each in self._in_flight if not each.done()), task]
+        return await asyncio.shield(task)
+
+    async def finish(self, *, abandon: bool) -> None:
+        """Waits for the replies still in flight, then frees what providers kept for the episode."""
+        if abandon:
+            for task in self._in_flight:
+                task.cancel()
+        await asyncio.gather(*self._in_flight, return_exceptions=True)
+        for line, prefix in self._held:
+            if cost := await line.let_go(prefix):
+                self._board.spare.append(self._writer, Charge(cost_usd=cost))
+
+    async def _ask(self, role: str, request: Request, shared: bool) -> Reply:
+        line, prefix, step = self._board.lines[role], request.prompt.frozen_digest, self.step
+        if first := (line, prefix) not in self._held:
+            self._held.add((line, prefix))
+            line.hold(prefix)
+        if not shared:
+            seeded = replace(request, seed=derive_seed(self._seed, step, role))
+            return await self._board.call(self._writer, step, role, seeded, first=first)
+        # Its usage and cost are counted once, in the run's shared journal.
+        paid = await self._board.shared_call(role, request)
+        copy = replace(paid, step=step, usage={}, cost_usd=0.0, seconds=0.0)
+        self._board.spare.append(self._writer, copy)
+        return copy.as_reply()

@@ -1,0 +1,166 @@
+"""The one episode loop. Resuming runs it again from the start, against the journal."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from lmact.core import Demonstration, Observation, Step, random_stream
+from lmact.errors import LmactError
+from lmact.policies.base import Briefing, Decision, Turn
+from lmact.prompts.builder import PromptBuilder
+from lmact.results.folder import RunFolder
+from lmact.results.journal import Header, Journal, JournalWriter, Move, StoredObservation
+from lmact.run.calls import EpisodeCalls, JournalMismatch, Switchboard
+from lmact.run.games import Game, Outcome, open_game
+from lmact.run.spec import RunSpec
+from lmact.run.stopping import Stop
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arena:
+    """What the episodes of a run share."""
+
+    spec: RunSpec
+    folder: RunFolder
+    prompts: PromptBuilder
+    board: Switchboard
+    stop: Stop
+    # The one thread for engines and rendering, or None where no request could be stalled.
+    engine_thread: Executor | None
+    on_step: Callable[[], None]
+
+    async def on_engine(self, work: Callable[[], _T]) -> _T:
+        if self.engine_thread is None:
+            return work()
+        return await asyncio.get_running_loop().run_in_executor(self.engine_thread, work)
+
+
+class Episode:
+    def __init__(self, arena: Arena, number: int) -> None:
+        self._arena = arena
+        self._spec = arena.spec
+        self._number = number
+        self._path = arena.folder.journal_path(number)
+        self._seed = arena.spec.dealer.episode_seed(number)
+        self._drawn = arena.spec.dealer.draw(number, arena.spec.shots)
+        self._names = arena.spec.dealer.action_names(number)
+
+    async def play(self) -> Journal:
+        arena, spec = self._arena, self._spec
+        async with AsyncExitStack() as cleanup:
+            self._writer = JournalWriter(self._path)
+            cleanup.callback(self._writer.close)
+            calls = EpisodeCalls(arena.board, self._writer, self._path, self._seed)
+            cleanup.push_async_callback(lambda: calls.finish(abandon=arena.stop.abandoned))
+            demonstrations = await self._demonstrations()
+            game, observation = await arena.on_engine(self._begin)
+            cleanup.push_async_callback(arena.on_engine, game.close)
+            briefing = Briefing(
+                task=spec.task,
+                modality=spec.modality,
+                demonstrations=demonstrations,
+                prompts=arena.prompts,
+                ask=calls,
+                rng=random_stream(self._seed, "policy"),
+            )
+            act = spec.policy.begin(briefing)
+            history: list[Step] = []
+            while True:
+                arena.stop.check()
+                calls.step = len(history)
+                turn = Turn(
+                    observation=observation,
+                    legal_actions=game.legal_actions,
+                    history=tuple(history),
+                    expert_action=game.expert_action,
+                )
+                decision = await act(turn)
+                move, following = await arena.on_engine(
+                    partial(self._advance, game, decision, len(history))
+                )
+                arena.on_step()
+                if move.done or following is None:
+                    return self._writer.journal
+                reward = None if spec.replay else move.reward
+                history.append(Step(observation, game.shown(move.action), reward))
+                observation = following
+
+    async def _demonstrations(self) -> Sequence[Demonstration]:
+        arena, spec = self._arena, self._spec
+        if not spec.policy.reads_demonstrations:
+            return ()
+        demonstrations = []
+        # One at a time, so that other episodes' steps get their turn on the engine thread.
+        for index in self._drawn:
+            arena.stop.check()
+            demonstrations.append(await arena.on_engine(partial(spec.demonstration, index)))
+        return spec.dealer.as_shown(self._number, demonstrations, self._names)
+
+    def _begin(self) -> tuple[Game, Observation]:
+        spec, stored = self._spec, self._writer.journal.header
+        ids = [spec.pool.id(index) for index in self._drawn]
+        game = open_game(spec, self._number, stored.start if stored else None)
+        assert game.observation is not None
+        if stored:
+            if (stored.seed, list(stored.demonstrations)) != (self._seed, ids):
+                raise JournalMismatch(self._path, "it was dealt other demonstrations or chances")
+            return game, self._as_recorded(stored.observation, game.observation, 0)
+        header = Header(
+            episode=self._number,
+            seed=self._seed,
+            start=game.start,
+            demonstrations=ids,
+            action_names=self._names,
+            observation=self._arena.folder.store(game.observation),
+        )
+        self._writer.append(header)
+        return game, game.observation
+
+    def _advance(
+        self, game: Game, decision: Decision, step: int
+    ) -> tuple[Move, Observation | None]:
+        if not isinstance(decision.action, str):
+            raise LmactError(f"A policy's action must be text, not {decision.action!r}.")
+        outcome, observation = game.play(decision), game.observation
+        if step < len(self._writer.journal.moves):
+            move = self._writer.journal.moves[step]
+            self._check_outcome(move, outcome)
+            if observation is not None and move.next_observation is not None:
+                observation = self._as_recorded(move.next_observation, observation, step + 1)
+            return move, observation
+        move = Move(
+            step=step,
+            proposed=decision.action,
+            action=outcome.action,
+            illegal=outcome.illegal,
+            reward=outcome.reward,
+            done=outcome.done,
+            next_observation=None if observation is None else self._arena.folder.store(observation),
+            notes=decision.notes,
+            counts=decision.counts,
+        )
+        self._writer.append(move)
+        return move, observation
+
+    def _check_outcome(self, move: Move, outcome: Outcome) -> None:
+        same_reward = abs(move.reward - outcome.reward) <= self._spec.task.reward_tolerance
+        if not same_reward or (move.action, move.done) != (outcome.action, outcome.done):
+            raise JournalMismatch(
+                self._path,
+                f"step {move.step} recorded {move.action!r} with reward {move.reward:g}, and now "
+                f"gives {outcome.action!r} with reward {outcome.reward:g}",
+            )
+
+    def _as_recorded(self, stored: StoredObservation, live: Observation, step: int) -> Observation:
+        """Where the task tolerates a small difference, the journal's text stands."""
+        if self._arena.folder.store(live) == stored:
+            return live
+        if isinstance(stored, str) and self._spec.task.same_observation(stored, live):
+            return stored
+        raise JournalMismatch(self._path, f"the observation at step {step} differs")

@@ -1,0 +1,20 @@
+"""How a run tells the terminal and W&B what happens."""
+
+from lmact.results.folder import RunFolder, Summary
+from lmact.results.metrics import EpisodeMetrics
+
+
+class Observer:
+    """Hears of one run after another. Its methods are called between requests: keep them quick."""
+
+    def run_started(self, folder: RunFolder, summary: Summary) -> None:
+        """The run's lock is held from now until `run_finished` returns."""
+
+    def step_finished(self) -> None:
+        pass
+
+    def episode_finished(self, episode: EpisodeMetrics) -> None:
+        """Called at once for each episode already stored, then for new ones in any order."""
+
+    def run_finished(self, folder: RunFolder, summary: Summary) -> None:
+        """Called for every run that was started, complete or not. It may take its time."""

@@ -1,0 +1,175 @@
+"""Sizes and costs of a run, found by rehearsing an episode against stand-in replies."""
+
+import random
+from collections import defaultdict
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
+
+from lmact.core import LegalActions, Reply, Request, Step
+from lmact.models.base import Forecast, Size
+from lmact.policies.base import Briefing, Turn
+from lmact.run.games import ReplayGame, open_game
+from lmact.run.loops import run_to_end
+from lmact.run.spec import RunSpec
+
+_Script = list[tuple[Step, LegalActions]]
+_NO_COST = Forecast(input_uncached=0.0, input_cached=0.0, output_at_most=0.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit:
+    # None for a policy that asks no model.
+    largest: Size | None
+    # Why it does not fit, or None.
+    misfit: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """If every episode runs to the step limit."""
+
+    requests: int
+    # With the tokenizer that `Model.measure` uses.
+    input_tokens: int
+    # None where a price is unknown.
+    cost: Forecast | None
+
+
+class Planner:
+    def __init__(self, spec: RunSpec) -> None:
+        self._spec = spec
+        self._models = spec.policy.models()
+        self._prompts = spec.prompt_builder()
+        self._fits: dict[int, Fit] = {}
+
+    def fit(self, shots: int) -> Fit:
+        """Of the episode whose demonstrations are the longest, at its last step."""
+        if not self._models:
+            return Fit(largest=None, misfit=None)
+        if shots not in self._fits:
+            lengths = self._demonstration_lengths(shots)
+            sizes = [
+                (self._models[role], self._models[role].measure(request.prompt))
+                for role, requests in self.rehearse(lengths.index(max(lengths)), shots).items()
+                for request in requests
+            ]
+            sizes.sort(key=lambda pair: -pair[1].tokens)
+            misfits = (model.misfit(size) for model, size in sizes)
+            largest = sizes[0][1] if sizes else None
+            self._fits[shots] = Fit(largest=largest, misfit=next(filter(None, misfits), None))
+        return self._fits[shots]
+
+    def most_shots_in_powers_of_two(self, limit: int | None = None) -> int | None:
+        """Doubles from below, so that a hopeless setting is never rendered whole.
+
+        None if not even zero shots fit.
+        """
+        limit = self._spec.dealer.most_shots if limit is None else limit
+        fitting, shots = None, 0
+        while shots <= limit and not self.fit(shots).misfit:
+            fitting, shots = shots, max(2 * shots, 1)
+        return fitting
+
+    def most_shots(self) -> int | None:
+        limit = 1 if self._spec.replay else self._spec.dealer.most_shots
+        fitting = self.most_shots_in_powers_of_two(limit)
+        if not fitting:
+            return fitting
+        too_many = min(2 * fitting, limit + 1)
+        while too_many - fitting > 1:
+            middle = (fitting + too_many) // 2
+            fitting, too_many = (fitting, middle) if self.fit(middle).misfit else (middle, too_many)
+        return fitting
+
+    def estimate(self, episodes: int) -> Estimate:
+        """For this many episodes like the one whose demonstrations are of the most usual length."""
+        spec = self._spec
+        if not self._models or not episodes:
+            return Estimate(requests=0, input_tokens=0, cost=_NO_COST)
+        lengths = self._demonstration_lengths(spec.shots)
+        mean = fmean(lengths)
+        usual = min(range(len(lengths)), key=lambda episode: abs(lengths[episode] - mean))
+        warm = 0 if spec.demos.resample and spec.shots else episodes - 1
+        cost: Forecast | None = _NO_COST
+        count = tokens = 0
+        for role, requests in self.rehearse(usual, spec.shots).items():
+            model = self._models[role]
+            count += episodes * len(requests)
+            tokens += episodes * sum(model.measure(each.prompt).tokens for each in requests)
+            cost = _add(cost, model.forecast(requests), episodes - warm)
+            if warm:
+                cost = _add(cost, model.forecast(requests, warm=True), warm)
+        return Estimate(requests=count, input_tokens=tokens, cost=cost)
+
+    def first_requests(self) -> dict[str, list[Request]]:
+        """What each role is asked at the very first step of the run."""
+        with closing(open_game(self._spec, 0)) as game:
+            assert game.observation is not None
+            script = [
+                (
+                    Step(game.observation, game.legal_actions.sample(random.Random(0))),
+                    game.legal_actions,
+                )
+            ]
+            return self.rehearse(0, self._spec.shots, script)
+
+    def rehearse(
+        self, episode: int, shots: int, script: _Script | None = None
+    ) -> dict[str, list[Request]]:
+        """Each role's requests in a full-length episode, every reply being as long as it may."""
+        spec = self._spec
+        requests: defaultdict[str, list[Request]] = defaultdict(list)
+
+        async def ask(role: str, request: Request, *, shared: bool = False) -> Reply:
+            requests[role].append(request)
+            return Reply(text="word " * self._models[role].max_tokens)
+
+        demonstrations = [spec.demonstration(index) for index in spec.dealer.draw(episode, shots)]
+        names = spec.dealer.action_names(episode)
+        briefing = Briefing(
+            task=spec.task,
+            modality=spec.modality,
+            demonstrations=spec.dealer.as_shown(episode, demonstrations, names),
+            prompts=self._prompts,
+            ask=ask,
+            rng=random.Random(0),
+        )
+        if script is None and spec.replay and demonstrations:
+            legal = ReplayGame(demonstrations[0], spec.max_steps, names).legal_actions
+            script = [(step, legal) for step in demonstrations[0].steps[: spec.max_steps]]
+        run_to_end(self._act_out(briefing, script or self._longest_episode))
+        return dict(requests)
+
+    async def _act_out(self, briefing: Briefing, script: _Script) -> None:
+        act = self._spec.policy.begin(briefing)
+        steps = tuple(step for step, _ in script)
+        for position, (step, legal) in enumerate(script):
+            turn = Turn(
+                observation=step.observation,
+                legal_actions=legal,
+                history=steps[:position],
+                expert_action=step.action.__str__,
+            )
+            await act(turn)
+
+    @cached_property
+    def _longest_episode(self) -> _Script:
+        return list(self._spec.task.longest_episode(self._spec.modality, self._spec.max_steps))
+
+    def _demonstration_lengths(self, shots: int) -> list[int]:
+        spec = self._spec
+        draws = (spec.dealer.draw(episode, shots) for episode in range(spec.episodes))
+        return [sum(map(spec.pool.length, drawn)) for drawn in draws]
+
+
+def _add(total: Forecast | None, one: Forecast | None, times: int) -> Forecast | None:
+    if total is None or one is None:
+        return None
+    return replace(
+        total,
+        input_uncached=total.input_uncached + times * one.input_uncached,
+        input_cached=total.input_cached + times * one.input_cached,
+        output_at_most=total.output_at_most + times * one.output_at_most,
+    )

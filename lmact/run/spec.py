@@ -1,0 +1,121 @@
+"""One run's settings, its identity, and the folder that follows from it."""
+
+import re
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lmact import __version__
+from lmact.core import Demonstration, digest
+from lmact.demos.pool import Pool
+from lmact.demos.rendered import rendered
+from lmact.demos.sampling import Dealer
+from lmact.demos.settings import DemoSettings
+from lmact.errors import ImpossibleSetting
+from lmact.identity import identify
+from lmact.policies.base import Policy
+from lmact.prompts.builder import PromptBuilder, PromptSettings
+from lmact.results.folder import RunFolder
+from lmact.results.labels import flatten
+from lmact.tasks.base import Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSpec:
+    task: Task
+    policy: Policy
+    pool: Pool
+    modality: str
+    prompt: PromptSettings
+    demos: DemoSettings
+    shots: int
+    episodes: int
+    max_steps: int
+    seed: int
+    replay: bool
+    tag: str | None
+    concurrency: int
+    # The `task.*` and `model.*` settings that differ from their presets, for labels.
+    changed: dict[str, Any] = field(default_factory=dict)
+
+    def check(self) -> None:
+        """Raises `ImpossibleSetting` for a combination that does not exist, sizes aside."""
+        task, prompt = self.task, self.prompt
+        task.resolve_modality(self.modality)
+        if prompt.legal_actions and not task.shows_legal_actions:
+            raise ImpossibleSetting(f"task={task.name} never lists its legal actions")
+        if prompt.rules and task.rules is None:
+            raise ImpossibleSetting(f"task={task.name} has no rules in words for prompt.rules")
+        if self.replay and (self.shots != 1 or prompt.name != "plain"):
+            raise ImpossibleSetting("the replay control is defined for shots=1 and prompt=plain")
+        self.policy.check_setting(task, self.modality, prompt)
+
+    @cached_property
+    def dealer(self) -> Dealer:
+        return Dealer(self.task, self.pool, self.demos, self.seed, self.replay)
+
+    def prompt_builder(self) -> PromptBuilder:
+        return PromptBuilder(self.prompt, self.task.modalities[self.modality], self.task.rules)
+
+    def demonstration(self, index: int) -> Demonstration:
+        return rendered(self.pool, self.modality, index)
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """All that can change a result, and nothing else. Defaults are left out."""
+        layout = self.task.modalities.get(self.modality, "inline")
+        optional = {
+            "engine": self.task.engine_version(),
+            "prompt": identify(self.prompt),
+            "demos": identify(self.demos),
+            "max_steps": self.max_steps != self.task.max_steps and self.max_steps,
+            "seed": self.seed,
+            "replay": self.replay,
+            "tag": self.tag,
+        }
+        return {
+            "task": self.task.identity(),
+            "model": self.policy.identity(),
+            "modality": self.modality,
+            "shots": self.shots,
+            "pool": self.pool.digest,
+            "wording": digest(self.prompt.wording_in_use(layout)),
+            **{key: value for key, value in optional.items() if value},
+        }
+
+    def folder(self, output_dir: Path) -> RunFolder:
+        words = [self.modality, f"{self.shots}shot", "replay" if self.replay else self.prompt.name]
+        name = "-".join([*words, digest(self.identity)[:12]])
+        names = (self.task.name, self.policy.name, name)
+        return RunFolder(output_dir.joinpath(*(re.sub(r"[^\w.-]|^\.", "_", n) for n in names)))
+
+    def description(self) -> dict[str, Any]:
+        """The part of the summary that says what was run."""
+        identity = self.identity
+        baselines = None if self.replay or "max_steps" in identity else self.pool.baselines
+        return {
+            "task": self.task.name,
+            "model": self.policy.name,
+            "modality": self.modality,
+            "shots": self.shots,
+            "prompt": self.prompt.name,
+            "replay": self.replay,
+            "variant": self._variant(),
+            "series": digest({key: value for key, value in identity.items() if key != "shots"}),
+            "identity": identity,
+            "lmact_version": __version__,
+            "episodes": self.episodes,
+            "baselines": baselines and asdict(baselines),
+            "score_range": (0.0, 1.0) if self.replay else self.task.score_range,
+            "success_score": 1.0 if self.replay else self.task.success_score,
+        }
+
+    def _variant(self) -> dict[str, Any]:
+        keys = ("prompt", "demos", "max_steps", "seed", "replay", "tag")
+        settings = flatten({key: self.identity[key] for key in keys if key in self.identity})
+        for toggle in ("prompt.chain_of_thought", "prompt.legal_actions"):
+            settings.pop(toggle, None)
+        prompt = {} if self.prompt.name == "plain" else {"prompt": self.prompt.name}
+        path = {"demos.path": self.demos.path.name} if self.demos.path else {}
+        return {**self.changed, **prompt, **path, **settings}
