@@ -1,0 +1,1 @@
+"""Plots and HTML from stored results. Needs no engine, task or model."""
