@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryDirectory
 from typing import TypeAlias
 
 from filelock import FileLock
@@ -103,6 +104,14 @@ def make_pool(
         expert_draft.unlink()
         random_draft.unlink()
     return header
+
+
+def measure_random_play(task: Task, progress: Progress = no_progress) -> list[float]:
+    """The scores of the episodes that `make_pool` takes its random baseline from."""
+    with TemporaryDirectory() as folder:
+        draft = Path(folder, "random")
+        played = _play_all(_Games(task, False), RANDOM_EPISODES, draft, None, progress)
+    return [script.score for script in played]
 
 
 def _play_all(

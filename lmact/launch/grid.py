@@ -5,7 +5,7 @@ import math
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,10 +15,11 @@ from omegaconf.errors import OmegaConfBaseException
 
 from lmact.errors import LmactError
 from lmact.launch.arguments import MOST_JOBS, Arguments, Deleted, parse_override
-from lmact.launch.building import TARGET, setting_names, target_class
+from lmact.launch.building import TARGET, build_target, setting_names, target_class
 from lmact.launch.presets import Presets
 from lmact.launch.suggestions import unknown
 from lmact.results.labels import flatten
+from lmact.tasks.base import Task
 
 _COMPONENTS = ("task", "model")
 
@@ -44,7 +45,7 @@ def expand(arguments: Arguments) -> list[JobConfig]:
     used: set[str] = set()
     for overrides in _combinations(presets, arguments.overrides):
         config, refused = _configure(presets, overrides)
-        configs.append(config)
+        configs += _each_modality(config)
         lacking = {**refused, **lacking}
         used |= overrides.keys() - refused.keys()
     # A key that only some of the swept models or tasks have applies to those.
@@ -52,6 +53,14 @@ def expand(arguments: Arguments) -> list[JobConfig]:
         if key not in used:
             raise error
     return configs
+
+
+def _each_modality(config: JobConfig) -> list[JobConfig]:
+    """`modality=all` stands for each modality of the job's own task."""
+    if str(config.values.get("modality")).lower() != "all":
+        return [config]
+    task = build_target(config.values["task"], "task", Task)
+    return [replace(config, values={**config.values, "modality": name}) for name in task.modalities]
 
 
 def _combinations(

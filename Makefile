@@ -1,0 +1,37 @@
+# `make demo` and `make test` install what is missing, into .venv.
+PYTHON ?= $(firstword $(foreach name,python3.11 python3.12 python3,$(shell $(name) -c 'import sys; sys.version_info < (3, 11) or print(sys.executable)' 2>/dev/null)))
+VENV ?= .venv
+BIN := $(VENV)/bin
+comma := ,
+# .ci/run adds zork and procgen, whose tests are skipped without them.
+TEST_EXTRAS ?= hf,dev,minari,video
+DEMO_EXTRAS := hf
+installed = $(VENV)/.installed-$(subst $(comma),+,$(1))
+
+.PHONY: demo test lint install
+
+demo: $(call installed,$(DEMO_EXTRAS))
+	@scripts/install-stockfish || echo "Going on without Stockfish, which only chess needs."
+	$(BIN)/lmact task=grid_world model=smollm,nearest model.decoding=legal shots=0,1,4 episodes=8 -m
+	$(BIN)/lmact task=grid_world model=nearest shots=0,1,4,16,64,256 -m
+	$(BIN)/lmact report
+
+test: install
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+lint: $(call installed,$(TEST_EXTRAS))
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: $(call installed,$(TEST_EXTRAS))
+	@scripts/install-stockfish
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "lmact needs Python 3.11 or newer: make PYTHON=/path/to/python"; exit 1; }
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/install-packages python3-venv
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed-%: pyproject.toml requirements.lock | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[$(subst +,$(comma),$*)]"
+	@touch $@
