@@ -25,9 +25,10 @@ _POOL_STARTS = 1000
 _LONGEST_OBSERVATION = 10_000
 # A start beyond these would make the simulation blow up.
 _LARGEST_START = np.array([10.0] * POSITIONS + [100.0] * VELOCITIES)
-# The standard deviation of each number over the pool, so that all count alike in a distance.
-_SPREAD = np.array([0.1, 0.2, *[0.4] * 6, 3.0, 0.7, 1.5, *[8.0] * 6])
+# About the standard deviation of each number in the pool, so that all count alike in a distance.
+_SPREAD = np.array([0.03, 0.06, *[0.35] * 6, 2.4, 0.6, 1.1, 7.4, 10.8, 11.0, 6.5, 7.8, 6.6])
 _OBSERVATION_TOLERANCE = 1e-4
+# Further from the expert than one motor at full torque the wrong way.
 _BLUNDER_DISTANCE = 2.0
 
 

@@ -19,7 +19,7 @@ from lmact.tasks.cheetah import physics
 from lmact.tasks.cheetah.expert import SHIPPED_WEIGHTS, Layer, write_layers
 from lmact.tasks.cheetah.task import Cheetah
 
-_STEPS = Cheetah.max_steps
+_STEPS = Cheetah().max_steps
 _STARTS = 4096
 _EPOCHS = 5
 _MINIBATCHES = 16
@@ -54,6 +54,7 @@ class _Herd:
         self._starts = np.array(
             [physics.settled_state(random_stream("cheetah", "training", i)) for i in range(_STARTS)]
         )
+        # The starts came first, as they import MuJoCo without OpenGL.
         from mujoco.batch import Batch
 
         self._batch = Batch(physics.model(), size)
@@ -164,7 +165,7 @@ def train(output: Path, *, iterations: int, episodes: int, seed: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Trains the cheetah's expert.")
     parser.add_argument("--output", type=Path, default=SHIPPED_WEIGHTS)
-    parser.add_argument("--iterations", type=int, default=600)
+    parser.add_argument("--iterations", type=int, default=400)
     parser.add_argument("--episodes", type=int, default=2048, help="in each iteration")
     parser.add_argument("--seed", type=int, default=0)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
