@@ -4,5 +4,5 @@ _target_: lmact.tasks.atari.Atari
 name: atari
 game: space_invaders
 demonstrations: 32
-search_width: 24
-search_horizon: 32
+best_of: 1
+search_width: 32

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 ACTION_REPEAT = 4
 STICKINESS = 0.25
+_FRAMES_TO_FORGET = 3
 
 
 class Console:
@@ -50,6 +51,16 @@ class Console:
     def restore(self, state: "ALEState") -> None:
         """The screen stays as it was until a frame is played."""
         self._ale.restoreState(state)
+
+    def take_over(self, state: "ALEState") -> None:
+        """`restore`, such that nothing depends on who used the emulator last.
+
+        A state leaves out the two frame buffers and whether a frame is half drawn, which matters
+        in games that stop drawing to think.
+        """
+        self.restore(self.new_game)
+        self.play(["noop"] * _FRAMES_TO_FORGET)
+        self.restore(state)
 
     def play(self, frames: Iterable[str]) -> int:
         """Plays one action for each frame, and returns the points scored."""

@@ -48,7 +48,7 @@ class Start:
 
     def play(self, machine: Console) -> None:
         """No action sticks here, so a start is the same for every seed."""
-        machine.restore(_waiting(machine)[min(self.noops, _MOST_NOOPS)])
+        machine.take_over(_waiting(machine)[min(self.noops, _MOST_NOOPS)])
         machine.play(["noop"] * (self.noops - _MOST_NOOPS))
         machine.play(move for move in self.moves for _ in range(ACTION_REPEAT))
 
@@ -57,7 +57,7 @@ class Start:
 def _waiting(machine: Console) -> list["ALEState"]:
     """The state after each number of no-op frames."""
     states = [machine.new_game]
-    machine.restore(machine.new_game)
+    machine.take_over(machine.new_game)
     for _ in range(_MOST_NOOPS):
         machine.play(["noop"])
         states.append(machine.save())

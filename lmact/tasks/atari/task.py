@@ -49,13 +49,11 @@ class AtariEnv(TaskEnv):
             raise LmactError(f"The game is over after {start[:80]!r}. Use a shorter start.")
         self._state, self._screen, self._held = machine.save(), machine.screen(), opening.moves[-1]
         self._sticky = StickyActions(self.rng.getrandbits(64))
-        self._search = Search(
-            self._sticky, self.max_steps, self.task.search_width, self.task.search_horizon
-        )
+        self._search = Search(self._sticky, steps=self.max_steps, width=self.task.search_width)
 
     def act(self, action: str) -> tuple[float, bool]:
         machine = console(self.task.game)
-        machine.restore(self._state)
+        machine.take_over(self._state)
         frames = self._sticky.frames(self.steps_taken, self._held, action)
         points = machine.play(frames)
         self._state, self._screen, self._held = machine.save(), machine.screen(), frames[-1]
@@ -77,10 +75,11 @@ class AtariEnv(TaskEnv):
 class Atari(Task):
     name: str = "phoenix"
     game: str = "phoenix"
-    # The pool keeps the best `demonstrations` of `expert_episodes`.
     demonstrations: Annotated[int, Ge(1), Le(10_000)] = 256
-    search_width: Annotated[int, Ge(1), Le(100_000)] = 256
-    search_horizon: Annotated[int, Ge(1), Le(1000)] = 32
+    # The expert plays this many episodes for each one that the pool keeps.
+    best_of: Annotated[int, Ge(1), Le(100)] = 2
+    # How many futures the expert follows. Its time grows in proportion.
+    search_width: Annotated[int, Ge(1), Le(10_000)] = 64
 
     modalities: ClassVar[Mapping[str, Layout]] = {"image": "inline"}
     max_steps = 100
@@ -95,9 +94,12 @@ class Atari(Task):
         return LazyStarts(_EVALUATION_STARTS, lambda index: nth_start(self.game, index))
 
     def pool_starts(self) -> Sequence[str]:
-        return LazyStarts(
-            self.demonstrations, lambda index: nth_start(self.game, _EVALUATION_STARTS + index)
-        )
+        count = self.demonstrations * self.best_of
+        return LazyStarts(count, lambda index: nth_start(self.game, _EVALUATION_STARTS + index))
+
+    @property
+    def pool_size(self) -> int:
+        return self.demonstrations
 
     @property
     def image_size(self) -> tuple[int, int]:
@@ -124,7 +126,7 @@ class Atari(Task):
             actions="actions_txt",
             observations={"image": ("observations_rgb",)},
             starts=None,
-            rgb_size=(210, 160),
+            rgb_size=self.image_size,
         )
 
     def check(self) -> None:
