@@ -2,10 +2,12 @@
 
 import asyncio
 import random
+import socket
 from pathlib import Path
 
 import numpy as np
 import pydantic
+import pytest
 import yaml
 
 from lmact.core import Image, Passage, Prompt, Request
@@ -16,7 +18,7 @@ PRESETS = Path(__file__).parents[2] / "conf" / "model"
 FORMATS = {"openai": "gpt", "anthropic": "claude-sonnet", "gemini": "gemini-pro"}
 
 
-def preset(name, provider=None, **overrides):
+def preset(name, provider=None, /, **overrides):
     settings = yaml.safe_load((PRESETS / f"{name}.yaml").read_text())
     del settings["_target_"]
     if provider:
@@ -82,3 +84,26 @@ def send(model, *requests):
         return [await client.complete(request) for request in requests]
 
     return with_client(model, work)
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    """Stops any look-up of, or connection to, another host, and fails the test that tried."""
+    tried = []
+
+    def guarded(function, host_of):
+        def call(*arguments, **options):
+            if (host := host_of(*arguments)) != "127.0.0.1":
+                tried.append(host)
+                raise OSError(f"{host} is not the loopback server")
+            return function(*arguments, **options)
+
+        return call
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded(socket.getaddrinfo, lambda host, *_: host))
+    monkeypatch.setattr(socket.socket, "connect", guarded(socket.socket.connect, lambda _, a: a[0]))
+    for name in ("http_proxy", "https_proxy", "all_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+    yield
+    assert not tried

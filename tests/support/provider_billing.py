@@ -69,11 +69,11 @@ def _line_tokens(line, single_digits):
     )
 
 
-@lru_cache(maxsize=8192)
 def text_tokens(format, text):
     return sum(_line_tokens(line, format == "gemini") for line in text.splitlines(keepends=True))
 
 
+@lru_cache(maxsize=8192)
 def block_tokens(format, model, block):
     if block.image is None:
         return text_tokens(format, block.text)

@@ -5,8 +5,8 @@ import logging
 from typing import Any
 
 from lmact.core import Prompt, Reply, Request, Usage
-from lmact.models.api.connection import Connection
-from lmact.models.api.content import Block, ContentBuilder
+from lmact.models.api.connection import STAND_IN, Connection
+from lmact.models.api.content import Block, ContentBuilder, gemini_contents
 from lmact.models.api.faults import Fault, classify
 from lmact.models.api.named_caches import NamedCaches
 from lmact.models.api.parameters import call_arguments
@@ -15,7 +15,7 @@ from lmact.models.api.route import Caching, Route
 from lmact.models.api.settings import ApiSettings
 from lmact.models.api.tariff import Tariff
 from lmact.models.api.tokens import TokenCounter
-from lmact.models.base import Client, Outage, Rejected
+from lmact.models.base import Client, Rejected
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +42,7 @@ class ApiClient(Client):
         self._connection = Connection(route.provider, settings.timeout)
         self._caches = None
         if caching == "named":
-            self._caches = NamedCaches(
-                self._connection, route, self._key or "", tariff, lambda p: counter.tokens(p.frozen)
-            )
+            self._caches = NamedCaches(self._connection, route, self._key or "", tariff, counter)
         self._warned_of_usage = False
 
     async def complete(self, request: Request) -> Reply:
@@ -56,15 +54,13 @@ class ApiClient(Client):
         usage = outcome.usage or await asyncio.to_thread(self._estimate, request.prompt, outcome)
         if self._route.truncates:
             await asyncio.to_thread(self._refuse_truncation, request.prompt, usage)
-        cost = self._tariff.cost(usage) if self._tariff else None
-        if cost is not None and self._caches:
-            cost += self._caches.collect(request.prompt.frozen_digest)
+        upkeep = self._caches.collect(request.prompt.frozen_digest) if self._caches else 0.0
         spent = usage.output >= _SHARE_AT_CUT_OFF * self._settings.max_tokens
         return Reply(
             text=outcome.text,
             finish=outcome.finish or ("length" if spent else "stop"),
             usage=usage,
-            cost_usd=cost,
+            cost_usd=self._tariff.cost(usage) + upkeep if self._tariff else None,
             model_version=outcome.model_version,
         )
 
@@ -90,20 +86,17 @@ class ApiClient(Client):
             )
         frozen, rest = layout.blocks[: layout.frozen_end], layout.blocks[layout.frozen_end :]
         # A request that names a lost cache is refused unbilled, so it may go again at once.
-        for _ in range(2):
-            name = await self._caches.name_for(prompt, frozen) if self._caches and rest else None
-            if name is None or self._caches is None:
-                return await self._ask(request, layout.marked(self._caching))
-            outcome = await self._ask(request, rest, cached_content=name)
+        while self._caches and rest and (name := await self._caches.name_for(prompt, frozen)):
+            # litellm would take longer over converting the images than over all else.
+            body = self._settings.extra.get("extra_body", {}) | {"contents": gemini_contents(rest)}
+            outcome = await self._ask(request, STAND_IN, cached_content=name, extra_body=body)
             if not (isinstance(outcome, Fault) and outcome.cache_gone):
                 return outcome
             self._caches.forget(prompt.frozen_digest, name)
-        raise Outage(
-            f"{self._route.model} lost a cache that had just been made.", maybe_billed=True
-        )
+        return await self._ask(request, layout.marked(self._caching))
 
     async def _ask(
-        self, request: Request, content: str | list[Block], **more: str
+        self, request: Request, content: str | list[Block], **more: Any
     ) -> Reading | Fault:
         arguments: dict[str, Any] = {**self._arguments, **more}
         arguments["messages"] = [{"role": "user", "content": content}]

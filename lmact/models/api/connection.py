@@ -15,11 +15,14 @@ from lmact.models.api.library import load_litellm
 from lmact.models.api.replies import Reading, read_response
 from lmact.models.api.route import KEY_VARIABLES
 
+# The message of a request whose real contents replace it through `extra_body`.
+STAND_IN = "lmact-contents-go-here"
 _THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
 
 
 @dataclass
 class _Attempt:
+    replaced: bool
     url: httpx.URL | None = None
     response: httpx.Response | None = None
 
@@ -30,38 +33,42 @@ _attempt: ContextVar[_Attempt] = ContextVar("attempt")
 class Connection:
     def __init__(self, provider: str, timeout: float) -> None:
         self._litellm = load_litellm()
-        from litellm._internal_context import is_internal_call
-        from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
+        from lmact.models.api import lean_litellm
 
-        self._unlogged = is_internal_call
+        self._lean = lean_litellm
         self._provider, self._timeout = provider, timeout
         # litellm's own client, for its proxy and certificate settings. A redirect would take the
         # key along.
-        self._http: httpx.AsyncClient = AsyncHTTPHandler(
+        self._http: httpx.AsyncClient = lean_litellm.Handler(
             timeout=timeout,
-            event_hooks={"request": [_refuse_repeat], "response": [_keep_response]},
+            event_hooks={"request": [_inspect_request], "response": [_keep_response]},
             follow_redirects=False,
         ).client
-        self._handler = AsyncHTTPHandler(timeout=timeout, client=self._http)
+        # Given a client, litellm does not try a failed connection again.
+        self._handler = lean_litellm.Handler(timeout=timeout, client=self._http)
 
     async def complete(self, arguments: dict[str, Any]) -> Reading | Fault:
-        attempt = _Attempt()
+        attempt = _Attempt(replaced=arguments["messages"][0]["content"] is STAND_IN)
         watching = _attempt.set(attempt)
-        # Otherwise litellm queues each prompt for a logging task that outlives the event loop.
-        unlogged = self._unlogged.set(True)
+        unlogged = self._lean.unlogged.set(True)
         try:
             async with asyncio.timeout(self._timeout):
                 parsed = await self._litellm.acompletion(
-                    **arguments, client=self._handler, timeout=self._timeout
+                    **arguments,
+                    client=self._handler,
+                    timeout=self._timeout,
+                    litellm_logging_obj=self._lean.CallRecord(arguments["model"]),
                 )
         except Exception as error:
             if attempt.response is None:
                 return self._unanswered(error, dispatched=attempt.url is not None)
             parsed = None
         finally:
-            self._unlogged.reset(unlogged)
+            self._lean.unlogged.reset(unlogged)
             _attempt.reset(watching)
-        return self._read(attempt.response, parsed)
+            # Cancelled timers keep the attempt alive, and its response holds the whole prompt.
+            response, attempt.response = attempt.response, None
+        return self._read(response, parsed)
 
     async def call(self, method: str, url: str, headers: dict[str, str], body: Any) -> Any:
         """The JSON answer to a request that litellm has no function for, or a `Fault`."""
@@ -112,9 +119,11 @@ class Connection:
         return Fault(400 if ours else status, str(error), httpx.Headers(headers))
 
 
-async def _refuse_repeat(request: httpx.Request) -> None:
-    # litellm answers some errors by changing the request and sending it again.
+async def _inspect_request(request: httpx.Request) -> None:
     if attempt := _attempt.get(None):
+        if attempt.replaced and STAND_IN.encode() in request.content:
+            raise RuntimeError("this version of litellm would leave the prompt out")
+        # litellm answers some errors by changing the request and sending it again.
         if attempt.url == request.url and request.method == "POST":
             raise RuntimeError("litellm tried to send a request twice")
         attempt.url, attempt.response = request.url, None
@@ -123,6 +132,8 @@ async def _refuse_repeat(request: httpx.Request) -> None:
 async def _keep_response(response: httpx.Response) -> None:
     if attempt := _attempt.get(None):
         await response.aread()
+        # Its own stream refers back to it, which would hold the prompt until a full collection.
+        response.stream = httpx.ByteStream(response.content)
         attempt.response = response
 
 

@@ -107,6 +107,21 @@ class ContentBuilder:
         return encoded
 
 
+def gemini_contents(blocks: list[Block]) -> list[dict[str, Any]]:
+    """The blocks as litellm would send them to Gemini."""
+    return [{"role": "user", "parts": [_gemini_part(block) for block in blocks]}]
+
+
+def _gemini_part(block: Block) -> dict[str, Any]:
+    if "text" in block:
+        return {"text": block["text"]}
+    image = block["image_url"]
+    part = {"inline_data": {"data": image["url"].partition(",")[2], "mime_type": "image/png"}}
+    if "detail" in image:
+        part["media_resolution"] = {"level": f"MEDIA_RESOLUTION_{image['detail'].upper()}"}
+    return part
+
+
 def _text(text: str) -> Block:
     return {"type": "text", "text": text}
 

@@ -26,7 +26,7 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 _NO_CREDIT = _any_of(
     r"insufficient[_ ](quota|credits|balance|funds)",
     r"credit balance|credits are depleted|billing_hard_limit|spend(ing)? (cap|limit)",
-    r"specified API usage limits|\blimit: 0\b",
+    r"specified API usage limits|\blimit(: |=)0\b",
 )
 _DAILY_QUOTA = _any_of(r"quotaId\W+\w*PerDay")
 _OVER_RATE_LIMIT = _any_of(r"request too large for .{0,200}per min")

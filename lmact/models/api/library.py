@@ -15,8 +15,8 @@ _ENVIRONMENT = {
     "MAX_BASE64_LENGTH_FOR_LOGGING": "0",
     # OpenAI's SDK walks every block of a prompt, and would not use our connection.
     "EXPERIMENTAL_OPENAI_BASE_LLM_HTTP_HANDLER": "True",
-    # `concurrency` is the only limit on connections.
-    "AIOHTTP_CONNECTOR_LIMIT": "0",
+    # `concurrency` is to be the only limit on connections. Zero would mean 100.
+    "AIOHTTP_CONNECTOR_LIMIT": "100000",
     "AIOHTTP_CONNECTOR_LIMIT_PER_HOST": "0",
 }
 

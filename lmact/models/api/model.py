@@ -122,5 +122,5 @@ class ApiModel(ApiSettings):
     def _caching(self) -> Caching:
         offered = self._route.caching
         # Gemini 2 sets the detail for a whole request, which may not reach a cache's images.
-        unsafe = offered == "named" and self.image_detail and "gemini-2" in self._route.model
+        unsafe = offered == "named" and self.image_detail and self._route.is_gemini_2
         return offered if offered == "automatic" or (self.caching and not unsafe) else "none"

@@ -2,9 +2,7 @@
 
 import asyncio
 import logging
-import os
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,16 +10,19 @@ from urllib.parse import urlsplit
 
 from lmact.core import Prompt, Usage
 from lmact.models.api.connection import Connection
-from lmact.models.api.content import Block
+from lmact.models.api.content import Block, gemini_contents
 from lmact.models.api.faults import Fault, classify, quote
-from lmact.models.api.route import Route, normalise_address
+from lmact.models.api.route import Route
 from lmact.models.api.tariff import CACHE_SECONDS, Tariff
+from lmact.models.api.tokens import TokenCounter
 from lmact.models.base import Outage
 
 log = logging.getLogger(__name__)
 
 _CLEAN_UP_SECONDS = 10.0
-_GOOGLE = "https://generativelanguage.googleapis.com/v1beta"
+# A prefix of this many bytes for each token of the smallest cache needs no counting.
+_CLEARLY_ENOUGH = 8
+_GOOGLE = "https://generativelanguage.googleapis.com"
 
 
 @dataclass
@@ -34,6 +35,7 @@ class _Cache:
     # Dollars for the next reply to report, and for `release` to report.
     due: float = 0.0
     owed: float = 0.0
+    has_served: bool = False
     unavailable: bool = False
     upkeep: asyncio.Task[Fault | None] | None = None
 
@@ -45,12 +47,13 @@ class NamedCaches:
         route: Route,
         key: str,
         tariff: Tariff | None,
-        count: Callable[[Prompt], int],
+        counter: TokenCounter,
     ) -> None:
         self._connection, self._route, self._key = connection, route, key
-        self._tariff, self._count = tariff, count
-        address = route.api_base or os.environ.get("GEMINI_API_BASE") or _GOOGLE
-        self._base = urlsplit(normalise_address(address, route.provider))
+        self._tariff, self._counter = tariff, counter
+        # litellm calls Gemini 3 and later in this version, which has a detail for each image.
+        version = "v1beta" if route.is_gemini_2 else "v1alpha"
+        self._base = urlsplit(route.api_base or f"{_GOOGLE}/{version}")
         self._caches: dict[str, _Cache] = {}
         self._offered = True
         self._warned: set[str] = set()
@@ -74,10 +77,15 @@ class NamedCaches:
         if (cache := self._caches.get(frozen_digest)) and cache.name == name:
             cache.owed += self._storage(cache, time.time())
             cache.name = None
+            if not cache.has_served:
+                # As behind a gateway that takes turns among keys. Another would be paid in vain.
+                cache.unavailable = True
+                self._warn("lost", "A new cache was not found, so prompts go at full price.")
 
     def collect(self, frozen_digest: str) -> float:
         """What making or renewing the cache has cost since the last reply."""
         cache = self._caches.get(frozen_digest, _Cache())
+        cache.has_served = True
         due, cache.due = cache.due, 0.0
         return due
 
@@ -117,10 +125,11 @@ class NamedCaches:
         if cache.name:
             cache.owed += self._storage(cache, now)
             cache.name = None
-        estimate = await asyncio.to_thread(self._count, prompt)
-        if estimate < self._route.smallest_cache or not frozen:
+        smallest = self._route.smallest_cache
+        doubtful = self._counter.most_tokens(prompt.frozen) < _CLEARLY_ENOUGH * smallest
+        if doubtful and await self._estimate(prompt) < smallest:
             return self._too_small(cache)
-        contents = [{"role": "user", "parts": [_part(block) for block in frozen]}]
+        contents = gemini_contents(frozen)
         body = {"model": f"models/{self._route.model}", "contents": contents, **lifetime}
         answer = await self._call("POST", "cachedContents", body)
         if isinstance(answer, Fault):
@@ -128,10 +137,15 @@ class NamedCaches:
         if not isinstance(answer.get("name"), str):
             return self._not_made(cache, Fault(200, "the answer names no cache"))
         cache.name, cache.counted_until = answer["name"], time.time()
-        cache.expires = cache.counted_until + CACHE_SECONDS
-        cache.tokens = (answer.get("usageMetadata") or {}).get("totalTokenCount") or estimate
+        cache.expires, cache.has_served = cache.counted_until + CACHE_SECONDS, False
+        usage = answer.get("usageMetadata")
+        reported = usage.get("totalTokenCount") if isinstance(usage, dict) else None
+        cache.tokens = reported if isinstance(reported, int) else await self._estimate(prompt)
         self._charge(cache, self._tariff.cost(Usage(input=cache.tokens)) if self._tariff else 0.0)
         return None
+
+    async def _estimate(self, prompt: Prompt) -> int:
+        return await asyncio.to_thread(self._counter.tokens, prompt.frozen)
 
     def _not_made(self, cache: _Cache, fault: Fault) -> Fault | None:
         if fault.status == 400 and "too small" in fault.text:
@@ -170,14 +184,3 @@ class NamedCaches:
         if topic not in self._warned:
             self._warned.add(topic)
             log.warning("%s: %s", self._route.model, message)
-
-
-def _part(block: Block) -> dict[str, Any]:
-    """The block as litellm would send it to Gemini."""
-    if "text" in block:
-        return {"text": block["text"]}
-    image = block["image_url"]
-    part = {"inline_data": {"data": image["url"].partition(",")[2], "mime_type": "image/png"}}
-    if "detail" in image:
-        part["media_resolution"] = {"level": f"MEDIA_RESOLUTION_{image['detail'].upper()}"}
-    return part

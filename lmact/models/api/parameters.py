@@ -27,7 +27,7 @@ _DETAILS = {"gemini": ("low", "medium", "high"), "claude": ()}
 
 def call_arguments(settings: ApiSettings, route: Route) -> dict[str, Any]:
     """Everything but the prompt and the key."""
-    arguments = {
+    arguments: dict[str, Any] = {
         "model": route.litellm_id,
         "api_base": route.api_base,
         "max_retries": 0,

@@ -67,6 +67,10 @@ class Route:
         return "automatic" if reuses else "none"
 
     @property
+    def is_gemini_2(self) -> bool:
+        return "gemini-2" in self.model
+
+    @property
     def smallest_cache(self) -> int:
         return int(self.facts.get("prompt_cache_min_tokens", 1024))
 
@@ -106,6 +110,9 @@ def find_route(settings: ApiSettings) -> Route:
         address = re.sub(r"/api(/chat|/generate)?/*$", "", address)
     elif provider == PLAIN_SERVER:
         address = address or os.environ.get("HOSTED_VLLM_API_BASE") or "localhost:8000"
+    elif provider == "gemini":
+        # Its caches must be made where its requests go.
+        address = address or os.environ.get("GEMINI_API_BASE", "")
     return Route(
         provider=provider,
         model=model,

@@ -1,0 +1,167 @@
+"""Sizes, fit, forecasts and bounds, against the loopback provider's own bill."""
+
+import pytest
+
+from lmact.core import Usage
+from lmact.models.api import Prices, tokens
+from lmact.models.api.tariff import find_tariff
+from lmact.models.base import Size
+from tests.support.api_models import (
+    FORMATS,
+    episode,
+    loopback_only,  # noqa: F401
+    preset,
+    question,
+    send,
+)
+from tests.support.provider import Answer, Provider
+from tests.support.provider_billing import rates
+
+INSTRUCTION_TOKENS = 15
+
+
+def ideal_input_cost(requests):
+    """Each token written once and read thereafter; on Gemini, only the demonstrations."""
+    cost, before = 0.0, []
+    for seen in requests:
+        total, rate = seen.usage["input"], rates(seen.model, seen.usage["input"])
+        if seen.format == "gemini":
+            old = seen.stored.tokens
+            cost += 0 if before else old * rates(seen.model, old).input
+        else:
+            # The previous prompt without its closing instruction.
+            old = before[-1] - INSTRUCTION_TOKENS if before else 0
+        cost += old * rate.read + (total - old) * rate.write
+        before.append(total)
+    return cost / 1e6
+
+
+@pytest.mark.parametrize(
+    ("name", "images", "shots"),
+    [
+        *((name, images, 1) for name in FORMATS.values() for images in (False, True)),
+        ("gpt-4o", False, 1),
+        ("gpt", False, 16),
+        ("gpt", True, 14),
+        ("claude-sonnet", False, 16),
+        ("claude-sonnet", True, 5),
+        ("gemini-pro", False, 16),
+        ("gemini-pro", True, 16),
+    ],
+)
+def test_a_full_episode_costs_little_more_than_the_ideal_and_as_forecast(name, images, shots):
+    requests = episode(shots=shots, steps=100, images=images)
+    with Provider("fire") as provider:
+        model = preset(name, provider)
+        replies = send(model, *requests)
+    accounts, last = provider.accounts, provider.seen[-1]
+    size = model.measure(requests[-1].prompt)
+    assert model.misfit(size) is None
+    assert (size.tokens, size.images) == (
+        pytest.approx(last.usage["input"], rel=0.02),
+        len(last.images),
+    )
+    assert accounts.input_usd <= 1.1 * ideal_input_cost(provider.seen)
+    assert sum(r.cost_usd for r in replies) == pytest.approx(
+        accounts.input_usd + accounts.output_usd
+    )
+    assert all(r.cost_usd <= model.worst_cost(q) for r, q in zip(replies, requests, strict=True))
+    forecast = model.forecast(requests)
+    storage = replies[0].usage.cached * 4.5e-6 * 1000 / 3600
+    assert forecast.input_cached == pytest.approx(accounts.input_usd + storage, rel=0.03)
+    sent = [seen.usage["input"] for seen in provider.seen]
+    uncached = sum(count * rates(last.model, count).input for count in sent) / 1e6
+    assert forecast.input_uncached == pytest.approx(uncached, rel=0.03)
+    assert model.expects_cache_hits(requests[-1]) == (last.usage["cached"] > 0.75 * sent[-1])
+
+
+@pytest.mark.parametrize("name", ["gpt", "claude-sonnet", "gpt-4o"])
+def test_the_history_is_cached_at_zero_shots(name):
+    requests = episode(shots=0, steps=30)
+    with Provider() as provider:
+        model = preset(name, provider)
+        last = send(model, *requests)[-1]
+    assert last.usage.cached > 0.9 * last.usage.input
+    assert model.forecast(requests).input_cached == pytest.approx(provider.billed_usd, rel=0.1)
+    assert model.expects_cache_hits(requests[-1])
+    assert not model.expects_cache_hits(requests[1])
+
+
+@pytest.mark.parametrize("name", FORMATS.values())
+def test_a_warm_forecast_leaves_out_writing_the_demonstrations(name):
+    requests = episode(shots=1, steps=2)
+    model = preset(name)
+    saved = model.forecast(requests).input_cached - model.forecast(requests, warm=True).input_cached
+    frozen = model.measure(requests[0].prompt).tokens
+    assert saved == pytest.approx(frozen * (2e-6 if name == "gemini-pro" else 2.4e-6), rel=0.02)
+    off = preset(name, caching=False).forecast(requests)
+    assert off.input_cached == off.input_uncached
+
+
+@pytest.mark.parametrize("name", FORMATS.values())
+def test_the_bound_holds_for_the_dearest_text_and_the_longest_reply(name):
+    request = question("".join(chr(0x10000 + 37 * n) for n in range(3000)))
+    with Provider(Answer(finish="length", reasoning_tokens=8192)) as provider:
+        model = preset(name, provider)
+        send(model, request)
+    assert provider.billed_usd <= model.worst_cost(request) < 1.3 * provider.billed_usd
+
+
+@pytest.mark.parametrize("name", FORMATS.values())
+@pytest.mark.parametrize("images", [False, True])
+def test_the_requests_bytes_are_not_underestimated(name, images):
+    request = episode(shots=1, steps=20, images=images)[-1]
+    with Provider() as provider:
+        model = preset(name, provider, caching=False)
+        send(model, request)
+    sent = int(provider.seen[0].headers["content-length"])
+    assert sent <= model.measure(request.prompt).bytes < 1.5 * sent
+
+
+def test_a_passage_is_counted_once_and_a_bound_counts_nothing(monkeypatch):
+    counted = []
+    monkeypatch.setattr(tokens.TokenCounter, "text_tokens", lambda _, t: counted.append(t) or 1)
+    requests = episode(shots=2, steps=3)
+    model = preset("gemini-pro")
+    model.worst_cost(requests[-1])
+    assert not counted
+    model.forecast(requests)
+    passages = {passage for request in requests for passage in request.prompt.passages()}
+    assert len(counted) == sum(len(passage.parts) for passage in passages)
+
+
+def test_phoenix_at_16_shots_fits_gemini_only_at_low_detail():
+    prompt = episode(shots=16, steps=100, images=True)[-1].prompt
+    low, default = preset("gemini-pro"), preset("gemini-pro", image_detail=None)
+    assert (low.measure(prompt).images, low.misfit(low.measure(prompt))) == (1700, None)
+    assert "model.limits.context" in default.misfit(default.measure(prompt))
+
+
+@pytest.mark.parametrize(
+    ("size", "limit"),
+    [
+        (Size(tokens=1, images=601, bytes=1), "images"),
+        (Size(tokens=1, images=0, bytes=32_000_001), "request_bytes"),
+        (Size(tokens=740_000, images=0, bytes=1), "context"),
+    ],
+)
+def test_a_misfit_names_its_limit(size, limit):
+    assert f"model.limits.{limit}" in preset("claude-sonnet").misfit(size)
+    assert preset("claude-sonnet", limits={limit: 10**9}).misfit(size) is None
+
+
+def test_given_prices_cost_an_unknown_model():
+    with Provider("left") as provider:
+        model = preset("vllm", provider, id="x", prices={"input": 1, "output": 2})
+        replies = send(model, *episode(shots=1, steps=2, demonstration_steps=10))
+    assert sum(reply.cost_usd for reply in replies) == pytest.approx(provider.billed_usd)
+
+
+def test_a_tier_starts_above_its_threshold_in_either_notation():
+    cheap = {"input_cost_per_token": 1, "output_cost_per_token": 10}
+    dear = {"input_cost_per_token": 2, "output_cost_per_token": 30}
+    suffixed = cheap | {f"{name}_above_1k_tokens": price for name, price in dear.items()}
+    ranged = {"tiered_pricing": [cheap | {"range": [0, 1000]}, dear | {"range": [1000, 5000]}]}
+    for facts in (suffixed, ranged):
+        tariff = find_tariff(facts, Prices())
+        assert [tariff.cost(Usage(input=n, output=1)) for n in (0, 1000, 1001)] == [10, 1010, 2032]
