@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from lmact.core import digest
 from lmact.launch.jobs import Job
@@ -12,6 +12,7 @@ from lmact.results.folder import Summary
 from lmact.run.observer import Observer
 from lmact.run.runner import Allowance
 from lmact.run.stopping import Stop, stopping_on_signals
+from lmact.tracking.courier import dismiss_couriers
 from lmact.tracking.sweeps import log_sweep
 
 
@@ -33,16 +34,26 @@ class Sweep:
     def launch(self, observers: Sequence[Observer] = (), stop: Stop | None = None) -> list[Summary]:
         options = self.jobs[0].options
         output_dir = options.output_dir.absolute()
-        wandb = replace(options.wandb, group=options.wandb.group or self.name)
+        # A single run keeps the group of the sweep that it was last part of.
+        group = options.wandb.group or (self.name if len(self.jobs) > 1 else None)
+        wandb = replace(options.wandb, group=group)
         launch_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
         folder = output_dir / ".launches" / launch_id
         allowance = Allowance(ledger=folder, budget_usd=options.budget_usd)
         jobs = [
-            replace(job, options=replace(job.options, wandb=wandb), allowance=allowance)
+            replace(
+                job,
+                options=replace(job.options, wandb=wandb),
+                config={**job.config, "wandb": asdict(wandb)},
+                allowance=allowance,
+            )
             for job in self.jobs
         ]
-        with stopping_on_signals(stop := stop or Stop()):
-            summaries = self.launcher.launch(jobs, folder, stop, observers)
-        if len(jobs) > 1 and not stop.reason:
-            log_sweep(wandb, summaries, output_dir)
+        try:
+            with stopping_on_signals(stop := stop or Stop()):
+                summaries = self.launcher.launch(jobs, folder, stop, observers)
+            if len(jobs) > 1 and not stop.reason:
+                log_sweep(wandb, summaries, output_dir)
+        finally:
+            dismiss_couriers()
         return summaries

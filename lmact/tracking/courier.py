@@ -1,0 +1,206 @@
+"""Hands work to the process that talks to W&B, and outlives whatever happens to that process.
+
+Only that process imports wandb. So a hang can be ended, Ctrl-C does not reach it, its chatter
+goes nowhere, and a W&B run of the caller's own is left alone.
+"""
+
+import json
+import logging
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from lmact.errors import redact
+from lmact.files import cache_dir
+from lmact.tracking.settings import WandbSettings
+
+_log = logging.getLogger(__name__)
+# These say how to reach W&B. Others, such as WANDB_RUN_ID, describe a run of the caller's own.
+_PASSED_ON = (
+    "API_KEY APP_URL BASE_URL CONFIG_DIR CREDENTIALS_FILE ENTITY HTTP_TIMEOUT IDENTITY_TOKEN_FILE "
+    "INSECURE_DISABLE_SSL ORGANIZATION"
+)
+_PATIENCE_SECONDS = {"WANDB_INIT_TIMEOUT": 15.0, "WANDB_FINISH_TIMEOUT": 45.0}
+_SECONDS_FOR_LOCAL_WORK = 45.0
+_SECONDS_BEFORE_TRYING_AGAIN = 600.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Receipt:
+    online: bool = False
+    # False where W&B already had it all.
+    changed: bool = False
+    error: str | None = None
+
+
+def is_enabled(settings: WandbSettings) -> bool:
+    return _mode(settings) != "disabled"
+
+
+def _mode(settings: WandbSettings) -> str:
+    asked = os.environ.get("WANDB_MODE", "").lower().replace("dryrun", "offline")
+    return asked if settings.mode == "auto" and asked in ("offline", "disabled") else settings.mode
+
+
+def _patience() -> dict[str, float]:
+    seconds = dict(_PATIENCE_SECONDS)
+    for name in seconds:
+        with suppress(KeyError, ValueError):
+            seconds[name] = float(os.environ[name])
+    return seconds
+
+
+def _is_recent(moment: float | None) -> bool:
+    return moment is not None and time.monotonic() - moment < _SECONDS_BEFORE_TRYING_AGAIN
+
+
+class _Worker:
+    def __init__(self) -> None:
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("WANDB_") or name.removeprefix("WANDB_") in _PASSED_ON.split()
+        }
+        environment |= {name: str(seconds) for name, seconds in _patience().items()}
+        environment |= {
+            "PYTHONPATH": os.pathsep.join(sys.path),
+            "OMP_NUM_THREADS": "1",
+            "WANDB_CACHE_DIR": str(cache_dir() / "wandb"),
+            "WANDB_ERROR_REPORTING": "false",
+            "WANDB_SILENT": "true",
+        }
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "lmact.tracking.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=None if os.environ.get("LMACT_DEBUG") else subprocess.DEVNULL,
+            env=environment,
+            start_new_session=True,
+        )
+        self._receipts: queue.Queue[Receipt] = queue.Queue()
+        self.ended_at: float | None = None
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def send(self, message: dict[str, Any]) -> None:
+        assert self._process.stdin
+        # A worker that has died has left a receipt that says so.
+        with suppress(OSError):
+            self._process.stdin.write(json.dumps(message).encode() + b"\n")
+            self._process.stdin.flush()
+
+    def receipt(self) -> Receipt:
+        seconds = sum(_patience().values()) + _SECONDS_FOR_LOCAL_WORK
+        try:
+            return self._receipts.get(timeout=seconds)
+        except queue.Empty:
+            return Receipt(error=f"no answer in {seconds:.0f} s")
+
+    def end(self, seconds: float) -> None:
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
+        self._process.kill()
+        self._process.wait()
+
+    def _listen(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as lines:
+            for line in lines:
+                message = json.loads(line)
+                if "log" in message:
+                    _log.log(message["level"], "%s", redact(message["log"]))
+                else:
+                    self._receipts.put(Receipt(**message))
+        self.ended_at = time.monotonic()
+        self._receipts.put(Receipt(error="its process ended"))
+
+
+class _Couriers:
+    """What the runs of one launch share, so that each does not pay for a start or a time-out."""
+
+    def __init__(self) -> None:
+        self.idle: list[_Worker] = []
+        # When each mode last failed.
+        self.failures: dict[str, float] = {}
+
+    def take(self) -> _Worker:
+        return self.idle.pop() if self.idle else _Worker()
+
+    def working_mode(self, wanted: str) -> str | None:
+        modes = (wanted, "offline")
+        return next((mode for mode in modes if not _is_recent(self.failures.get(mode))), None)
+
+
+_couriers = _Couriers()
+
+
+def dismiss_couriers() -> None:
+    """Ends a launch's use of W&B. The next launch sees the environment and the login afresh."""
+    _couriers.failures.clear()
+    while _couriers.idle:
+        _couriers.idle.pop().end(5.0)
+
+
+class Delivery:
+    """Brings one W&B run up to date with a folder. It never raises: a failure is a warning.
+
+    An online run gets the folder's episodes as they are stored, from now until `finish`.
+    """
+
+    def __init__(self, kind: str, folder: Path, settings: WandbSettings) -> None:
+        self._request = {"kind": kind, "folder": str(folder)}
+        self._settings = asdict(settings)
+        self._mode = _couriers.working_mode(_mode(settings))
+        self._worker: _Worker | None = None
+        if self._mode:
+            with suppress(OSError):
+                self._worker = self._begin(self._mode)
+
+    def finish(self, content: Any) -> Receipt:
+        if not (mode := self._mode):
+            return Receipt(error="it failed a moment ago")
+        receipt = self._attempt(mode, content, self._worker)
+        # A failure at the start of a long run says little about now.
+        if self._worker and self._worker.ended_at and not _is_recent(self._worker.ended_at):
+            receipt = self._attempt(mode, content)
+        if not (error := receipt.error):
+            return receipt
+        _couriers.failures[mode] = time.monotonic()
+        kept = mode != "offline" and not self._attempt("offline", content).error
+        if not kept:
+            _couriers.failures["offline"] = time.monotonic()
+        _log.warning(
+            "W&B failed (%s)%s. The results are safe, and `lmact wandb DIR` sends them later.",
+            redact(error).rstrip("."),
+            ", so it logs offline" * kept,
+        )
+        return receipt
+
+    def _begin(self, mode: str) -> _Worker:
+        worker = _couriers.take()
+        worker.send({**self._request, "settings": {**self._settings, "mode": mode}})
+        return worker
+
+    def _attempt(self, mode: str, content: Any, worker: _Worker | None = None) -> Receipt:
+        receipt = Receipt(error="interrupted")
+        try:
+            worker = worker or self._begin(mode)
+            worker.send({"content": content})
+            receipt = worker.receipt()
+        except OSError as error:
+            receipt = Receipt(error=str(error))
+        finally:
+            if worker and receipt.error:
+                worker.end(0.0)
+            elif worker:
+                _couriers.idle.append(worker)
+        return receipt

@@ -1,0 +1,59 @@
+"""Sends results that are already on disk to W&B."""
+
+import json
+import logging
+from collections.abc import Generator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lmact.errors import LmactError
+from lmact.results.folder import RunFolder, find_runs
+from lmact.results.journal import check_format
+from lmact.tracking.contents import sweep_rows
+from lmact.tracking.courier import Delivery, Receipt, dismiss_couriers
+from lmact.tracking.settings import WandbSettings
+from lmact.tracking.sweeps import FORMAT_VERSION, SWEEPS
+
+_log = logging.getLogger(__name__)
+_UNREADABLE = (LmactError, OSError, ValueError, KeyError, TypeError, yaml.YAMLError)
+
+
+def send_stored(root: Path, overrides: Mapping[str, Any]) -> Generator[Receipt | None, None, None]:
+    """A receipt for each run and sweep under `root`, or None for one that cannot be read now.
+
+    `overrides` replace the `wandb.*` settings that each was launched with.
+    """
+    work = [(_send_run, folder.path) for folder in find_runs(root)]
+    for pattern in (f"{SWEEPS}/*/sweep.json", f"*/{SWEEPS}/*/sweep.json"):
+        work += [(_send_sweep, path.parent) for path in sorted(root.glob(pattern))]
+    try:
+        for send, path in work:
+            try:
+                if receipt := send(path, overrides):
+                    yield receipt
+            except _UNREADABLE as error:
+                _log.warning("Not sending %s: %s", path, error)
+                yield None
+    finally:
+        dismiss_couriers()
+
+
+def _send_run(path: Path, overrides: Mapping[str, Any]) -> Receipt | None:
+    folder = RunFolder(path)
+    with folder.locked():
+        summary = folder.read_summary()
+        if not summary or summary["status"] == "skipped":
+            return None
+        settings = WandbSettings(**{**folder.read_config().get("wandb", {}), **overrides})
+        return Delivery("run", path, settings).finish(summary)
+
+
+def _send_sweep(path: Path, overrides: Mapping[str, Any]) -> Receipt | None:
+    document = json.loads((path / "sweep.json").read_bytes())
+    check_format(path / "sweep.json", document, FORMAT_VERSION)
+    stored = (RunFolder(path.parents[1] / run).read_summary() for run in document["runs"])
+    if not (rows := sweep_rows([summary for summary in stored if summary])):
+        return None
+    return Delivery("sweep", path, WandbSettings(**{**document["wandb"], **overrides})).finish(rows)

@@ -1,0 +1,146 @@
+"""What goes into a job's W&B run and a sweep's. Only the worker process imports this."""
+
+import io
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import wandb
+
+from lmact.results.folder import RunFolder, Summary
+from lmact.results.metrics import measure_episode
+from lmact.tracking import contents
+from lmact.tracking.record import OFFLINE
+from lmact.tracking.session import Session
+from lmact.tracking.videos import episode_gif
+
+_CHARTS = {
+    "score_mean": "score",
+    "illegal_action_rate": "illegal-action rate",
+    "repeat_action_fraction": "repeat-action fraction",
+}
+
+
+class RunUpload:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._folder = RunFolder(session.folder)
+        # The episode in each history row so far.
+        self._rows: list[int | None] = []
+
+    def follow(self) -> Iterator[None]:
+        """Logs episodes in order as they are stored, pausing whenever the next is not there."""
+        summary = self._folder.read_summary()
+        if not (self._session.online and summary and summary["status"] == "incomplete"):
+            return
+        self._open(summary)
+        for episode in _others(self._rows):
+            while not (journal := self._folder.journal(episode)).finished:
+                yield
+            self._session.run.log(contents.point(measure_episode(journal)))
+            self._rows.append(episode)
+
+    def finish(self, summary: Summary) -> bool:
+        session, results = self._session, contents.results(summary)
+        logged = [summary["scores"], results]
+        if not session.run:
+            if session.holds(logged):
+                return False
+            self._open(summary)
+        points = contents.points(self._folder, summary["episode_numbers"])
+        missing = sorted(points.keys() - set(self._rows))
+        self._note_rows([*self._rows, *missing, None])
+        for episode in missing:
+            session.run.log(points[episode])
+        videos = {
+            f"videos/{label}": wandb.Video(
+                io.BytesIO(episode_gif(self._folder, episode)),
+                caption=f"episode {episode}, score {points[episode]['reward']:g}",
+                format="gif",
+            )
+            for label, episode in contents.worth_watching(summary).items()
+        }
+        session.run.log({"episode_table": _table(list(points.values())), **videos})
+        session.run.summary.update(results)
+        session.close(logged, failed=summary["status"] != "complete")
+        return True
+
+    def _open(self, summary: Summary) -> None:
+        session = self._session
+        session.open(
+            name=contents.run_name(summary),
+            job_type="eval",
+            group=f"{summary['task']}-{summary['model']}",
+            config=contents.config(self._folder, summary),
+        )
+        run, known = session.run, session.record.rows
+        run.define_metric("episode", hidden=True)
+        run.define_metric("*", step_metric="episode")
+        self._copy = run.url if session.online else OFFLINE
+        # A run that the server has without our sending it came from `wandb sync`.
+        before = known.get(self._copy, known.get(OFFLINE, []))
+        self._note_rows(list(itertools.islice(itertools.chain(before, _others(before)), run.step)))
+
+    def _note_rows(self, rows: list[int | None]) -> None:
+        self._rows = rows
+        self._session.record.rows[self._copy] = list(rows)
+        self._session.record.write(self._session.folder)
+
+
+def _others(rows: Sequence[int | None]) -> Iterator[int]:
+    taken = set(rows)
+    return (episode for episode in itertools.count() if episode not in taken)
+
+
+class SweepUpload:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def follow(self) -> Iterator[None]:
+        return iter(())
+
+    def finish(self, rows: list[dict[str, Any]]) -> bool:
+        session = self._session
+        if session.holds(rows):
+            return False
+        swept = {
+            key: list(dict.fromkeys(row[key] for row in rows))
+            for key in ("task", "model", "modality", "shots")
+        }
+        session.open(name="summary", job_type="summary", group="sweep", config={"swept": swept})
+        session.run.log({"results": _table(rows), **dict(_charts(rows))})
+        statuses = [row["status"] for row in rows]
+        session.run.summary.update(
+            {f"runs_{each}": statuses.count(each) for each in ("complete", "incomplete", "skipped")}
+        )
+        session.close(rows, failed="incomplete" in statuses)
+        return True
+
+
+def _charts(rows: Sequence[dict[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """A chart for each task and measure. An incomplete run is in the table alone."""
+    by_task = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row["shots"]):
+        if row["status"] == "complete":
+            by_task[row["task"] + " replay" * row["replay"]].append(row)
+    for (task, runs), (measure, words) in itertools.product(by_task.items(), _CHARTS.items()):
+        measured = [run for run in runs if run[measure] is not None]
+        if not measured:
+            continue
+        table = _table(
+            [{key: run[key] for key in ("series", "shots", measure)} for run in measured]
+        )
+        key, shots = f"{task}/{measure}", {run["shots"] for run in measured}
+        if len(shots) > 1:
+            title = f"{task}: {words} against shots"
+            yield key, wandb.plot.line(table, "shots", measure, stroke="series", title=title)
+        else:
+            # A line of one point would be invisible.
+            title = f"{task}: {words} at shots={shots.pop()}"
+            yield key, wandb.plot.bar(table, "series", measure, title=title)
+
+
+def _table(rows: Sequence[dict[str, Any]]) -> Any:
+    columns = list(dict.fromkeys(key for row in rows for key in row)) or ["episode"]
+    return wandb.Table(columns=columns, data=[[row.get(key) for key in columns] for row in rows])
