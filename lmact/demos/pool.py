@@ -24,6 +24,7 @@ class Pool(ABC):
     baselines: Baselines | None = None
     # What the user should know about these demonstrations; stored with each result.
     warnings: Sequence[str] = ()
+    has_rewards: bool = True
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -90,10 +90,10 @@ def _job(config: JobConfig, settings: Settings, progress: Progress) -> Job:
         spec = replace(spec, pool=pool, task=pool.adapt(task))
         if settings.best_prompt:
             spec = replace(spec, prompt=best_prompt(spec, options.output_dir))
-            spec.check()
         spec.dealer.check(spec.shots)
         if options.shots == "max" and not spec.replay:
             spec = replace(spec, shots=Planner(spec).most_shots_in_powers_of_two() or 0)
+        spec.check()
     except ImpossibleSetting as error:
         skipped = str(error)
     return Job(spec=spec, options=options, config=_as_run(config, spec), skipped=skipped)

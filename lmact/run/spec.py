@@ -47,6 +47,8 @@ class RunSpec:
             raise ImpossibleSetting(f"task={task.name} never lists its legal actions")
         if prompt.rules and task.rules is None:
             raise ImpossibleSetting(f"task={task.name} has no rules in words for prompt.rules")
+        if prompt.rewards and self.shots and not self.pool.has_rewards:
+            raise ImpossibleSetting("prompt.rewards needs rewards, and demos.path records none")
         if self.replay and (self.shots != 1 or prompt.name != "plain"):
             raise ImpossibleSetting("the replay control is defined for shots=1 and prompt=plain")
         self.policy.check_setting(task, self.modality, prompt)
