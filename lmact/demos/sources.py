@@ -6,7 +6,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from lmact.core import digest
+from lmact.demos.archive import open_archive
 from lmact.demos.making import Progress, make_pool, no_progress
+from lmact.demos.minari import find_dataset, open_dataset
 from lmact.demos.pool import EmptyPool, Pool
 from lmact.demos.scripts import SUFFIX, ScriptedPool, read_header
 from lmact.demos.settings import DemoSettings
@@ -34,7 +36,7 @@ def open_pool(
     if settings.path is not None:
         if settings.noise:
             raise ImpossibleSetting("demos.noise needs the task's own expert, not demos.path")
-        return _open_users_pool(task, modality, settings.path, settings.action_map)
+        return _open_users_pool(task, modality, settings.path, settings.action_map, progress)
     if settings.action_map:
         raise LmactError(
             "demos.action_map translates imported demonstrations: give demos.path too."
@@ -59,10 +61,24 @@ def _own_pool_path(task: Task, noise: float, progress: Progress) -> Path:
     return path
 
 
-def _open_users_pool(task: Task, modality: str, path: Path, action_map: dict[str, str]) -> Pool:
+def _open_users_pool(
+    task: Task, modality: str, path: Path, action_map: dict[str, str], progress: Progress
+) -> Pool:
     if not path.exists():
         raise LmactError(f"demos.path={path} does not exist. Check the path.")
+    dataset = find_dataset(path)
+    if dataset is None and not (path.is_file() and path.suffix == ".xz"):
+        return open_archive(path, task, modality, action_map, progress)
+    if action_map:
+        raise LmactError(f"demos.action_map is for the authors' archive, and {path} is not that.")
+    if dataset is not None:
+        return open_dataset(dataset, task, progress)
     pool = ScriptedPool(path, task, modality)
     if pool.header.task != task.identity():
         raise ImpossibleSetting(f"{path} was made for {pool.header.task}, not {task.identity()}")
+    if len(pool.scripts) != len(pool):
+        raise LmactError(f"The pool {path} was altered. Make it again with `lmact demos`.")
+    if pool.header.noise:
+        # Its mean is not the expert's.
+        pool.baselines = None
     return pool

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Le
 
+from lmact.demos.minari import with_recorded_settings
 from lmact.demos.settings import DemoSettings
 from lmact.errors import LmactError
 from lmact.launch.building import build, build_target
@@ -61,7 +62,7 @@ def read_settings(values: dict[str, Any]) -> Settings:
         if key not in Options.__annotations__:
             raise unknown("key", key, [*Options.__annotations__, "task", "model", "prompt"])
     options = build(Options, rest, "")
-    task = build_target(task_node, "task", Task)
+    task = with_recorded_settings(build_target(task_node, "task", Task), options.demos.path)
     model = build_target(model_node, "model", Policy, Model)
     best_prompt = prompt_node.pop("best", False) is True
     prompt = build(PromptSettings, prompt_node, "prompt")

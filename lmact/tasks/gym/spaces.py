@@ -1,0 +1,144 @@
+"""Gymnasium's spaces as text and pixels."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from lmact.core import LegalActions, Pixels
+from lmact.tasks.actions import BoxActions, ListedActions, parse_numbers
+
+# Minari draws the same line: smaller arrays of bytes are codes, not pictures.
+_SMALLEST_IMAGE = 32
+_ARRAYS = (spaces.Box, spaces.MultiBinary, spaces.MultiDiscrete)
+
+
+def is_image(space: Space[Any]) -> bool:
+    return (
+        isinstance(space, spaces.Box)
+        and space.dtype == np.uint8
+        and space.shape[2:] in ((), (1,), (3,))
+        and min((*space.shape, 0, 0)[:2]) >= _SMALLEST_IMAGE
+    )
+
+
+def leaves(space: Space[Any]) -> Iterator[Space[Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for part in space.values() if isinstance(space, spaces.Dict) else space:
+            yield from leaves(part)
+    else:
+        yield space
+
+
+def count_numbers(space: Space[Any]) -> int:
+    return sum(math.prod(leaf.shape or ()) for leaf in leaves(space))
+
+
+def is_numeric(space: Space[Any]) -> bool:
+    return all(isinstance(leaf, (spaces.Discrete, *_ARRAYS)) for leaf in leaves(space))
+
+
+def outline(space: Space[Any]) -> str:
+    """What two spaces must share. Bounds and precision change between releases, so they do not."""
+    if isinstance(space, spaces.Dict):
+        return f"Dict({', '.join(f'{key}: {outline(space[key])}' for key in sorted(space))})"
+    if isinstance(space, spaces.Tuple):
+        return f"Tuple({', '.join(map(outline, space))})"
+    if isinstance(space, spaces.Discrete):
+        return f"Discrete({space.n}{f', start={space.start}' if space.start else ''})"
+    if isinstance(space, _ARRAYS):
+        return f"{'Image' if is_image(space) else type(space).__name__}{space.shape}"
+    return "Text"
+
+
+def show(space: Space[Any], value: Any, decimals: int) -> str | Pixels:
+    if is_image(space):
+        pixels = np.atleast_3d(np.asarray(value, np.uint8))
+        return np.array(np.broadcast_to(pixels, (*pixels.shape[:2], 3)), order="C")
+    if isinstance(value, str):
+        return value
+    return json.dumps(_plain(value, decimals), sort_keys=True, ensure_ascii=False)
+
+
+def _plain(value: Any, decimals: int) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(item, decimals) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, decimals) for item in value]
+    return round(value, decimals) + 0.0 if isinstance(value, float) else value
+
+
+def shown_numbers(text: str) -> list[float]:
+    """The numbers of an observation in a numeric space, as `show` wrote it."""
+    return list(_numbers(json.loads(text)))
+
+
+def _numbers(value: Any) -> Iterator[float]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _numbers(item)
+    else:
+        yield value if math.isfinite(value) else 0.0
+
+
+def typed(space: Space[Any], value: Any) -> Any:
+    """A value in the types of its space. Environments and stored arrays both stray from them."""
+    if isinstance(space, spaces.Dict):
+        return {key: typed(space[key], value[key]) for key in space}
+    if isinstance(space, spaces.Tuple):
+        return tuple(typed(part, item) for part, item in zip(space, value, strict=True))
+    if isinstance(space, (spaces.Discrete, *_ARRAYS)):
+        return np.asarray(value, space.dtype).reshape(space.shape or ())
+    return str(value)
+
+
+@dataclass(frozen=True)
+class NamedActions:
+    """A `Discrete` action space."""
+
+    first: int
+    names: Sequence[str]
+
+    def legal(self) -> LegalActions:
+        return ListedActions(self.names)
+
+    def value(self, action: str) -> Any:
+        return self.first + self.names.index(action)
+
+    def text(self, value: Any) -> str:
+        if not 0 <= (index := np.asarray(value).item() - self.first) < len(self.names):
+            raise ValueError(f"{value} is no action")
+        return self.names[index]
+
+
+class NumberActions:
+    """A bounded `Box` action space, as one flat list."""
+
+    def __init__(self, space: spaces.Box, decimals: int) -> None:
+        self._space = space
+        self._decimals = decimals
+        # Through text, since a float32 bound of 0.7 is 0.69999999 and would refuse 0.7.
+        self._low, self._high = (
+            tuple(float(str(bound)) for bound in side.ravel()) for side in (space.low, space.high)
+        )
+
+    def legal(self) -> LegalActions:
+        return BoxActions(self._low, self._high)
+
+    def value(self, action: str) -> Any:
+        numbers = np.reshape(parse_numbers(action) or [], self._space.shape)
+        whole = np.issubdtype(self._space.dtype, np.integer)
+        return (numbers.round() if whole else numbers).astype(self._space.dtype)
+
+    def text(self, value: Any) -> str:
+        """Clipped to the bounds, as environments clip what a trained policy sends."""
+        numbers = np.asarray(value, float).reshape(len(self._low))
+        if not np.isfinite(numbers).all():
+            raise ValueError(f"{value} is no action")
+        return str((np.clip(numbers.round(self._decimals), self._low, self._high) + 0.0).tolist())

@@ -1,0 +1,218 @@
+"""A registered environment as a task. A start is the seed of its `reset`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cache
+from typing import Annotated, Any
+
+import gymnasium
+import numpy as np
+from annotated_types import Ge, Le
+from gymnasium.spaces import Box, Discrete
+from numpy.typing import NDArray
+
+from lmact.core import LegalActions, Observation, Pixels, random_stream
+from lmact.errors import LmactError
+from lmact.identity import OPERATIONAL
+from lmact.tasks.actions import parse_numbers
+from lmact.tasks.base import Layout, Task
+from lmact.tasks.env import TaskEnv
+from lmact.tasks.features import generic_features
+from lmact.tasks.gym import spaces
+
+_EVALUATION_STARTS = 1000
+_STEPS_WITHOUT_LIMIT = 1000
+_MOST_NUMBERS = 10_000
+
+
+class GymEnv(TaskEnv):
+    task: "Gym"
+
+    def __init__(self, task: "Gym", modality: str, max_steps: int) -> None:
+        super().__init__(task, modality, max_steps)
+        self._inner = task.make_inner()
+        self._actions = task.facts.actions
+
+    def begin(self, start: str) -> None:
+        if not (start.isascii() and start.isdigit() and len(start) <= 20):
+            raise LmactError(f"A start of {self.task.id} is a seed such as 7, not {start[:80]!r}.")
+        self._state, _ = self._inner.reset(seed=int(start))
+        # The start fixes the first state, and the episode's own seed the chance that follows.
+        self._inner.unwrapped.np_random = np.random.default_rng(self.rng.getrandbits(64))
+
+    def act(self, action: str) -> tuple[float, bool]:
+        self._state, reward, terminated, truncated, _ = self._inner.step(
+            self._actions.value(action)
+        )
+        return float(reward), bool(terminated or truncated)
+
+    def observe(self) -> str | Pixels:
+        return self.task.show(self._state)
+
+    def legal_actions(self) -> LegalActions:
+        return self._actions.legal()
+
+    def close(self) -> None:
+        self._inner.close()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    """What can be known only by making the environment."""
+
+    # With its version, and without the module that registers it.
+    id: str
+    kwargs: Mapping[str, Any]
+    observation_space: gymnasium.Space[Any]
+    action_space: gymnasium.Space[Any]
+    actions: spaces.NamedActions | spaces.NumberActions
+    step_limit: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gym(Task):
+    name: str = "gym"
+    id: str | None = None
+    kwargs: dict[str, Any] = field(default_factory=dict, hash=False)
+    max_episode_steps: Annotated[int, Ge(1), Le(100_000)] | None = None
+    action_names: tuple[str, ...] | None = None
+    decimals: Annotated[int, Ge(0), Le(15)] = 3
+
+    has_expert = False
+
+    def __post_init__(self) -> None:
+        # Scores of different environments must never meet under one name.
+        if self.name == "gym" and self.id:
+            object.__setattr__(self, "name", self.id.rpartition(":")[2])
+
+    @property
+    def facts(self) -> Facts:
+        return _facts(self)
+
+    @property
+    def modalities(self) -> Mapping[str, Layout]:  # type: ignore[override]
+        space = self.facts.observation_space
+        if spaces.is_image(space):
+            return {"image": "inline"}
+        return {"text": "block" if isinstance(space, gymnasium.spaces.Text) else "line"}
+
+    @property
+    def lists_actions(self) -> bool:  # type: ignore[override]
+        return self.fixed_actions is not None
+
+    @property
+    def max_steps(self) -> int:
+        return self.max_episode_steps or self.facts.step_limit or _STEPS_WITHOUT_LIMIT
+
+    @property
+    def image_size(self) -> tuple[int, int]:
+        height, width, *_ = self.facts.observation_space.shape or ()
+        return height, width
+
+    @property
+    def fixed_actions(self) -> Sequence[str] | None:
+        return self.facts.actions.legal().listed()
+
+    def make_env(self, modality: str, max_steps: int) -> GymEnv:
+        return GymEnv(self, modality, max_steps)
+
+    def make_inner(self) -> gymnasium.Env[Any, Any]:
+        """Without a time limit, which is the run's to set."""
+        if self.id is None:
+            raise LmactError(
+                "task=gym needs an environment, as in task.id=CartPole-v1, or a Minari dataset "
+                "that names one as demos.path."
+            )
+        try:
+            return gymnasium.make(self.id, -1, disable_env_checker=True, **self.kwargs)
+        except Exception as error:
+            raise LmactError(
+                f"Cannot make task.id={self.id}: {str(error).rstrip('.')}. Where a package "
+                "registers the environment, name that too, as in task.id=ale_py:ALE/Pong-v5."
+            ) from error
+
+    def show(self, observation: Any) -> str | Pixels:
+        space = self.facts.observation_space
+        return spaces.show(space, spaces.typed(space, observation), self.decimals)
+
+    def evaluation_starts(self) -> Sequence[str]:
+        return _seeds()
+
+    def pool_starts(self) -> Sequence[str]:
+        return ()
+
+    def apart_from(self, seeds: frozenset[str]) -> "Gym":
+        """This task without the starts that demonstrations have taken."""
+        if not (taken := seeds.intersection(_seeds())):
+            return self
+        return _Apart(**{each.name: getattr(self, each.name) for each in fields(Gym)}, taken=taken)
+
+    def check(self) -> None:
+        _facts(self)
+
+    def well_formed(self, action: str) -> bool:
+        names = self.fixed_actions
+        return parse_numbers(action) is not None if names is None else action in names
+
+    def features(self, observation: Observation, modality: str) -> NDArray[np.float32]:
+        if isinstance(observation, str) and spaces.is_numeric(self.facts.observation_space):
+            return np.array(spaces.shown_numbers(observation), np.float32)
+        return generic_features(observation)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Apart(Gym):
+    # They count through the digest of the pool.
+    taken: frozenset[str] = field(metadata=OPERATIONAL)
+
+    def evaluation_starts(self) -> Sequence[str]:
+        return [seed for seed in _seeds() if seed not in self.taken]
+
+
+@cache
+def _seeds() -> tuple[str, ...]:
+    """Far from the small seeds that people type, and within what any library takes."""
+    seeds = random_stream("gym", "starts").sample(range(1 << 30, 1 << 31), _EVALUATION_STARTS)
+    return tuple(map(str, seeds))
+
+
+@cache
+def _facts(task: Gym) -> Facts:
+    with task.make_inner() as env:
+        assert env.spec is not None
+        space = env.observation_space
+        if not spaces.is_image(space) and spaces.count_numbers(space) > _MOST_NUMBERS:
+            raise LmactError(
+                f"{task.id} observes {spaces.outline(space)}, which is neither one image nor at "
+                f"most {_MOST_NUMBERS:,} numbers. Register a wrapped version that is."
+            )
+        return Facts(
+            id=env.spec.id,
+            kwargs=env.spec.kwargs,
+            observation_space=space,
+            action_space=env.action_space,
+            actions=_actions(task, env.action_space),
+            step_limit=gymnasium.spec(env.spec.id).max_episode_steps,
+        )
+
+
+def _actions(task: Gym, space: gymnasium.Space[Any]) -> spaces.NamedActions | spaces.NumberActions:
+    names = task.action_names
+    if isinstance(space, Discrete) and space.n <= _MOST_NUMBERS:
+        first, count = int(space.start), int(space.n)
+        names = names or tuple(str(first + index) for index in range(count))
+        if (
+            not len({name for name in names if name and name == name.strip()})
+            == len(names)
+            == count
+        ):
+            raise LmactError(f"task.action_names needs {count} different names for {task.id}.")
+        return spaces.NamedActions(first, names)
+    if not (isinstance(space, Box) and space.is_bounded()):
+        raise LmactError(
+            f"{task.id} takes actions in {space}. task=gym plays a Discrete space of at most "
+            f"{_MOST_NUMBERS:,} actions or a bounded Box: wrap it, or see docs/own-task.md."
+        )
+    if names:
+        raise LmactError(f"{task.id} takes lists of numbers. Leave task.action_names out.")
+    return spaces.NumberActions(space, task.decimals)
