@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from lmact.core import Image, Reply, Request, Step
     from lmact.errors import LmactError
     from lmact.launch.api import evaluate, make_env, sweep
+    from lmact.launch.conformance import check_task
     from lmact.policies.base import Briefing, Decision, Policy, SimplePolicy, Turn
+    from lmact.results.loading import load_results
     from lmact.tasks.actions import BoxActions, ListedActions
     from lmact.tasks.base import Task
     from lmact.tasks.env import TaskEnv
@@ -29,7 +31,9 @@ __all__ = [
     "Task",
     "TaskEnv",
     "Turn",
+    "check_task",
     "evaluate",
+    "load_results",
     "make_env",
     "sweep",
 ]
@@ -39,6 +43,8 @@ _HOMES = {
     "core": ("Image", "Reply", "Request", "Step"),
     "errors": ("LmactError",),
     "launch.api": ("evaluate", "make_env", "sweep"),
+    "launch.conformance": ("check_task",),
+    "results.loading": ("load_results",),
     "policies.base": ("Briefing", "Decision", "Policy", "SimplePolicy", "Turn"),
     "tasks.actions": ("BoxActions", "ListedActions"),
     "tasks.base": ("Task",),

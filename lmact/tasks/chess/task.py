@@ -85,6 +85,10 @@ class Chess(Task):
         return 1.0
 
     @property
+    def score_range(self) -> tuple[float, float]:
+        return -1.0, 1.0
+
+    @property
     def archive(self) -> ArchiveLayout:
         return ArchiveLayout(
             folder="chess",
