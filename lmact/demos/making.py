@@ -5,12 +5,15 @@ import multiprocessing
 import multiprocessing.util
 import os
 import signal
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
+from types import ModuleType
 from typing import TypeAlias
 
 from filelock import FileLock
@@ -140,16 +143,29 @@ def _read_draft(draft: Path) -> Iterator[Script]:
 
 
 def _play(games: _Games, indices: Sequence[int], workers: int) -> Iterator[Script]:
-    if workers == 1:
+    # No other process can import a class that a notebook or a script defines.
+    if workers == 1 or type(games.task).__module__ == "__main__":
         yield from map(games.play, indices)
         return
     context = multiprocessing.get_context("spawn")
     executor = ProcessPoolExecutor(workers, context, _start_worker, (games,))
     try:
-        for future in as_completed([executor.submit(_play_in_worker, each) for each in indices]):
+        with _without_main_module():
+            futures = [executor.submit(_play_in_worker, each) for each in indices]
+        for future in as_completed(futures):
             yield future.result()
     finally:
         executor.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _without_main_module() -> Iterator[None]:
+    """A new worker would run the user's script again, and wait for ever on the pool's lock."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
 
 
 _worker_games: _Games
