@@ -15,11 +15,11 @@ from omegaconf.errors import OmegaConfBaseException
 
 from lmact.errors import LmactError
 from lmact.launch.arguments import MOST_JOBS, Arguments, Deleted, parse_override
-from lmact.launch.building import TARGET, build_target, setting_names, target_class
+from lmact.launch.building import TARGET, setting_names, target_class
 from lmact.launch.presets import Presets
+from lmact.launch.settings import read_settings
 from lmact.launch.suggestions import unknown
 from lmact.results.labels import flatten
-from lmact.tasks.base import Task
 
 _COMPONENTS = ("task", "model")
 
@@ -59,7 +59,7 @@ def _each_modality(config: JobConfig) -> list[JobConfig]:
     """`modality=all` stands for each modality of the job's own task."""
     if str(config.values.get("modality")).lower() != "all":
         return [config]
-    task = build_target(config.values["task"], "task", Task)
+    task = read_settings({**config.values, "modality": None}).task
     return [replace(config, values={**config.values, "modality": name}) for name in task.modalities]
 
 
