@@ -12,6 +12,7 @@ from lmact.demos.sources import open_pool
 from lmact.errors import ImpossibleSetting, LmactError, redact_tree
 from lmact.launch.arguments import Arguments
 from lmact.launch.best_prompt import best_prompt
+from lmact.launch.edits import warn_if_edited
 from lmact.launch.grid import JobConfig, expand
 from lmact.launch.jobs import Job
 from lmact.launch.launchers import Launcher, read_launcher
@@ -36,6 +37,8 @@ def prepared(
     configs = expand(arguments)
     settings = [read_settings(config.values) for config in configs]
     launcher = _one_launcher(configs)
+    for component in {type(c): c for each in settings for c in (each.task, each.policy)}.values():
+        warn_if_edited(component)
     with ExitStack() as engines:
         tasks = list({repr(each.task): each.task for each in settings}.values())
         for task in tasks:

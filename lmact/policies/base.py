@@ -67,6 +67,8 @@ class Policy(ABC):
 
     name: str
 
+    # Raised whenever the same settings would give other results.
+    version: ClassVar[int] = 1
     # False spares the rendering of demonstrations that would not be looked at.
     reads_demonstrations: ClassVar[bool] = True
 
@@ -81,7 +83,7 @@ class Policy(ABC):
         """Raises `ImpossibleSetting` if it cannot play this."""
 
     def identity(self) -> dict[str, Any]:
-        return identify(self)
+        return identify(self) | ({} if self.version == 1 else {"version": self.version})
 
 
 @dataclass(frozen=True, kw_only=True)
