@@ -17,6 +17,10 @@ class PaperScores:
     # Models that tie are all named.
     best_model: str
 
+    @property
+    def best_normalized(self) -> float:
+        return (self.best - self.random) / (self.expert - self.random)
+
 
 @cache
 def paper_scores(task_name: str) -> PaperScores | None:

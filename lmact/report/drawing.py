@@ -1,0 +1,213 @@
+"""Draws a chart with matplotlib, at the width of a paper's column and a half."""
+
+import math
+import textwrap
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from lmact.report.charts import Chart, Line
+from lmact.report.formats import visible
+
+# Okabe and Ito's colours, which the colour-blind can tell apart, then three of Paul Tol's.
+_COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"),
+    *("#56b4e9", "#332288", "#882255", "#999933"),
+)
+_MARKERS = "osD^vPX<>p"
+_DASHES = ("-", "--", ":", "-.")
+_HATCHES = ("", "////", "....", "xxxx")
+_REFERENCES: Sequence[dict[str, Any]] = (
+    {"color": "0.35", "linestyle": (0, (1, 2))},
+    {"color": "0.15", "linestyle": (0, (5, 3))},
+    {"color": "0.55", "linestyle": (0, (7, 2, 1, 2))},
+)
+_STYLE = {
+    "font.size": 8.5,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.linewidth": 0.7,
+    "grid.color": "0.92",
+    "lines.linewidth": 1.5,
+    "lines.markersize": 4.2,
+    "hatch.linewidth": 0.5,
+    "legend.fontsize": 7.5,
+    "legend.frameon": False,
+    # A dollar sign in a tag is not the start of a formula.
+    "text.parse_math": False,
+    # Publishers refuse the default Type 3 fonts.
+    "pdf.fonttype": 42,
+}
+# In inches. Fixed margins take half the time of a layout engine, and line figures up.
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _BELOW = 5.0, 2.3, 0.68, 0.15, 0.48
+_LEGEND_CHARACTERS = 78
+
+_Legend = list[tuple[Artist, str]]
+
+
+def draw(chart: Chart, folder: Path) -> None:
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure = make_figure(chart)
+        figure.savefig(folder / f"{chart.name}.png", dpi=250, pil_kwargs={"compress_level": 3})
+        figure.savefig(folder / f"{chart.name}.pdf", metadata={"CreationDate": None})
+
+
+def make_figure(chart: Chart) -> Figure:
+    figure = Figure()
+    FigureCanvasAgg(figure)
+    axes = figure.add_axes((0, 0, 1, 1))
+    painters = {"shots": _shots, "steps": _steps, "bars": _bars, "differences": _differences}
+    legend = painters[chart.kind](axes, chart)
+    for reference, style in zip(chart.references, _REFERENCES, strict=False):
+        if reference:
+            legend.append((axes.axhline(reference[1], lw=0.9, zorder=1, **style), reference[0]))
+            axes.update_datalim([(0, reference[1])], updatex=False)
+    axes.autoscale_view()
+    if chart.shares:
+        axes.set_ylim(0 if chart.kind == "bars" else -0.03, 1.03)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
+    axes.grid(axis="x" if chart.kind == "differences" else "y")
+    _lay_out(figure, axes, chart, legend)
+    return figure
+
+
+def _lay_out(figure: Figure, axes: Axes, chart: Chart, legend: _Legend) -> None:
+    title = _wrapped(chart.title, 62)
+    labels = [_wrapped(label, _LEGEND_CHARACTERS) for _, label in legend]
+    longest = max(map(len, labels), default=0)
+    columns = max(min(_LEGEND_CHARACTERS // (longest + 4), 3), 1)
+    rows = math.ceil(len(labels) / columns) + sum(label.count("\n") for label in labels)
+    left, height = _LEFT, _HEIGHT
+    if chart.kind == "differences":
+        left, height = 2.05, 0.3 * len(chart.lines) + 0.2
+    below = _BELOW + 0.16 * rows + 0.06
+    total = below + height + 0.16 * (title.count("\n") + 2)
+    figure.set_size_inches(_WIDTH, total)
+    axes.set_position((left / _WIDTH, below / total, 1 - (left + _RIGHT) / _WIDTH, height / total))
+    figure.text(0.5, 1 - 0.08 / total, title, ha="center", va="top", size=9.5)
+    if legend:
+        figure.legend(
+            [handle for handle, _ in legend],
+            labels,
+            loc="upper center",
+            bbox_to_anchor=(0.5, (below - _BELOW + 0.04) / total),
+            ncols=columns,
+            handlelength=2.6,
+            columnspacing=1.4,
+        )
+
+
+def _shots(axes: Axes, chart: Chart) -> _Legend:
+    legend: _Legend = []
+    for line in chart.lines:
+        style = _line_style(line)
+        done = [point for point in line.points if point.complete]
+        places = [_place(point.x) for point in done]
+        (handle,) = axes.plot(places, [point.y for point in done], **style)
+        if len(done) < 2:
+            handle.set_linestyle("none")
+        elif bounds := [point.interval for point in done if point.interval]:
+            lows, highs = zip(*bounds, strict=True)
+            axes.fill_between(places, lows, highs, color=style["color"], alpha=0.14, lw=0)
+        for point in line.points:
+            if not point.complete or len(done) < 2:
+                place = _place(point.x)
+                if point.interval:
+                    axes.plot([place] * 2, point.interval, color=style["color"], lw=0.9, alpha=0.7)
+                if not point.complete:
+                    axes.plot([place], [point.y], **style, mfc="white")
+        if line.points:
+            legend.append((handle, line.label))
+    shots = sorted({int(point.x) for line in chart.lines for point in line.points})
+    ticks = shots[:1]
+    room = (_place(shots[-1]) - _place(shots[0])) / 14
+    for count in shots[1:]:
+        if _place(count) - _place(ticks[-1]) >= room:
+            ticks.append(count)
+    axes.set_xticks([_place(count) for count in ticks], map(str, ticks))
+    axes.set_xlim(_place(shots[0]) - 0.3, _place(shots[-1]) + 0.3)
+    return legend + _hollow_marker(chart)
+
+
+def _steps(axes: Axes, chart: Chart) -> _Legend:
+    legend: _Legend = []
+    for line in chart.lines:
+        steps, shares = [p.x for p in line.points], [p.y for p in line.points]
+        (handle,) = axes.plot(steps, shares, **_line_style(line), markevery=len(steps) // 15 + 1)
+        legend.append((handle, _marked(line)))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return legend
+
+
+def _bars(axes: Axes, chart: Chart) -> _Legend:
+    legend: _Legend = []
+    width = 0.8 / len(chart.lines)
+    for index, line in enumerate(chart.lines):
+        style: dict[str, Any] = {"facecolor": _colour(line), "edgecolor": "white", "lw": 0.3}
+        style["hatch"] = _HATCHES[(line.nth + line.entrant // len(_COLOURS)) % len(_HATCHES)]
+        places = [point.x - 0.4 + width * (index + 0.5) for point in line.points]
+        axes.bar(places, [point.y for point in line.points], width, **style)
+        legend.append((Patch(**style), _marked(line)))
+    axes.set_xticks(range(len(chart.categories)), chart.categories)
+    axes.set_xlim(-0.55, len(chart.categories) - 0.45)
+    return legend
+
+
+def _differences(axes: Axes, chart: Chart) -> _Legend:
+    axes.axvline(0, color="0.2", lw=0.8)
+    for row, line in enumerate(chart.lines):
+        (point,), colour = line.points, _colour(line)
+        axes.plot(point.interval or (point.y, point.y), [row, row], color=colour)
+        axes.plot([point.y], [row], "o", color=colour, mfc=colour if point.complete else "white")
+    labels = [_wrapped(line.label, 31, most_lines=2) for line in chart.lines]
+    axes.set_yticks(range(len(labels)), labels, size=7.5)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    return _hollow_marker(chart)
+
+
+def _place(shots: float) -> float:
+    """A doubling is one unit, and so is the step from none to one."""
+    return math.log2(shots) + 1 if shots else 0.0
+
+
+def _colour(line: Line) -> str:
+    return _COLOURS[line.entrant % len(_COLOURS)]
+
+
+def _line_style(line: Line) -> dict[str, Any]:
+    return {
+        "color": _colour(line),
+        "marker": _MARKERS[(line.entrant + line.nth) % len(_MARKERS)],
+        "linestyle": _DASHES[line.nth % len(_DASHES)],
+    }
+
+
+def _marked(line: Line) -> str:
+    return line.label + " (incomplete)" * any(not point.complete for point in line.points)
+
+
+def _hollow_marker(chart: Chart) -> _Legend:
+    if all(point.complete for line in chart.lines for point in line.points):
+        return []
+    return [(Line2D([], [], marker="o", ls="none", color="0.3", mfc="white"), "incomplete run")]
+
+
+def _wrapped(text: str, width: int, most_lines: int = 3) -> str:
+    return textwrap.fill(visible(text), width, max_lines=most_lines, placeholder=" ...")

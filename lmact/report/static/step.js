@@ -1,0 +1,162 @@
+// Shows one step of an episode. Text only ever enters the page as text nodes.
+"use strict";
+
+const WHY_ILLEGAL = {
+  empty: "The reply named no action.",
+  cut_off: "The reply was cut off at the output limit.",
+  malformed: "It does not have the form of an action. Case and punctuation count.",
+  illegal: "It has the form of an action, but is not allowed in this state.",
+};
+const ENDINGS = { length: "cut off", refusal: "refused" };
+// A measure that is 0 or 1: its words for each, and the tone for 1.
+const YES_OR_NO = new Map([
+  ["optimal", ["not optimal", "optimal", "better"]],
+  ["blunder", [null, "blunder", "warn"]],
+  ["copied_nearest", [null, "as in the nearest demonstration", ""]],
+]);
+const NOTE_TITLES = new Map([["outline", "The coach's outline"], ["description", "Description of the frame"]]);
+const FEN = /^((?:[pnbrqk1-8]{1,8}\/){7}[pnbrqk1-8]{1,8}) [wb] /i;
+const PIECES = { k: "♚", q: "♛", r: "♜", b: "♝", n: "♞", p: "♟\ufe0e" };
+
+function element(name, className, ...children) {
+  const made = document.createElement(name);
+  if (className) made.className = className;
+  made.append(...children.filter((child) => child || child === 0));
+  return made;
+}
+
+// Spells out what would be invisible or would reorder the text around it.
+function visible(value) {
+  const text = typeof value === "string" ? value : JSON.stringify(value, null, 1) ?? "";
+  const hidden = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\ufeff]/g;
+  return text.replace(hidden, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}
+
+const rounded = (value) => String(Math.round(value * 100) / 100).replace("-", "−");
+const tag = (text, tone = "") => element("span", `tag ${tone}`, text);
+const heading = (...parts) => element("h2", "", ...parts);
+const code = (text) => element("code", "", visible(text));
+const nameOf = (episode, action) =>
+  Object.hasOwn(episode.actionNames, action) ? episode.actionNames[action] : action;
+
+function observationView(episode, step) {
+  const seen = episode.observations[step];
+  const title = heading(step < episode.moves.length || !episode.finished ? "Observation" : "Final state");
+  if (typeof seen === "string") return [title, ...textView(seen, episode.observations[step - 1])];
+  if (!episode.images[seen.image]) return [title, element("p", "quiet", "This picture's file is missing.")];
+  const image = Object.assign(new Image(), { alt: `The picture at step ${step + 1}` });
+  image.onload = () => image.classList.toggle("enlarged", image.naturalWidth < image.clientWidth);
+  image.src = `data:image/png;base64,${episode.images[seen.image]}`;
+  return [title, image];
+}
+
+function textView(text, before) {
+  const lines = text.trimEnd().split("\n");
+  const small = lines.length > 2 && lines.length < 20 && lines.every((line) => line.length <= 30);
+  const view = element("pre", small ? "small-board" : "");
+  const changed = typeof before === "string" && before.length === text.length && lines.length > 2;
+  if (changed && text.length < 5000) {
+    view.append(...text.split("").map((c, i) => (c === before[i] ? visible(c) : element("mark", "", visible(c)))));
+    view.normalize();
+  } else {
+    view.append(visible(text));
+  }
+  const position = FEN.exec(text);
+  return position ? [view, heading("As a board, which the model did not see"), chessboard(position[1])] : [view];
+}
+
+function chessboard(position) {
+  const squares = [...position.replaceAll("/", "").replace(/\d/g, (n) => " ".repeat(n))];
+  return element("div", "chessboard", ...squares.map((piece, index) => {
+    const classes = [(index + (index >> 3)) % 2 ? "dark" : "", piece < "a" ? "white" : ""];
+    return element("span", classes.join(" "), PIECES[piece.toLowerCase()]);
+  }));
+}
+
+function detailsView(run, episode, step) {
+  const move = episode.moves[step];
+  const views = move ? moveView(run, episode, step) : endView(episode);
+  views.push(...notesView(move?.notes ?? {}), ...(episode.calls[step] ?? []).flatMap(callView));
+  const outline = episode.moves[0]?.notes.outline;
+  if (step && outline) views.push(folded(NOTE_TITLES.get("outline"), element("pre", "", visible(outline))));
+  const names = Object.entries(episode.actionNames);
+  if (names.length) {
+    const pairs = names.map(([action, name]) => `“${name}” means ${action}`);
+    views.push(heading("Permuted action names"), element("p", "", visible(pairs.join(", "))));
+  }
+  if (episode.demonstrations.length) {
+    const shown = element("p", "quiet", visible(episode.demonstrations.join(", ")));
+    views.push(folded(`Demonstrations drawn: ${episode.demonstrations.length}`, shown));
+  }
+  return views;
+}
+
+const folded = (title, content) => element("details", "", element("summary", "", title), content);
+
+function endView(episode) {
+  const ending = episode.finished ? "The episode is over" : "The episode has not finished, and counts in no score";
+  return [heading(ending), element("p", "", `Score: ${rounded(episode.score)}`)];
+}
+
+function moveView(run, episode, step) {
+  const move = episode.moves[step];
+  const name = nameOf(episode, move.action);
+  const title = run.replay ? "The demonstration's action" : move.illegal ? "Played at random instead" : "Action";
+  const outcome = element("p", "outcome", element("span", "action", visible(move.action)));
+  if (name !== move.action) outcome.append(tag(visible(`called “${name}”`)));
+  if (run.replay) outcome.append(move.reward ? tag("matched", "better") : tag("not matched", "warn"));
+  outcome.append(...Object.entries(episode.measures[step] ?? {}).flatMap(measureView));
+  const views = [heading(title), outcome];
+  if (!run.replay) {
+    const total = episode.moves.slice(0, step + 1).reduce((sum, each) => sum + each.reward, 0);
+    views.push(element("p", "quiet", `Reward ${rounded(move.reward)}, score so far ${rounded(total)}`));
+  }
+  const said = move.proposed && code(`“${move.proposed.slice(0, 300)}${move.proposed.length > 300 ? "…" : ""}”`);
+  if (move.illegal) {
+    const why = element("p", "why", said, said && element("br"), WHY_ILLEGAL[move.illegal]);
+    views.unshift(heading("Illegal reply"), why);
+  } else if (move.proposed !== name) {
+    views.push(element("p", "", "The reply was read as ", said || "empty"));
+  }
+  return views;
+}
+
+function measureView([key, value]) {
+  if (!YES_OR_NO.has(key)) return [tag(`${visible(key).replaceAll("_", " ")} ${rounded(value)}`)];
+  const [no, yes, tone] = YES_OR_NO.get(key);
+  return value ? [tag(yes, tone)] : no ? [tag(no)] : [];
+}
+
+function notesView(notes) {
+  const entries = Object.entries(notes).sort(([a], [b]) => (b === "proposals") - (a === "proposals"));
+  return entries.flatMap(([key, value]) => {
+    const tabular = key === "proposals" && Array.isArray(value) && value.every((each) => each?.action !== undefined);
+    if (tabular) return [heading("Proposals"), proposalsView(value)];
+    return [heading(NOTE_TITLES.get(key) ?? visible(key)), element("pre", "", visible(value))];
+  });
+}
+
+function proposalsView(proposals) {
+  const titles = ["Player", "Temp.", "Action", "Verdict", "Comment"].map((title) => element("th", "", title));
+  const rows = proposals.map((each) => {
+    const marks = [each.legal === false && tag("illegal", "worse"), each.chosen && tag("chosen", "better")];
+    const plain = (value) => [visible(value ?? "–")];
+    const cells = [
+      plain(each.player),
+      plain(typeof each.temperature === "number" ? rounded(each.temperature) : each.temperature),
+      [code(each.action), " ", ...marks],
+      plain(each.verdict),
+      [visible(each.comment ?? "")],
+    ];
+    return element("tr", each.chosen ? "chosen" : "", ...cells.map((cell) => element("td", "", ...cell)));
+  });
+  return element("table", "proposals", element("thead", "", element("tr", "", ...titles)), element("tbody", "", ...rows));
+}
+
+function callView([role, reply, finish, input, output, seconds]) {
+  const usage = input ? ` ${input.toLocaleString("en")} tokens in, ${output} out, ${rounded(seconds)} s ` : " ";
+  return [
+    heading(`Raw reply: ${visible(role)} `, element("span", "quiet", usage), ENDINGS[finish] && tag(ENDINGS[finish], "worse")),
+    reply ? element("pre", "reply", visible(reply)) : element("pre", "reply quiet", "(empty)"),
+  ];
+}
