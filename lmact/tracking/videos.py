@@ -14,7 +14,7 @@ from lmact.core import Observation, Pixels
 from lmact.results.folder import RunFolder
 
 _MOST_FRAMES = 120
-_MOST_COLUMNS, _MOST_LINES = 100, 60
+_MOST_COLUMNS, _MOST_LINES = 120, 60
 _PICTURE_SIZE = 384
 _LETTER_WIDTH, _LINE_HEIGHT, _MARGIN = 8, 16, 8
 # Frames are drawn in palette indices, which spares quantising them: first the shades of ink on

@@ -1,0 +1,163 @@
+"""Follows jobs through squeue, which unlike sacct needs no accounting database."""
+
+import json
+import logging
+import os
+import subprocess
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from lmact.errors import LmactError
+from lmact.files import write_atomically
+from lmact.launch.cluster.parallel import Dispatch, Errand
+from lmact.launch.cluster.ticket import Ticket
+from lmact.launch.jobs import Job
+from lmact.run.stopping import Stop
+
+_log = logging.getLogger(__name__)
+FORMAT_VERSION = 1
+_OVER = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT"
+_MOST_SECONDS_BETWEEN_POLLS = 30.0
+_SECONDS_WITHOUT_SLURM = 1800.0
+# How long a network file system may take to show a job's result.
+_SECONDS_FOR_A_RESULT = 60.0
+
+
+@dataclass(frozen=True)
+class _Entry:
+    state: str
+    reason: str
+
+    @property
+    def over(self) -> bool:
+        return self.state in _OVER.split()
+
+
+def _ask(*command: str) -> str:
+    # Variables such as SQUEUE_PARTITION would hide jobs.
+    plain = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, env=plain, timeout=90, start_new_session=True
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise LmactError(f"{command[0]} failed: {error}") from None
+    if done.returncode:
+        raise LmactError(f"{command[0]} failed: {' '.join(done.stderr.split())}")
+    return done.stdout
+
+
+def _read_queue() -> dict[str, _Entry]:
+    everything = ("--all", "--array", "--states=all", f"--user={os.getuid()}")
+    lines = _ask("squeue", *everything, "--noheader", "--format=%i|%T|%r").splitlines()
+    rows = (line.strip().split("|", 2) for line in lines)
+    return {row[0]: _Entry(*row[1:]) for row in rows if len(row) == 3}
+
+
+def _claim_path(job: Job) -> Path:
+    return job.folder.path / ".slurm.json"
+
+
+class SlurmQueue(Dispatch):
+    """Begins with the jobs that earlier launches left in the queue for the same runs."""
+
+    def __init__(self, jobs: list[Job]) -> None:
+        self.errands = []
+        self._ids: dict[Errand, str] = {}
+        self._began = self._last_answer = time.monotonic()
+        self._next_poll = 0.0
+        self._left_at: dict[Errand, float] = {}
+        self._last_report = ""
+        self._stage: tuple[str | None, bool] = (None, False)
+        claimed = [job for job in jobs if _claim_path(job).exists()]
+        queue = _read_queue() if claimed else {}
+        for job in claimed:
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                claim = json.loads(_claim_path(job).read_bytes())
+                ticket = Ticket(Path(claim["launch"]), claim["number"])
+                if not queue[claim["id"]].over:
+                    self._follow(Errand(job, ticket), claim["id"])
+
+    def add(self, errand: Errand, slurm_id: str) -> None:
+        self._follow(errand, slurm_id)
+        claim = {
+            "id": slurm_id,
+            "launch": str(errand.ticket.launch),
+            "number": errand.ticket.number,
+        }
+        # Without the claim, the run's lock still keeps a second job out.
+        with suppress(OSError):
+            document = json.dumps({"format_version": FORMAT_VERSION, **claim})
+            write_atomically(_claim_path(errand.job), document)
+
+    def arrays(self) -> str:
+        return " ".join(dict.fromkeys(each.partition("_")[0] for each in self._ids.values()))
+
+    def update(self, stop: Stop) -> None:
+        now, stage = time.monotonic(), (stop.reason, stop.abandoned)
+        waiting = [errand for errand in self.errands if not errand.ended]
+        if not waiting or (now < self._next_poll and stage == self._stage):
+            return
+        self._stage = stage
+        try:
+            if stop.reason:
+                self._cancel(waiting, running_too=stop.abandoned)
+            queue = _read_queue()
+        except LmactError as error:
+            self._bear_silence(waiting, error, give_up=stop.abandoned)
+        else:
+            self._last_answer = now
+            for errand in waiting:
+                self._note(errand, queue.get(self._ids[errand]), stop)
+            self._report([queue.get(self._ids[errand]) for errand in waiting])
+        # Quick for short sweeps, and gentle on the controller in long ones.
+        pause = 1.0 if stop.reason else max(1.0, (now - self._began) / 30)
+        self._next_poll = time.monotonic() + min(pause, _MOST_SECONDS_BETWEEN_POLLS)
+
+    def _follow(self, errand: Errand, slurm_id: str) -> None:
+        self.errands.append(errand)
+        self._ids[errand] = slurm_id
+
+    def _cancel(self, errands: list[Errand], *, running_too: bool) -> None:
+        # scancel complains of jobs that have just ended.
+        with suppress(LmactError):
+            only = [] if running_too else ["--state=PENDING"]
+            _ask("scancel", "--quiet", *only, *(self._ids[errand] for errand in errands))
+
+    def _note(self, errand: Errand, entry: _Entry | None, stop: Stop) -> None:
+        errand.running = bool(entry and entry.state == "RUNNING")
+        if entry and not entry.over:
+            self._left_at.pop(errand, None)
+            return
+        waited = time.monotonic() - self._left_at.setdefault(errand, time.monotonic())
+        result_is_due = not stop.reason and (not entry or entry.state == "COMPLETED")
+        if result_is_due and not errand.ticket.result() and waited < _SECONDS_FOR_A_RESULT:
+            return
+        how = f"ended as {entry.state}" if entry else "left the queue"
+        logs = errand.ticket.launch / "logs" / f"{self._ids[errand]}_0_log.out"
+        errand.ended = stop.reason or f"SLURM job {self._ids[errand]} {how}" + (
+            f"; see {logs}" if logs.exists() else " before it started"
+        )
+        with suppress(OSError):
+            _claim_path(errand.job).unlink()
+
+    def _bear_silence(self, errands: list[Errand], error: LmactError, *, give_up: bool) -> None:
+        if str(error) != self._last_report:
+            self._last_report = str(error)
+            _log.warning("%s. The jobs go on.", error)
+        if give_up or time.monotonic() - self._last_answer > _SECONDS_WITHOUT_SLURM:
+            for errand in errands:
+                errand.ended = f"SLURM does not answer; job {self.arrays()} may still be running"
+
+    def _report(self, entries: list[_Entry | None]) -> None:
+        live = [entry for entry in entries if entry and not entry.over]
+        pending = Counter(entry.reason for entry in live if entry.state == "PENDING")
+        reasons = ", ".join(reason for reason in pending if reason != "None")
+        report = f"SLURM: {len(live) - pending.total()} running, {pending.total()} waiting"
+        report += f" ({reasons})" if reasons else ""
+        if live and report != self._last_report:
+            self._last_report = report
+            _log.info("%s", report)
