@@ -81,7 +81,10 @@ def settled_state(rng: random.Random) -> State:
     """The suite's start: random joint angles, then two seconds in which the body comes to rest."""
     mujoco, cheetah = engine(), model()
     data = mujoco.MjData(cheetah)
+    mujoco.mj_forward(cheetah, data)
     limited = cheetah.jnt_limited == 1
     data.qpos[limited] = [rng.uniform(low, high) for low, high in cheetah.jnt_range[limited]]
-    mujoco.mj_step(cheetah, data, _SETTLING_STEPS)
+    # As in the suite, the first step still feels the forces of the upright pose.
+    mujoco.mj_step2(cheetah, data)
+    mujoco.mj_step(cheetah, data, _SETTLING_STEPS - 1)
     return np.concatenate((data.qpos[1:], data.qvel))

@@ -143,7 +143,7 @@ class Cheetah(Task):
         return parse_numbers(action) is not None
 
     def features(self, observation: Observation, modality: str) -> NDArray[np.float32]:
-        return (_parse(observation) / _SPREAD).astype(np.float32)
+        return np.array(_parse(observation) / _SPREAD, np.float32)
 
     def same_observation(self, recorded: Observation, live: Observation) -> bool:
         if recorded == live:
