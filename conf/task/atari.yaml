@@ -3,6 +3,6 @@
 _target_: lmact.tasks.atari.Atari
 name: atari
 game: space_invaders
-demonstrations: 32
-best_of: 1
-search_width: 32
+demonstrations: 32  # the size of the pool
+best_of: 1  # episodes that the expert plays for each one that the pool keeps
+search_width: 32  # futures that the expert follows; its time grows in proportion

@@ -12,6 +12,7 @@ from lmact.tasks.atari.console import Console, StickyActions
 if TYPE_CHECKING:
     from ale_py import ALEState
 
+# How many steps ahead the futures reach.
 _HORIZON = 100
 # A future grows by this many steps at a time, with the joystick in one position.
 _STRIDE = 4
@@ -52,7 +53,7 @@ class Search:
         self._futures = [
             replace(future, actions=future.actions[1:])
             for future in self._futures
-            if future.actions[:1] == (action,)
+            if len(future.actions) > 1 and future.actions[0] == action
         ]
 
     def best_action(
@@ -60,7 +61,7 @@ class Search:
     ) -> str:
         machine.take_over(state)
         width = self._width
-        if not self._futures or self._frontier <= step:
+        if not self._futures:
             if self._frontier > step:
                 width = math.ceil(width * _REGROWTH_SHARE)
             lives = machine.lives()

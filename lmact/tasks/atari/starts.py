@@ -1,8 +1,8 @@
 """Starts: some frames of no-ops and then a few moves, written as `noops=37 moves=left,noop`."""
 
 import hashlib
-import random
 import re
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -69,15 +69,19 @@ class _DistinctStarts:
 
     def __init__(self, game: str) -> None:
         self._game = game
-        self._rng: random.Random = random_stream("atari", game, "starts")
+        self._rng = random_stream("atari", game, "starts")
         self._by_screen: dict[bytes, str] = {}
         self._failures = 0
         self._level = 0
+        # Drawn ahead, so that Ctrl-C in a notebook skips no candidate.
+        self._candidate = self._draw(console(game).actions)
+        self._lock = threading.Lock()
 
     def get(self, index: int) -> str:
-        while len(self._by_screen) <= index:
-            self._try_one()
-        return list(self._by_screen.values())[index]
+        with self._lock:
+            while len(self._by_screen) <= index:
+                self._try_one()
+            return list(self._by_screen.values())[index]
 
     def _try_one(self) -> None:
         if self._level == _LEVELS:
@@ -86,16 +90,16 @@ class _DistinctStarts:
                 "on, too few to keep evaluation and demonstrations apart. Choose another game."
             )
         machine = console(self._game)
-        start = self._draw(machine.actions)
-        start.play(machine)
+        self._candidate.play(machine)
         screen = hashlib.sha256(machine.screen().data).digest()
         if machine.game_over() or screen in self._by_screen:
             self._failures += 1
         else:
-            self._by_screen[screen], self._failures = str(start), 0
+            self._by_screen[screen], self._failures = str(self._candidate), 0
         # A game that opens with a tune, or waits for the button, needs longer starts.
         if self._failures == _FAILURES_PER_LEVEL:
             self._level, self._failures = self._level + 1, 0
+        self._candidate = self._draw(machine.actions)
 
     def _draw(self, actions: Sequence[str]) -> Start:
         if self._level == 0:
