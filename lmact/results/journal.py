@@ -77,6 +77,8 @@ class Move:
     illegal: IllegalKind | None
     reward: float
     done: bool
+    # On the last step, from a game that does not leave it to the score.
+    success: bool | None = None
     next_observation: StoredObservation | None
     notes: Mapping[str, Any] = field(default_factory=dict)
     counts: Mapping[str, int] = field(default_factory=dict)

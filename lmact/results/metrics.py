@@ -25,6 +25,8 @@ class Spending:
 class EpisodeMetrics:
     episode: int
     score: float
+    # None where the score decides.
+    success: bool | None = None
     steps: int
     illegal: Counter[str]
     # None for an episode of one step.
@@ -78,6 +80,7 @@ def measure_episode(journal: Journal) -> EpisodeMetrics:
         episode=journal.header.episode,
         # Rounded so that a replay's equal shares add up to exactly 1.
         score=round(math.fsum(move.reward for move in moves), 12) + 0.0,
+        success=moves[-1].success,
         steps=len(moves),
         illegal=Counter(move.illegal for move in moves if move.illegal),
         repeat_action_fraction=sum(repeats) / len(repeats) if repeats else None,

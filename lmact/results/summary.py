@@ -63,6 +63,7 @@ def summarize(
         "episodes_completed": len(episodes),
         "episode_numbers": [each.episode for each in episodes],
         **_scores([each.score for each in episodes], description),
+        "success_rate": _mean(_success(each, description["success_score"]) for each in episodes),
         **_behaviour(episodes, replay=description["replay"]),
         **_replay_accuracy(episodes if description["replay"] else []),
         "diagnosis": _diagnosis([(diagnosis or {}).get(each.episode, []) for each in episodes]),
@@ -83,7 +84,7 @@ def _mean(values: Iterable[float | None]) -> float | None:
 
 
 def _scores(scores: Sequence[float], description: Mapping[str, Any]) -> dict[str, Any]:
-    baselines, goal = description["baselines"], description["success_score"]
+    baselines = description["baselines"]
     landmarks = (baselines or {}).values()
     interval = scores and interval95(scores, description["score_range"], landmarks)
     return {
@@ -92,8 +93,13 @@ def _scores(scores: Sequence[float], description: Mapping[str, Any]) -> dict[str
         "score_sem": standard_error(scores),
         "score_ci95": list(interval) or None,
         "score_normalized": normalize(fmean(scores), baselines) if scores else None,
-        "success_rate": None if goal is None else _mean(score >= goal for score in scores),
     }
+
+
+def _success(episode: EpisodeMetrics, goal: float | None) -> bool | None:
+    if episode.success is None and goal is not None:
+        return episode.score >= goal
+    return episode.success
 
 
 def _behaviour(episodes: Sequence[EpisodeMetrics], *, replay: bool) -> dict[str, Any]:

@@ -141,6 +141,7 @@ class Episode:
             illegal=outcome.illegal,
             reward=outcome.reward,
             done=outcome.done,
+            success=outcome.success,
             next_observation=None if observation is None else self._arena.folder.store(observation),
             notes=decision.notes,
             counts=decision.counts,

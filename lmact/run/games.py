@@ -20,6 +20,7 @@ class Outcome:
     illegal: IllegalKind | None
     reward: float
     done: bool
+    success: bool | None = None
 
 
 class Game(ABC):
@@ -73,7 +74,8 @@ class LiveGame(Game):
         self.observation = as_observation(observation)
         if not (done := terminated or truncated):
             self._look()
-        return Outcome(action=action, illegal=illegal, reward=reward, done=done)
+        success = self._env.success if done else None
+        return Outcome(action=action, illegal=illegal, reward=reward, done=done, success=success)
 
     def expert_action(self) -> str:
         return self.shown(self._env.expert_action(self._expert_ties))

@@ -66,6 +66,8 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
         # `scripted_replies` in place of its own while they last. Pools store them.
         self.replies: list[str] = []
         self.scripted_replies: Sequence[str] = ()
+        # Kept by a game whose success cannot be told from its final score and `success_score`.
+        self.success: bool | None = None
         self._playing = False
         self.action_space = ActionText(lambda: self.legal_actions() if self._playing else None)
         if modality == "image":
