@@ -48,8 +48,7 @@ def prepared(
         jobs = list({job.folder: job for job in made}.values())
         for job in jobs:
             if to_run and job.episodes_left and not job.skipped:
-                for model in job.spec.policy.models().values():
-                    model.check()
+                job.spec.policy.check()
         jobs = [_sized(job, every=not to_run) for job in jobs]
         if to_run:
             _check_prices(jobs)

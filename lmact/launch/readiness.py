@@ -33,8 +33,7 @@ def check_presets() -> Iterator[Readiness]:
 def _problem(node: dict[str, Any], group: str) -> str | None:
     try:
         component = build_target(node, group, Task, Model, Policy)
-        for each in component.models().values() if isinstance(component, Policy) else [component]:
-            each.check()
+        component.check()
         if isinstance(component, Task):
             component.shut_down()
     except LmactError as error:

@@ -79,6 +79,11 @@ class Policy(ABC):
         """The model behind each role that it asks."""
         return {}
 
+    def check(self) -> None:
+        """Raises `LmactError`, with the fix, if one of its models cannot be called."""
+        for model in self.models().values():
+            model.check()
+
     def check_setting(self, task: Task, modality: str, prompt: PromptSettings) -> None:  # noqa: B027
         """Raises `ImpossibleSetting` if it cannot play this."""
 

@@ -43,6 +43,7 @@ class Planner:
         self._models = spec.policy.models()
         self._prompts = spec.prompt_builder()
         self._fits: dict[int, Fit] = {}
+        self._shared_roles: set[str] = set()
 
     def fit(self, shots: int) -> Fit:
         """Of the episode whose demonstrations are the longest, at its last step."""
@@ -96,11 +97,13 @@ class Planner:
         count = tokens = 0
         for role, requests in self.rehearse(usual, spec.shots).items():
             model = self._models[role]
-            count += episodes * len(requests)
-            tokens += episodes * sum(model.measure(each.prompt).tokens for each in requests)
+            repeats = 0 if role in self._shared_roles else warm
+            times = episodes - warm + repeats
+            count += times * len(requests)
+            tokens += times * sum(model.measure(each.prompt).tokens for each in requests)
             cost = _add(cost, model.forecast(requests), episodes - warm)
-            if warm:
-                cost = _add(cost, model.forecast(requests, warm=True), warm)
+            if repeats:
+                cost = _add(cost, model.forecast(requests, warm=True), repeats)
         return Estimate(requests=count, input_tokens=tokens, cost=cost)
 
     def first_requests(self) -> dict[str, list[Request]]:
@@ -124,7 +127,10 @@ class Planner:
 
         async def ask(role: str, request: Request, *, shared: bool = False) -> Reply:
             requests[role].append(request)
-            return Reply(text="word " * self._models[role].max_tokens)
+            if shared:
+                self._shared_roles.add(role)
+            # No two roles agree, since a policy may show equal replies only once.
+            return Reply(text=role + " word" * self._models[role].max_tokens)
 
         demonstrations = [spec.demonstration(index) for index in spec.dealer.draw(episode, shots)]
         names = spec.dealer.action_names(episode)
