@@ -9,7 +9,8 @@ reasoning_effort: null
 # 280 tokens an image, close to the paper's 258. The provider's default is 1,120.
 image_detail: low
 api_base: null
-# ai.google.dev/gemini-api/docs/image-understanding, and .../file-input-methods
+# ai.google.dev/gemini-api/docs/image-understanding (3,600 images, but 3,000 is also reported)
+# and ai.google.dev/gemini-api/docs/file-input-methods
 limits:
   images: 3000
   request_bytes: 100_000_000

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from lmact.core import Passage, Prompt, Request
 from lmact.models.api import named_caches
 from lmact.models.api.content import ContentBuilder
+from lmact.models.api.library import load_litellm
 from lmact.models.base import Outage, Rejected
 from tests.support.api_models import (
     FORMATS,
@@ -219,3 +220,12 @@ def test_a_cache_that_cannot_be_deleted_is_charged_until_it_expires(caplog):
         tokens, cost = with_client(preset("gemini-pro", provider), work)
     assert cost == pytest.approx(tokens * 4.5e-6 * named_caches.CACHE_SECONDS / 3600)
     assert "could not be deleted" in caplog.text
+
+
+def test_a_request_is_never_sent_with_the_stand_in_for_its_contents(monkeypatch):
+    litellm = load_litellm()
+    complete = litellm.acompletion
+    monkeypatch.setattr(litellm, "acompletion", lambda extra_body, **rest: complete(**rest))
+    with Provider() as provider, pytest.raises(Rejected, match="leave the prompt out"):
+        send(preset("gemini-pro", provider), REQUESTS[0])
+    assert provider.count == 0

@@ -124,10 +124,18 @@ def test_a_passage_is_counted_once_and_a_bound_counts_nothing(monkeypatch):
     requests = episode(shots=2, steps=3)
     model = preset("gemini-pro")
     model.worst_cost(requests[-1])
+    model.expects_cache_hits(requests[-1])
     assert not counted
     model.forecast(requests)
     passages = {passage for request in requests for passage in request.prompt.passages()}
     assert len(counted) == sum(len(passage.parts) for passage in passages)
+
+
+@pytest.mark.parametrize(("id", "count"), [("Qwen/Qwen3-8B", 12), ("meta-llama/Llama-3.1-8B", 4)])
+def test_digits_count_as_the_models_tokenizer_splits_them(id, count):
+    model = preset("vllm", id=id)
+    digits, nothing = (model.measure(question(text).prompt) for text in ("123456789012", ""))
+    assert digits.tokens - nothing.tokens == count
 
 
 def test_phoenix_at_16_shots_fits_gemini_only_at_low_detail():

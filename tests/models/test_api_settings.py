@@ -9,8 +9,9 @@ import pytest
 from lmact.errors import LmactError
 from lmact.models.api.library import load_litellm
 from lmact.models.api.route import find_route, normalise_address
+from lmact.models.base import Outage
 from tests.support.api_models import PRESETS, loopback_only, picture, preset, question, send  # noqa: F401
-from tests.support.provider import Provider
+from tests.support.provider import Answer, Provider
 
 KEYS = {
     "gemini-pro": "GEMINI_API_KEY",
@@ -95,6 +96,17 @@ def test_other_providers_work_through_litellm(id, provider):
     model.check()
     [reply] = send(model, question())
     assert (reply.text, reply.usage.input) == ("left", provider.seen[0].usage["input"])
+
+
+def test_azure_works_over_litellms_own_connection():
+    answers = [Answer(text="left"), Answer(status=429, headers={"retry-after": "4"})]
+    with Provider(lambda seen: answers[seen.number]) as provider:
+        model = preset("api", provider, id="azure/gpt-4o", extra={"api_version": "2024-10-21"})
+        model.check()
+        assert send(model, question())[0].text == "left"
+        with pytest.raises(Outage) as raised:
+            send(model, question())
+    assert (raised.value.retry_after, provider.count) == (4, 2)
 
 
 def test_a_providers_key_is_not_sent_to_an_unrelated_server(provider, monkeypatch):

@@ -17,6 +17,8 @@ from lmact.models.api.route import KEY_VARIABLES
 
 # The message of a request whose real contents replace it through `extra_body`.
 STAND_IN = "lmact-contents-go-here"
+# litellm calls these through OpenAI's SDK, which takes no connection of ours.
+_SDK_PROVIDERS = ("azure", "text-completion")
 _THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
 
 
@@ -45,7 +47,9 @@ class Connection:
             follow_redirects=False,
         ).client
         # Given a client, litellm does not try a failed connection again.
-        self._handler = lean_litellm.Handler(timeout=timeout, client=self._http)
+        handler = lean_litellm.Handler(timeout=timeout, client=self._http)
+        self._handler = None if provider.startswith(_SDK_PROVIDERS) else handler
+        self._bypassed = False
 
     async def complete(self, arguments: dict[str, Any]) -> Reading | Fault:
         attempt = _Attempt(replaced=arguments["messages"][0]["content"] is STAND_IN)
@@ -66,6 +70,7 @@ class Connection:
         finally:
             self._lean.unlogged.reset(unlogged)
             _attempt.reset(watching)
+            self._bypassed |= attempt.url is None
             # Cancelled timers keep the attempt alive, and its response holds the whole prompt.
             response, attempt.response = attempt.response, None
         return self._read(response, parsed)
@@ -82,8 +87,8 @@ class Connection:
 
     async def close(self) -> None:
         await self._http.aclose()
-        if self._provider not in KEY_VARIABLES:
-            # For some providers litellm ignores our connection and opens its own.
+        if self._bypassed:
+            # For some models litellm opens connections of its own.
             await self._litellm.close_litellm_async_clients()
 
     def _read(self, response: httpx.Response | None, parsed: Any) -> Reading | Fault:
@@ -112,11 +117,15 @@ class Connection:
             return Fault(None, f"timed out after {self._timeout:g} s (model.timeout)")
         if dispatched or any(isinstance(cause, httpx.TransportError) for cause in causes):
             return Fault(None, f"the connection broke ({causes[-1]!r})")
-        # litellm refused the request itself, or sent it over a connection of its own.
+        # litellm sent the request over a connection of its own, or refused it itself.
+        for cause in causes:
+            if isinstance(cause, httpx.HTTPStatusError):
+                return _fault(cause.response)
         status = getattr(error, "status_code", None)
         headers = getattr(error, "litellm_response_headers", None) or {}
-        ours = self._provider in KEY_VARIABLES or not isinstance(status, int)
-        return Fault(400 if ours else status, str(error), httpx.Headers(headers))
+        if self._provider in KEY_VARIABLES or not isinstance(status, int):
+            status = 400
+        return Fault(status, str(error), httpx.Headers(headers))
 
 
 async def _inspect_request(request: httpx.Request) -> None:

@@ -27,7 +27,7 @@ def forecast(
     known: set[int] = set()
     for request in requests:
         total = counter.measure(request.prompt).tokens
-        prefixes = cacheable_prefixes(request.prompt, caching, counter)
+        prefixes = _cacheable_prefixes(request.prompt, caching, counter)
         if warm and prefixes:
             known.add(prefixes[0][0])
         kept = {key: tokens for key, tokens in prefixes if tokens >= smallest}
@@ -48,7 +48,7 @@ def forecast(
     return Forecast(input_uncached=uncached, input_cached=cached, output_at_most=output)
 
 
-def cacheable_prefixes(
+def _cacheable_prefixes(
     prompt: Prompt, caching: Caching, counter: TokenCounter
 ) -> list[tuple[int, int]]:
     """A key and the tokens of each prefix that a later request could read, shortest first."""

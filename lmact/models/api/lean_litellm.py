@@ -4,15 +4,22 @@ Import it only after `load_litellm`.
 """
 
 import datetime
+from contextvars import ContextVar
 from typing import Any
 
 import httpx
-from litellm._internal_context import is_internal_call
 from litellm.litellm_core_utils.litellm_logging import Logging
 from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
 
 # While this is set, litellm queues no prompt for its logging task, which outlives the event loop.
-unlogged = is_internal_call
+unlogged: ContextVar[bool]
+try:
+    from litellm._internal_context import is_internal_call
+
+    unlogged = is_internal_call
+except ImportError:
+    # The name is private. A release without it is slower, and no less right.
+    unlogged = ContextVar("unlogged")
 
 
 class Handler(AsyncHTTPHandler):  # type: ignore[misc]

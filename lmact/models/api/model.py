@@ -8,7 +8,7 @@ from math import ceil
 
 from lmact.core import Prompt, Request
 from lmact.errors import LmactError
-from lmact.models.api.forecast import cacheable_prefixes, forecast
+from lmact.models.api.forecast import forecast
 from lmact.models.api.library import load_tokenizer
 from lmact.models.api.parameters import check_parameters
 from lmact.models.api.route import Caching, Route, find_route
@@ -92,13 +92,14 @@ class ApiModel(ApiSettings):
 
     def expects_cache_hits(self, request: Request) -> bool:
         # Other providers may cache without saying so in their usage.
-        if self._route.family == "other":
+        if self._route.family == "other" or self._caching == "none":
             return False
-        prefixes = cacheable_prefixes(request.prompt, self._caching, self._counter)
-        # The last passage of the history is new.
-        readable = prefixes[-2:][0][1] if prefixes else 0
-        enough = _MOST_OF_A_PROMPT * self.measure(request.prompt).tokens
-        return readable >= max(enough, 1.5 * self._route.smallest_cache)
+        prompt = request.prompt
+        # The history's last passage is new.
+        history = () if self._caching == "named" else prompt.history[:-1]
+        readable = self._counter.rough_tokens((*prompt.frozen, *history))
+        most = _MOST_OF_A_PROMPT * self._counter.rough_tokens(prompt.passages())
+        return readable >= max(most, 2 * self._route.smallest_cache)
 
     def connect(self) -> Client:
         from lmact.models.api.client import ApiClient

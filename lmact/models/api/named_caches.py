@@ -20,8 +20,6 @@ from lmact.models.base import Outage
 log = logging.getLogger(__name__)
 
 _CLEAN_UP_SECONDS = 10.0
-# A prefix of this many bytes for each token of the smallest cache needs no counting.
-_CLEARLY_ENOUGH = 8
 _GOOGLE = "https://generativelanguage.googleapis.com"
 
 
@@ -126,7 +124,7 @@ class NamedCaches:
             cache.owed += self._storage(cache, now)
             cache.name = None
         smallest = self._route.smallest_cache
-        doubtful = self._counter.most_tokens(prompt.frozen) < _CLEARLY_ENOUGH * smallest
+        doubtful = self._counter.rough_tokens(prompt.frozen) < 2 * smallest
         if doubtful and await self._estimate(prompt) < smallest:
             return self._too_small(cache)
         contents = gemini_contents(frozen)

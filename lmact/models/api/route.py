@@ -56,15 +56,16 @@ class Route:
     @property
     def caching(self) -> Caching:
         if self.family == "claude" and self.provider in _CLAUDE_HOSTS:
-            takes_marks = self.provider == "anthropic" or self.facts.get("supports_prompt_caching")
+            takes_marks = not self.facts or self.facts.get("supports_prompt_caching")
             return "cache_control" if takes_marks else "none"
         if self.provider == "gemini":
             return "named"
         if self.family == "openai" and self.facts.get("supports_prompt_cache_breakpoint"):
             return "breakpoints"
-        # Gemini's own reuse is not promised, so nothing is expected of it.
-        reuses = self.facts.get("cache_read_input_token_cost") and self.family != "gemini"
-        return "automatic" if reuses else "none"
+        # Gemini promises no reuse, and where writing has a price nothing is reused without marks.
+        if self.family == "gemini" or self.facts.get("cache_creation_input_token_cost"):
+            return "none"
+        return "automatic" if self.facts.get("cache_read_input_token_cost") else "none"
 
     @property
     def is_gemini_2(self) -> bool:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 from math import ceil
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from lmact.core import Image, Passage, Prompt
@@ -22,6 +23,14 @@ _GEMINI_IMAGE = {"low": 280, "medium": 560, "high": 1120, None: 1120}
 # OpenAI's older models charge a base and a price for each 512-pixel tile.
 _TILED = {"gpt-4o-mini": (2833, 5667), "gpt-4": (85, 170), "o1": (75, 150), "o3": (75, 150)}
 _DIGITS = re.compile(r"\d+")
+_SPLITS_DIGITS = re.compile("gemma|qwen|smollm", re.IGNORECASE)
+_BYTES_PER_TOKEN = 4
+
+
+class _Outline(NamedTuple):
+    text_bytes: int
+    image_tokens: int
+    most_tokens: int
 
 
 class TokenCounter:
@@ -30,7 +39,8 @@ class TokenCounter:
         tiled = (cost for prefix, cost in _TILED.items() if model.startswith(prefix))
         self._tile_cost = next(tiled, None) if family == "openai" else None
         self._sizes: WeakKeyDictionary[Passage, Size] = WeakKeyDictionary()
-        self._bounds: WeakKeyDictionary[Passage, int] = WeakKeyDictionary()
+        self._outlines: WeakKeyDictionary[Passage, _Outline] = WeakKeyDictionary()
+        self._splits_digits = family == "gemini" or bool(_SPLITS_DIGITS.search(model))
 
     def measure(self, prompt: Prompt) -> Size:
         sizes = [self._size(passage) for passage in prompt.passages()]
@@ -45,20 +55,21 @@ class TokenCounter:
 
     def least_tokens(self, passages: Iterable[Passage]) -> int:
         """The tokens of the text alone, since open models differ widely on images."""
-        return sum(
-            self._size(passage).tokens
-            - sum(self._image_tokens(part) for part in passage.parts if isinstance(part, Image))
-            for passage in passages
-        )
+        return sum(self._size(each).tokens - self._outline(each).image_tokens for each in passages)
 
     def most_tokens(self, passages: Iterable[Passage]) -> int:
         """What no tokenizer can pass. It runs none."""
-        return _MOST_FRAME_TOKENS + sum(self._bound(passage) for passage in passages)
+        return _MOST_FRAME_TOKENS + sum(self._outline(each).most_tokens for each in passages)
+
+    def rough_tokens(self, passages: Iterable[Passage]) -> int:
+        """A guess on the low side that runs no tokenizer."""
+        outlines = map(self._outline, passages)
+        return sum(each.text_bytes // _BYTES_PER_TOKEN + each.image_tokens for each in outlines)
 
     def text_tokens(self, text: str) -> int:
         count = len(load_tokenizer().encode_ordinary(text))
-        if self._family == "gemini":
-            # Gemini spends a token on each digit, where this tokenizer takes three at a time.
+        if self._splits_digits:
+            # They spend a token on each digit, where this tokenizer takes three at a time.
             count += sum(len(run) - ceil(len(run) / 3) for run in _DIGITS.findall(text))
         return count
 
@@ -74,14 +85,15 @@ class TokenCounter:
             )
         return size
 
-    def _bound(self, passage: Passage) -> int:
-        if (bound := self._bounds.get(passage)) is None:
-            # Two more for whatever a server puts between blocks.
-            bound = self._bounds[passage] = sum(
-                2 + (len(part.encode()) if isinstance(part, str) else self._most_for_image(part))
-                for part in passage.parts
-            )
-        return bound
+    def _outline(self, passage: Passage) -> _Outline:
+        if (outline := self._outlines.get(passage)) is None:
+            images = [part for part in passage.parts if isinstance(part, Image)]
+            text = sum(len(part.encode()) for part in passage.parts if isinstance(part, str))
+            # Two for whatever a server puts between blocks.
+            most = text + 2 * len(passage.parts) + sum(map(self._most_for_image, images))
+            outline = _Outline(text, sum(map(self._image_tokens, images)), most)
+            self._outlines[passage] = outline
+        return outline
 
     def _image_tokens(self, image: Image) -> int:
         if self._family == "gemini":
