@@ -8,11 +8,12 @@ from multiprocessing import get_context
 from pathlib import Path
 from signal import SIG_IGN, SIGINT, signal
 
+from lmact.report.arranging import arrange
 from lmact.report.charts import Chart
 from lmact.report.episodes import export_episodes
 from lmact.report.pages import TaskPage, write_pages
 from lmact.report.publishing import publishing
-from lmact.report.runs import Run, arrange, grouped
+from lmact.report.runs import Run, grouped
 from lmact.report.spreadsheets import write_spreadsheets
 from lmact.results.loading import read_results
 
@@ -53,11 +54,11 @@ def build_report(
 
 def _numbered_entrants(runs: Sequence[Run]) -> dict[str, int]:
     """The number picks the colour. Language models come first, for the clearest ones."""
-    by_entrant = grouped(runs, lambda run: run.entrant)
-    order = sorted(
-        by_entrant, key=lambda name: (not any(r["calls"] for r in by_entrant[name]), name)
-    )
-    return {name: number for number, name in enumerate(order)}
+    ranks = {
+        name: (not any(run["calls"] for run in own), -len(own), name)
+        for name, own in grouped(runs, lambda run: run.entrant).items()
+    }
+    return {name: number for number, name in enumerate(sorted(ranks, key=ranks.__getitem__))}
 
 
 def _draw(chart: Chart, site: Path) -> list[str]:

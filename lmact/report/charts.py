@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from lmact.report.arranging import file_name
 from lmact.report.comparisons import Comparison
-from lmact.report.runs import Run, TaskVariant, file_name, grouped
+from lmact.report.runs import Run, TaskVariant, grouped
 
 _RUN_LENGTHS = ((1, 1), (2, 2), (3, 4), (5, 8), (9, 16), (17, 32), (33, 64), (65, None))
 
@@ -49,13 +50,14 @@ class TaskCharts:
         self._entrants = entrants
 
     def by_modality(self) -> dict[str, list[Chart]]:
+        in_order = sorted(self._task.plain_runs, key=lambda run: self._entrants[run.entrant])
         return {
             modality: [
                 chart
                 for chart in self._behaviour(modality, _curves(runs))
                 if any(line.points for line in chart.lines)
             ]
-            for modality, runs in grouped(self._task.plain_runs, lambda r: r["modality"]).items()
+            for modality, runs in sorted(grouped(in_order, lambda run: run["modality"]).items())
         }
 
     def replays(self) -> list[Chart]:

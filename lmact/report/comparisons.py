@@ -41,7 +41,7 @@ def compare(task: TaskVariant) -> dict[str, list[Comparison]]:
         kind: [
             Comparison(run, against, difference)
             for run, against in pairs
-            if run.seed == against.seed
+            if run.meets_same_episodes(against)
             and (difference := paired_difference(_scores(run), _scores(against), span))
         ]
         for kind, pairs in kinds.items()
@@ -68,7 +68,7 @@ def ablations(task: TaskVariant) -> list[dict[str, Run]]:
 
 def on_same_episodes(task: TaskVariant) -> list[list[Run]]:
     """The plain runs, grouped by the episodes that they were set; the largest group first."""
-    groups = grouped(task.plain_runs, lambda run: (run.seed, run["episodes"])).values()
+    groups = grouped(task.plain_runs, lambda r: (r.seed, r["episodes"], r.imported_pool)).values()
     return [
         sorted(runs, key=lambda run: (run["modality"], run["shots"], -run["score_mean"]))
         for runs in sorted(groups, key=len, reverse=True)
@@ -92,11 +92,10 @@ def _best_against_best(task: TaskVariant) -> Iterable[tuple[Run, Run]]:
 
 
 def _against_the_leader(task: TaskVariant) -> Iterable[tuple[Run, Run]]:
-    ranked = sorted(
-        task.plain_runs,
-        key=lambda run: (run["modality"], run["shots"], not run.complete, -run["score_mean"]),
-    )
-    for runs in grouped(ranked, lambda run: run.settings_without("model.", "tag")).values():
+    """A language model leads if there is one, or all would be set against the expert."""
+    in_order = sorted(task.plain_runs, key=lambda run: (run["modality"], run["shots"]))
+    for runs in grouped(in_order, lambda run: run.settings_without("model.", "tag")).values():
+        runs.sort(key=lambda run: (not run.complete, not run["calls"], -run["score_mean"]))
         yield from _leader(runs)
 
 

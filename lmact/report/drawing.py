@@ -1,8 +1,9 @@
-"""Draws a chart with matplotlib, at the width of a paper's column and a half."""
+"""Draws a chart with matplotlib, five inches wide."""
 
 import math
 import textwrap
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from lmact.report.charts import Chart, Line
+from lmact.report.charts import Chart, Line, Point
 from lmact.report.formats import visible
 
 # Okabe and Ito's colours, which the colour-blind can tell apart, then three of Paul Tol's.
@@ -57,15 +58,16 @@ _LEGEND_CHARACTERS = 78
 _Legend = list[tuple[Artist, str]]
 
 
-def draw(chart: Chart, folder: Path) -> None:
+def draw(chart: Chart, folder: Path) -> Figure:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure = make_figure(chart)
+        figure = _figure(chart)
         figure.savefig(folder / f"{chart.name}.png", dpi=250, pil_kwargs={"compress_level": 3})
         figure.savefig(folder / f"{chart.name}.pdf", metadata={"CreationDate": None})
+    return figure
 
 
-def make_figure(chart: Chart) -> Figure:
+def _figure(chart: Chart) -> Figure:
     figure = Figure()
     FigureCanvasAgg(figure)
     axes = figure.add_axes((0, 0, 1, 1))
@@ -77,8 +79,11 @@ def make_figure(chart: Chart) -> Figure:
             axes.update_datalim([(0, reference[1])], updatex=False)
     axes.autoscale_view()
     if chart.shares:
-        axes.set_ylim(0 if chart.kind == "bars" else -0.03, 1.03)
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        highest = max(point.y for line in chart.lines for point in line.points)
+        top = 1.0 if chart.kind == "steps" else min(math.ceil(highest * 10 + 0.01) / 10, 1.0)
+        axes.set_ylim(0 if chart.kind == "bars" else -0.03 * top, 1.03 * top)
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
     axes.grid(axis="x" if chart.kind == "differences" else "y")
     _lay_out(figure, axes, chart, legend)
@@ -86,8 +91,8 @@ def make_figure(chart: Chart) -> Figure:
 
 
 def _lay_out(figure: Figure, axes: Axes, chart: Chart, legend: _Legend) -> None:
-    title = _wrapped(chart.title, 62)
-    labels = [_wrapped(label, _LEGEND_CHARACTERS) for _, label in legend]
+    title = _wrapped(chart.title, 56)
+    labels = [_wrapped(label, _LEGEND_CHARACTERS - 10) for _, label in legend]
     longest = max(map(len, labels), default=0)
     columns = max(min(_LEGEND_CHARACTERS // (longest + 4), 3), 1)
     rows = math.ceil(len(labels) / columns) + sum(label.count("\n") for label in labels)
@@ -112,26 +117,30 @@ def _lay_out(figure: Figure, axes: Axes, chart: Chart, legend: _Legend) -> None:
 
 
 def _shots(axes: Axes, chart: Chart) -> _Legend:
+    """Complete runs are joined, within a band. Any other point stands alone, with a bar."""
     legend: _Legend = []
-    for line in chart.lines:
+    alone: defaultdict[float, list[tuple[Point, dict[str, Any]]]] = defaultdict(list)
+    for line in (line for line in chart.lines if line.points):
         style = _line_style(line)
-        done = [point for point in line.points if point.complete]
-        places = [_place(point.x) for point in done]
-        (handle,) = axes.plot(places, [point.y for point in done], **style)
-        if len(done) < 2:
-            handle.set_linestyle("none")
-        elif bounds := [point.interval for point in done if point.interval]:
+        joined = [point for point in line.points if point.complete]
+        if len(joined) < 2:
+            joined, style["linestyle"] = [], "none"
+        places = [_place(point.x) for point in joined]
+        legend.append((axes.plot(places, [point.y for point in joined], **style)[0], line.label))
+        if bounds := [point.interval for point in joined if point.interval]:
             lows, highs = zip(*bounds, strict=True)
             axes.fill_between(places, lows, highs, color=style["color"], alpha=0.14, lw=0)
         for point in line.points:
-            if not point.complete or len(done) < 2:
-                place = _place(point.x)
-                if point.interval:
-                    axes.plot([place] * 2, point.interval, color=style["color"], lw=0.9, alpha=0.7)
-                if not point.complete:
-                    axes.plot([place], [point.y], **style, mfc="white")
-        if line.points:
-            legend.append((handle, line.label))
+            if point not in joined:
+                alone[point.x].append((point, style))
+    for points in alone.values():
+        # Side by side, or their bars would hide each other.
+        gap = min(0.12, 0.5 / len(points))
+        for index, (point, style) in enumerate(points):
+            place = _place(point.x) + gap * (index - (len(points) - 1) / 2)
+            if point.interval:
+                axes.plot([place] * 2, point.interval, color=style["color"], lw=0.9)
+            axes.plot([place], [point.y], **style, mfc=None if point.complete else "white")
     shots = sorted({int(point.x) for line in chart.lines for point in line.points})
     ticks = shots[:1]
     room = (_place(shots[-1]) - _place(shots[0])) / 14

@@ -46,13 +46,15 @@ def export_episodes(folder: RunFolder, episodes: int, site: Path, key: str) -> l
 def _index_entry(
     number: int, journal: Journal, measures: Sequence[Mapping[str, float]]
 ) -> dict[str, Any]:
+    judged = [step["blunder"] for step in measures if "blunder" in step]
     return {
         "number": number,
         "finished": journal.finished,
         "score": math.fsum(move.reward for move in journal.moves),
         "steps": len(journal.moves),
         "illegal": sum(move.illegal is not None for move in journal.moves),
-        "blunders": sum(bool(step.get("blunder")) for step in measures),
+        # None where no step was judged.
+        "blunders": sum(map(bool, judged)) if judged else None,
     }
 
 

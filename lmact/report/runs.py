@@ -1,7 +1,6 @@
-"""Sorts runs by what may be compared with what, and names them."""
+"""A run as the report sees it, and the runs that may be compared with each other."""
 
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +10,10 @@ from typing import Any, TypeVar
 import yaml
 
 from lmact.core import digest
+from lmact.errors import LmactError
 from lmact.report.paper import PaperScores, paper_scores
 from lmact.results.folder import RunFolder, Summary
-from lmact.results.labels import flatten, variants
+from lmact.results.labels import flatten
 from lmact.results.paired import Estimate
 from lmact.results.summary import normalize
 
@@ -21,8 +21,9 @@ _T = TypeVar("_T")
 _K = TypeVar("_K", bound=Hashable)
 
 PROMPT_TOGGLES = ("prompt.chain_of_thought", "prompt.legal_actions")
-_OF_THE_TASK = ("task.", "max_steps", "demos.path", "demos.action_map")
-_OF_THE_ENTRANT = ("model.", "seed", "tag", "copy")
+# The beginnings of the keys that change the game itself, and of those that import demonstrations.
+TASK_KEYS = ("task.", "max_steps")
+IMPORT_KEYS = ("demos.path", "demos.action_map")
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +78,7 @@ class Run:
             key: value
             for key, value in self.settings.items()
             if key.startswith(("demos.", "prompt."))
-            and not key.startswith((*PROMPT_TOGGLES, *_OF_THE_TASK))
+            and not key.startswith((*PROMPT_TOGGLES, *IMPORT_KEYS))
         }
 
     @property
@@ -100,6 +101,25 @@ class Run:
     def settings_without(self, *prefixes: str) -> str:
         return digest({k: v for k, v in self.settings.items() if not k.startswith(prefixes)})
 
+    @property
+    def imported_pool(self) -> str | None:
+        return self["identity"]["pool"] if "demos.path" in self["variant"] else None
+
+    def meets_same_episodes(self, other: "Run") -> bool:
+        """For runs of one `TaskVariant`. An imported pool may bring starts of its own."""
+        if self.seed != other.seed or self.imported_pool == other.imported_pool:
+            return self.seed == other.seed
+        shared = {*self["episode_numbers"]} & {*other["episode_numbers"]}
+        return all(n in self._starts and self._starts[n] == other._starts.get(n) for n in shared)
+
+    @cached_property
+    def _starts(self) -> dict[int, str | None]:
+        try:
+            headers = (self.folder.journal(n).header for n in self["episode_numbers"])
+            return {header.episode: header.start for header in headers if header}
+        except (LmactError, OSError):
+            return {}
+
     def worded_like(self, other: "Run") -> bool:
         """For runs that use different templates, whose identities therefore cannot tell."""
         shared = self._wording.keys() & other._wording.keys()
@@ -115,14 +135,17 @@ class Run:
 
 @dataclass(frozen=True, eq=False)
 class TaskVariant:
-    """The runs that played the same game. With the same seed, they met the same episodes."""
+    """The runs that played the same game, with scores on the same scale."""
 
     title: str
     slug: str
-    # Whether it is the task as it comes.
-    standard: bool
     # Only those that have finished an episode.
     runs: Sequence[Run]
+
+    @property
+    def standard(self) -> bool:
+        """Whether it is the task as it comes, with its own demonstrations."""
+        return not self._changes(*TASK_KEYS, *IMPORT_KEYS)
 
     @property
     def plain_runs(self) -> list[Run]:
@@ -134,7 +157,10 @@ class TaskVariant:
 
     @property
     def paper(self) -> PaperScores | None:
-        return paper_scores(self.runs[0]["task"]) if self.standard else None
+        return None if self._changes(*TASK_KEYS) else paper_scores(self.runs[0]["task"])
+
+    def _changes(self, *prefixes: str) -> bool:
+        return any(key.startswith(prefixes) for run in self.runs for key in run["variant"])
 
 
 def grouped(items: Iterable[_T], key: Callable[[_T], _K]) -> dict[_K, list[_T]]:
@@ -142,95 +168,3 @@ def grouped(items: Iterable[_T], key: Callable[[_T], _K]) -> dict[_K, list[_T]]:
     for item in items:
         groups[key(item)].append(item)
     return dict(groups)
-
-
-def arrange(summaries: Sequence[Summary]) -> list[TaskVariant]:
-    scored = [summary for summary in summaries if summary["scores"]]
-    games = _games(scored)
-    titles = _names(scored, "task", _OF_THE_TASK, games)
-    entrants = _names(scored, "model", _OF_THE_ENTRANT, [_entrant(each) for each in scored])
-    named = _OF_THE_TASK + _OF_THE_ENTRANT
-    details = variants(
-        [
-            {**summary, "task": title, "model": entrant, "variant": _rest(summary, named)}
-            for summary, title, entrant in zip(scored, titles, entrants, strict=True)
-        ]
-    )
-    by_title: defaultdict[str, list[Run]] = defaultdict(list)
-    for title, *parts in zip(titles, scored, entrants, details, strict=True):
-        by_title[title].append(Run(*parts))  # type: ignore[arg-type]
-    return [_task_variant(title, runs) for title, runs in sorted(by_title.items())]
-
-
-def file_name(text: str) -> str:
-    """The text if it is safe in a file name and an address, else a stand-in as distinct as it."""
-    if re.fullmatch(r"[a-z0-9_]{1,40}", text):
-        return text
-    return f"{re.sub(r'[^a-z0-9_]', '_', text.partition(' ')[0].lower())[:40]}-{digest(text)[:6]}"
-
-
-def _task_variant(title: str, runs: list[Run]) -> TaskVariant:
-    runs.sort(key=lambda run: (run["modality"], run.entrant, run.detail, run["shots"]))
-    standard = not _part(runs[0].summary, _OF_THE_TASK)
-    return TaskVariant(title, file_name(title), standard, runs)
-
-
-def _games(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
-    """What decides each run's episodes, the seed aside, and the scale of its scores."""
-    games = []
-    for summary in summaries:
-        identity = summary["identity"]
-        game = {key: identity[key] for key in ("task", "engine", "max_steps") if key in identity}
-        if "demos.path" in summary["variant"]:
-            # An imported pool may bring its own starts.
-            game |= {"pool": identity["pool"], "map": identity.get("demos", {}).get("action_map")}
-        games.append(game)
-    # A replay has no baselines of its own, and goes with the runs that were played.
-    pairs = list(zip(games, summaries, strict=True))
-    scales = {digest(game): s["baselines"] for game, s in pairs if not s["replay"]}
-    return [
-        {**game, "baselines": scales.get(digest(game)) if s["replay"] else s["baselines"]}
-        for game, s in pairs
-    ]
-
-
-def _entrant(summary: Summary) -> dict[str, Any]:
-    identity = {**summary["identity"], "copy": summary["variant"].get("copy")}
-    return {key: identity.get(key) for key in ("model", "seed", "tag", "copy")}
-
-
-def _names(
-    summaries: Sequence[Summary],
-    kind: str,
-    prefixes: tuple[str, ...],
-    identities: Sequence[Mapping[str, Any]],
-) -> list[str]:
-    """One name for each distinct identity: the task's or model's, and what sets it apart."""
-    blank = {"task": "", "model": "", "modality": "", "status": ""}
-    distinct = {
-        digest(identity): {
-            **blank,
-            kind: s[kind],
-            "variant": _part(s, prefixes),
-            "identity": identity,
-        }
-        for s, identity in zip(summaries, identities, strict=True)
-    }
-    names = {
-        key: f"{each[kind]} {variant}".rstrip()
-        for (key, each), variant in zip(
-            distinct.items(), variants([*distinct.values()]), strict=True
-        )
-    }
-    # Long values are shortened in a name, which can make two alike.
-    uses = Counter(names.values())
-    unique = {key: name if uses[name] == 1 else f"{name} #{key[:6]}" for key, name in names.items()}
-    return [unique[digest(identity)] for identity in identities]
-
-
-def _part(summary: Summary, prefixes: tuple[str, ...]) -> dict[str, Any]:
-    return {key: value for key, value in summary["variant"].items() if key.startswith(prefixes)}
-
-
-def _rest(summary: Summary, prefixes: tuple[str, ...]) -> dict[str, Any]:
-    return {key: value for key, value in summary["variant"].items() if not key.startswith(prefixes)}

@@ -79,8 +79,8 @@ const ordered = () => [...state.index].sort(ORDERS[byId("order").value]);
 
 function listEpisodes() {
   byId("episodes").replaceChildren(...ordered().map((entry) => {
-    const cells = [entry.number, entry.finished ? rounded(entry.score) : "unfinished", entry.illegal, entry.blunders];
-    const row = element("button", "episode", ...cells.map((cell) => element("span", cell === 0 ? "quiet" : "", cell)));
+    const cells = [entry.number, entry.finished ? rounded(entry.score) : "unfinished", entry.illegal, entry.blunders ?? "–"];
+    const row = element("button", "episode", ...cells.map((cell) => element("span", "", cell)));
     row.dataset.number = entry.number;
     row.onclick = () => openEpisode(state.run, entry.number);
     return row;

@@ -15,6 +15,7 @@ const YES_OR_NO = new Map([
   ["copied_nearest", [null, "as in the nearest demonstration", ""]],
 ]);
 const NOTE_TITLES = new Map([["outline", "The coach's outline"], ["description", "Description of the frame"]]);
+const STEPS_IN_TRAIL = 12;
 const FEN = /^((?:[pnbrqk1-8]{1,8}\/){7}[pnbrqk1-8]{1,8}) [wb] /i;
 const PIECES = { k: "♚", q: "♛", r: "♜", b: "♝", n: "♞", p: "♟\ufe0e" };
 
@@ -42,12 +43,21 @@ const nameOf = (episode, action) =>
 function observationView(episode, step) {
   const seen = episode.observations[step];
   const title = heading(step < episode.moves.length || !episode.finished ? "Observation" : "Final state");
-  if (typeof seen === "string") return [title, ...textView(seen, episode.observations[step - 1])];
+  if (typeof seen === "string") return [title, ...textView(seen, episode.observations[step - 1]), ...trail(episode, step)];
   if (!episode.images[seen.image]) return [title, element("p", "quiet", "This picture's file is missing.")];
   const image = Object.assign(new Image(), { alt: `The picture at step ${step + 1}` });
   image.onload = () => image.classList.toggle("enlarged", image.naturalWidth < image.clientWidth);
   image.src = `data:image/png;base64,${episode.images[seen.image]}`;
   return [title, image];
+}
+
+// A short line of text means little without the steps that led to it.
+function trail(episode, step) {
+  const first = Math.max(step - STEPS_IN_TRAIL, 0);
+  const earlier = episode.observations.slice(first, step);
+  if (!step || earlier.some((text) => !/^.{0,120}\s*$/.test(text) || FEN.test(text))) return [];
+  const lines = earlier.map((text, offset) => `${text.trim()} → ${episode.moves[first + offset].action}`);
+  return [heading("The steps before, latest first"), element("pre", "quiet", visible(lines.reverse().join("\n")))];
 }
 
 function textView(text, before) {

@@ -1,0 +1,104 @@
+"""Sorts runs by what may be compared with what, and names them."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lmact.core import digest
+from lmact.report.runs import IMPORT_KEYS, TASK_KEYS, Run, TaskVariant, grouped
+from lmact.results.folder import Summary
+from lmact.results.labels import variants
+
+_OF_THE_TASK = TASK_KEYS + IMPORT_KEYS
+_OF_THE_ENTRANT = ("model.", "seed", "tag", "copy")
+
+
+def arrange(summaries: Sequence[Summary]) -> list[TaskVariant]:
+    scored = [summary for summary in summaries if summary["scores"]]
+    games = _games(scored)
+    titles = _names(scored, "task", _OF_THE_TASK, games)
+    entrants = _names(scored, "model", _OF_THE_ENTRANT, [_entrant(each) for each in scored])
+    named = _OF_THE_TASK + _OF_THE_ENTRANT
+    details = variants(
+        [
+            {**summary, "task": title, "model": entrant, "variant": _rest(summary, named)}
+            for summary, title, entrant in zip(scored, titles, entrants, strict=True)
+        ]
+    )
+    runs = [Run(*parts) for parts in zip(scored, entrants, details, strict=True)]
+    title_of = dict(zip(runs, titles, strict=True))
+    runs.sort(key=lambda run: (run["modality"], run.entrant, run.detail, run["shots"]))
+    by_title = sorted(grouped(runs, title_of.__getitem__).items())
+    return [TaskVariant(title, file_name(title), own) for title, own in by_title]
+
+
+def file_name(text: str) -> str:
+    """The text if it is safe in a file name and an address, else a stand-in as distinct as it."""
+    if re.fullmatch(r"[a-z0-9_]{1,40}", text):
+        return text
+    return f"{re.sub(r'[^a-z0-9_]', '_', text.partition(' ')[0].lower())[:40]}-{digest(text)[:6]}"
+
+
+def _games(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
+    """What decides each run's episodes, the seed aside, and the scale of its scores."""
+    games = [
+        {key: s["identity"].get(key) for key in ("task", "engine", "max_steps")}
+        | _part(s, IMPORT_KEYS)
+        for s in summaries
+    ]
+    pairs = list(zip(games, summaries, strict=True))
+    # An imported pool has a digest for each modality. Two for one modality are two pools.
+    for same_name in grouped(pairs, lambda pair: digest(pair[0])).values():
+        pools = {(s["modality"], s["identity"]["pool"]) for _, s in same_name}
+        if "demos.path" in same_name[0][0] and len(pools) > len(dict(pools)):
+            for game, summary in same_name:
+                game["pool"] = summary["identity"]["pool"]
+    # A replay has no baselines of its own, and goes with the runs that were played.
+    scales = {digest(game): s["baselines"] for game, s in pairs if not s["replay"]}
+    return [
+        {**game, "baselines": scales.get(digest(game)) if s["replay"] else s["baselines"]}
+        for game, s in pairs
+    ]
+
+
+def _entrant(summary: Summary) -> dict[str, Any]:
+    identity = {**summary["identity"], "copy": summary["variant"].get("copy")}
+    return {key: identity.get(key) for key in ("model", "seed", "tag", "copy")}
+
+
+def _names(
+    summaries: Sequence[Summary],
+    kind: str,
+    prefixes: tuple[str, ...],
+    identities: Sequence[Mapping[str, Any]],
+) -> list[str]:
+    """One name for each distinct identity: the task's or model's, and what sets it apart."""
+    blank = {"task": "", "model": "", "modality": "", "status": ""}
+    distinct = {
+        digest(identity): {
+            **blank,
+            kind: s[kind],
+            "variant": _part(s, prefixes),
+            "identity": identity,
+        }
+        for s, identity in zip(summaries, identities, strict=True)
+    }
+    names = {
+        key: f"{each[kind]} {variant}".rstrip()
+        for (key, each), variant in zip(
+            distinct.items(), variants([*distinct.values()]), strict=True
+        )
+    }
+    # Long values are shortened in a name, which can make two alike.
+    uses = Counter(names.values())
+    unique = {key: name if uses[name] == 1 else f"{name} #{key[:6]}" for key, name in names.items()}
+    return [unique[digest(identity)] for identity in identities]
+
+
+def _part(summary: Summary, prefixes: tuple[str, ...]) -> dict[str, Any]:
+    return {key: value for key, value in summary["variant"].items() if key.startswith(prefixes)}
+
+
+def _rest(summary: Summary, prefixes: tuple[str, ...]) -> dict[str, Any]:
+    return {key: value for key, value in summary["variant"].items() if not key.startswith(prefixes)}

@@ -1,0 +1,190 @@
+"""Clicks through a report of all six tasks, opened from disk in headless Chromium."""
+
+import os
+import shutil
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from lmact.report.build import build_report
+from tests.report.made_up import HOSTILE, store_run, tasks_in
+from tests.support.provider import Provider
+from tests.support.running import stumble_to_target, sweep
+
+pytestmark = pytest.mark.skipif(
+    not shutil.which("chromium") and os.environ.get("CI") != "true",
+    reason="chromium is not on PATH",
+)
+
+TASKS = ("tic_tac_toe", "grid_world", "chess", "crossword", "cheetah", "phoenix")
+QUIET_CHROMIUM = (
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
+    *("--disable-component-update", "--disable-sync"),
+)
+PROPOSAL = {"player": 0, "temperature": 0.0, "action": "up", "legal": True, "verdict": -0.5}
+NOTES = {
+    "outline": "Walk to the target.",
+    "description": "A maze.",
+    "proposals": [
+        PROPOSAL | {"comment": HOSTILE, "chosen": True},
+        PROPOSAL | {"player": 1, "legal": False, "verdict": None, "comment": "", "chosen": False},
+    ],
+    HOSTILE: {"any": ["json"]},
+}
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    root = tmp_path_factory.mktemp("results")
+    sweep(root, f"task={','.join(TASKS)} model=random episodes=1 diagnose=false")
+    with Provider(stumble_to_target) as provider:
+        model = f"task=grid_world model=api model.id=openai/scripted model.api_base={provider.url}"
+        sweep(root, model, "episodes=4 shots=0,2,5000")
+        sweep(root, model, "episodes=4 shots=2 demos.permute_actions=true")
+        sweep(root, model, "episodes=2 shots=1 replay=true")
+    store_run(root, [1], task=HOSTILE, model=HOSTILE, reply=HOSTILE, notes=NOTES, episodes=2)
+    return root
+
+
+@pytest.fixture(scope="module")
+def site(results, tmp_path_factory):
+    """Moved away from its results, into a folder whose name needs quoting."""
+    return build_report(results).parent.rename(tmp_path_factory.mktemp("copy") / "my report #1")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    assert chromium, "CI must have chromium on PATH"
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=chromium, args=QUIET_CHROMIUM)
+        expect.set_options(timeout=30_000)
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def page(browser, site):
+    page, faults = browser.new_page(), []
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda r: r.url.startswith((site.as_uri(), "data:")) or faults.append(r.url))
+    page.goto((site / "index.html").as_uri())
+    yield page
+    assert page.evaluate("window.broken") is None
+    page.close()
+    assert not faults
+
+
+def watch(page, site, results, **wanted):
+    runs = (run for task in tasks_in(results) for run in task.runs)
+    run = next(r for r in runs if all(r[key] == value for key, value in wanted.items()))
+    page.goto(f"{(site / 'player.html').as_uri()}#run={run.key}")
+    expect(page.locator("#position")).to_contain_text("Episode 0, step 1 ")
+    return run
+
+
+def test_every_page_opens_and_every_link_and_picture_is_there(page, site):
+    tabs = page.locator("nav a")
+    assert set(TASKS) < set(tabs.all_inner_texts())
+    for index in range(tabs.count()):
+        tabs.nth(index).click()
+        expect(tabs.nth(index)).to_have_attribute("aria-current", "page")
+        page.wait_for_load_state()
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        assert page.evaluate("window.broken") is None
+        links = "[...document.querySelectorAll('a, figure img')].map(e => e.href ?? e.src)"
+        for link in page.evaluate(links):
+            assert Path(url2pathname(urlsplit(link).path)).is_file(), link
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_leaderboard_leads_to_the_episodes_of_its_task(page, results, task):
+    page.locator("nav").get_by_text(task, exact=True).click()
+    row = page.locator("table").first.locator("tr", has_text="no model")
+    (run,) = (r for t in tasks_in(results) for r in t.runs if r["label"].startswith(f"{task} rand"))
+    expect(row.locator(".strong")).to_have_text(
+        f"{run['score_mean']:.{1 + (run['score_mean'] < 100)}f}".replace("-", "\N{MINUS SIGN}")
+    )
+    row.get_by_role("link").click()
+    journal = run.folder.journal(0)
+    expect(page.locator(".action")).to_have_text(journal.moves[0].action)
+    page.get_by_label("Next step").click()
+    page.keyboard.press("End")
+    expect(page.locator("#position")).to_contain_text("the end")
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator(".action")).to_have_text(journal.moves[-1].action)
+    seen = run.folder.load(journal.observations()[-2])
+    if isinstance(seen, str):
+        assert page.locator("#observation pre").first.text_content() == seen
+    else:
+        expect(page.locator("#observation img")).to_have_js_property("naturalWidth", seen.width)
+        assert page.locator("#observation img").get_attribute("src").endswith(seen.base64)
+
+
+def test_the_player_finds_the_worst_episode_and_explains_its_mistakes(page, site, results):
+    run = watch(page, site, results, model="api", shots=0)
+    diagnosis = run.folder.read_diagnosis()
+    moves = {number: run.folder.journal(number).moves for number in range(4)}
+    illegal = {n: [move.step for move in moves[n] if move.illegal] for n in moves}
+    blunders = {n: [s for s, step in enumerate(diagnosis[n]) if step.get("blunder")] for n in moves}
+    order = sorted(moves, key=lambda n: (run["scores"][n], -len(illegal[n] + blunders[n])))
+    worst = order[0]
+    assert illegal[worst] and blunders[worst]
+    page.get_by_role("button", name="Worst episode").click()
+    expect(page.locator("#position")).to_contain_text(f"Episode {worst},")
+    expect(page.locator("#timeline .blunder")).to_have_count(len(blunders[worst]))
+    page.keyboard.press("n")
+    first = min(step for step in illegal[worst] + blunders[worst] if step)
+    expect(page.locator("#position")).to_contain_text(f"step {first + 1} of")
+    page.locator("#timeline .blunder").first.click()
+    expect(page.locator(".outcome")).to_contain_text("blunder")
+    page.locator("#timeline .illegal").first.click()
+    page.reload()
+    expect(page.locator(".why")).to_contain_text("does not have the form of an action")
+    expect(page.locator(".reply")).to_have_text("Left.")
+    expect(page.locator(".action")).to_have_text(moves[worst][illegal[worst][0]].action)
+    page.keyboard.press("w")
+    page.keyboard.press("j")
+    expect(page.locator("#position")).to_contain_text(f"Episode {order[1]},")
+
+
+def test_the_player_shows_permuted_names_and_plays_a_replay(page, site, results):
+    variant = {"model.id": "openai/scripted", "demos.permute_actions": True}
+    run = watch(page, site, results, variant=variant)
+    name = run.folder.journal(0).header.action_names["left"]
+    expect(page.locator("#details")).to_contain_text(f"“{name}” means left")
+    page.locator("#run").select_option(
+        label="api model.id=openai/scripted: coords, 1 shot, replay=true"
+    )
+    expect(page.locator(".outcome")).to_contain_text("matched")
+    page.get_by_role("button", name="Play").click()
+    expect(page.locator("#position")).not_to_contain_text("step 1 of")
+
+
+def test_replies_and_notes_stay_text(page, site, results):
+    watch(page, site, results, model=HOSTILE)
+    markup = HOSTILE.partition("\x1b")[0]
+    for part in (".reply", ".why", "#observation", ".proposals .chosen", "#run"):
+        expect(page.locator(part)).to_contain_text(markup + "\\u001b[2J\\u202e")
+    for words in ("Walk to the target.", "A maze.", '"json"', "-0.5"):
+        expect(page.locator("#details")).to_contain_text(words)
+    expect(page.locator(".proposals tbody tr").last).to_contain_text("illegal")
+    expect(page.locator("#message")).to_contain_text("incomplete")
+    expect(page.locator("img")).to_have_count(0)
+    page.get_by_role("link", name="All runs").click()
+    expect(page.locator("#runs")).to_contain_text(markup + "\\x1b[2J\\u202e\\ud800")
+    expect(page.locator("img")).to_have_count(0)
+
+
+def test_runs_can_be_sorted_and_skipped_ones_give_their_reason(page):
+    page.get_by_role("link", name="1 skipped").click()
+    expect(page.locator("main")).to_contain_text("shots=5000 is more than the 1000 demonstrations")
+    page.locator("#runs th", has_text="Score").click()
+    cells = page.locator("#runs .strong").all_inner_texts()
+    scores = [float(cell.replace("\N{MINUS SIGN}", "-")) for cell in cells]
+    assert scores == sorted(scores)
+    assert scores[0] < 0 < scores[-1]
