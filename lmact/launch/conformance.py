@@ -103,10 +103,12 @@ def _check_declarations(task: Task) -> None:
 
 
 def _check_starts(task: Task) -> None:
-    sources = [task.evaluation_starts, *([task.pool_starts] if task.has_expert else [])]
+    sources = {"evaluation_starts()": task.evaluation_starts}
+    if task.has_expert:
+        sources["pool_starts()"] = task.pool_starts
     samples = []
-    for source in sources:
-        starts, name = _affordable(source()), f"{source.__name__}()"
+    for name, source in sources.items():
+        starts = _affordable(source())
         _require(starts and all(isinstance(s, str) for s in starts), f"{name} must list some texts")
         _require(
             starts[:_FEWEST_STARTS] == list(source()[:_FEWEST_STARTS]),

@@ -114,7 +114,7 @@ class NamedActions:
     def text(self, value: Any) -> str:
         if not 0 <= (index := np.asarray(value).item() - self.first) < len(self.names):
             raise ValueError(f"{value} is no action")
-        return self.names[index]
+        return self.names[int(index)]
 
 
 class NumberActions:

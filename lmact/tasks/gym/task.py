@@ -1,6 +1,7 @@
 """A registered environment as a task. A start is the seed of its `reset`."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Annotated, Any
@@ -178,7 +179,7 @@ def _seeds() -> tuple[str, ...]:
 
 @cache
 def _facts(task: Gym) -> Facts:
-    with task.make_inner() as env:
+    with closing(task.make_inner()) as env:
         assert env.spec is not None
         space = env.observation_space
         if not spaces.is_image(space) and spaces.count_numbers(space) > _MOST_NUMBERS:

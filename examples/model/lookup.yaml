@@ -1,0 +1,2 @@
+_target_: lookup.Lookup
+explore: 0.0

@@ -1,0 +1,2 @@
+_target_: nim.Nim
+most_sticks: 40

@@ -1,0 +1,118 @@
+"""The examples, run from outside the checkout as the docs say."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.running import ROOT, command, only_summary
+
+EXAMPLES = ROOT / "examples"
+
+
+def page(name):
+    return (ROOT / "docs" / f"{name}.md").read_text()
+
+
+def documented_command(name):
+    return shlex.split(re.search(r"^lmact (.*)$", page(name), re.MULTILINE)[1])
+
+
+def python(*words, cwd, **env):
+    env = {**os.environ, "PYTHONPATH": str(ROOT), **env}
+    options = {"capture_output": True, "text": True, "timeout": 300}
+    done = subprocess.run([sys.executable, *words], cwd=cwd, env=env, check=False, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def run(*words, cwd):
+    done = command(*words, "wandb.mode=disabled", "episodes=20", cwd=cwd)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def scores(folder):
+    summaries = [json.loads(path.read_text()) for path in folder.rglob("summary.json")]
+    return {(each["model"], each["shots"]): each["score_normalized"] for each in summaries}
+
+
+@pytest.fixture
+def project(tmp_path):
+    shutil.copytree(EXAMPLES, tmp_path / "examples")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [
+        ("own-task", ["nim.py", "task/nim.yaml"]),
+        ("own-policy", ["lookup.py", "model/lookup.yaml"]),
+        ("gymnasium", ["record_cartpole.py"]),
+    ],
+)
+def test_the_docs_show_the_examples_as_they_are(name, files):
+    for file in files:
+        assert (EXAMPLES / file).read_text() in page(name)
+
+
+def test_own_task_and_policy(project):
+    run(*documented_command("own-task"), cwd=project)
+    run(*documented_command("own-policy"), cwd=project)
+    found = scores(project)
+    assert found["expert", 0] == pytest.approx(1, abs=0.1)
+    assert found["lookup", 0] < 0.5 < 0.9 < found["lookup", 16]
+
+
+def test_an_edited_class_is_noticed_and_a_new_version_runs_afresh(project):
+    def edit_and_run(file, old, new):
+        path = project / "examples" / file
+        path.write_text(path.read_text().replace(old, new))
+        done = run("--config-dir", "examples", "model=lookup", cwd=project)
+        return "set `version = 2`" in " ".join(done.stderr.split())
+
+    assert not edit_and_run("lookup.py", "", "")
+    assert edit_and_run("lookup.py", "briefing.rng.choice(shown)", "shown[0]")
+    assert len(list(project.rglob("summary.json"))) == 1
+    assert not edit_and_run("lookup.py", "version = 1", "version = 2")
+    assert len(list(project.rglob("summary.json"))) == 2
+
+
+EVALUATE = 'lmact.evaluate([{}, "model=expert", "episodes=3", "shots=1", "wandb.mode=disabled"])'
+
+
+def test_a_script_without_a_main_guard_makes_a_pool(project):
+    overrides = '"--config-dir=examples", "task=nim", "task.most_sticks=12"'
+    lines = [
+        "import lmact",
+        "print('started')",
+        'lmact.check_task("nim", config_dir="examples")',
+        EVALUATE.format(overrides),
+    ]
+    (project / "script.py").write_text("\n".join(lines))
+    assert python("script.py", cwd=project) == "started\n"
+    assert only_summary(project / "multirun_outputs")["status"] == "complete"
+
+
+def test_a_task_defined_in_a_notebook(tmp_path):
+    cell = (EXAMPLES / "nim.py").read_text() + 'lmact.check_task(Nim(name="mine"))\n'
+    python(
+        "-c", cell + EVALUATE.format('"task._target_=__main__.Nim", "task.name=mine"'), cwd=tmp_path
+    )
+    summary = only_summary(tmp_path / "multirun_outputs")
+    assert (summary["task"], summary["scores"]) == ("mine", [1, 1, 1])
+
+
+def test_a_dataset_recorded_as_the_docs_say(project):
+    pytest.importorskip("minari")
+    datasets = project / "datasets"
+    python("examples/record_cartpole.py", cwd=project, MINARI_DATASETS_PATH=str(datasets))
+    words = documented_command("gymnasium")
+    run(*(word.replace("~/.minari/datasets", str(datasets)) for word in words), cwd=project)
+    found = scores(project)
+    assert found["nearest", 0] < 0.2 < 0.8 < found["nearest", 16]
