@@ -1,7 +1,7 @@
 """The default command: check a sweep, say what it may cost, launch it and show the results."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import yaml
 
@@ -22,7 +22,9 @@ _YES = ("-y", "--yes")
 _SHOW_CONFIG = ("--cfg", "-c", "--cfg=job", "--cfg=all")
 
 
-def main(words: Sequence[str]) -> int:
+def main(
+    words: Sequence[str], show: Callable[[Sequence[Summary]], None] = tables.show_results
+) -> int:
     if set(words) & set(_SHOW_CONFIG):
         overrides = [w for w in words if w not in (*_SHOW_CONFIG, "job", "all", "--resolve")]
         configs = expand(parse_arguments(overrides))
@@ -37,7 +39,7 @@ def main(words: Sequence[str]) -> int:
             if not set(words) & set(_YES):
                 _confirm(sweep.jobs)
         summaries = sweep.launch([RunProgress(bar)], stop)
-    tables.show_results(summaries)
+    show(summaries)
     where = summaries[0]["folder"] if len(summaries) == 1 else sweep.jobs[0].options.output_dir
     say(f"Results: {where}")
     if problem := _problem(summaries):

@@ -31,7 +31,7 @@ def show_results(summaries: Sequence[Summary]) -> None:
         for summary in summaries
     ]
     header = ("episodes", "score", "95% interval", "norm.", "illegal", "repeat", "cost", "status")
-    _show_runs(summaries, header, rows)
+    show_runs(summaries, header, rows)
     if paid and len(summaries) > 1:
         say(f"Total cost of these runs: {dollars(total_cost(s['cost_usd'] for s in summaries))}")
 
@@ -59,7 +59,7 @@ def show_plan(jobs: Sequence[Job]) -> None:
     costs = ("input,\nno cache", "input,\ncached", "output,\nat most")
     status = [{"status": "skipped" if j.skipped else "planned", "reason": j.skipped} for j in jobs]
     runs = [{**job.description, **own} for job, own in zip(jobs, status, strict=True)]
-    _show_runs(runs, (*header, *costs), rows)
+    show_runs(runs, (*header, *costs), rows)
 
 
 def estimate_in_words(jobs: Sequence[Job]) -> str:
@@ -89,7 +89,7 @@ def priced_total(jobs: Sequence[Job]) -> Forecast:
     )
 
 
-def _show_runs(runs: Sequence[Summary], header: Sequence[str], rows: Sequence[list[str]]) -> None:
+def show_runs(runs: Sequence[Summary], header: Sequence[str], rows: Sequence[list[str]]) -> None:
     """What all runs have in common goes above the table, and why any was skipped below it."""
     settings: list[dict[str, Any]] = [
         {**run, "variant": variant} for run, variant in zip(runs, variants(runs), strict=True)

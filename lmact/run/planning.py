@@ -116,10 +116,10 @@ class Planner:
                     game.legal_actions,
                 )
             ]
-            return self.rehearse(0, self._spec.shots, script)
+            return self.rehearse(0, self._spec.shots, script, short_replies=True)
 
     def rehearse(
-        self, episode: int, shots: int, script: _Script | None = None
+        self, episode: int, shots: int, script: _Script | None = None, short_replies: bool = False
     ) -> dict[str, list[Request]]:
         """Each role's requests in a full-length episode, every reply being as long as it may."""
         spec = self._spec
@@ -130,7 +130,8 @@ class Planner:
             if shared:
                 self._shared_roles.add(role)
             # No two roles agree, since a policy may show equal replies only once.
-            return Reply(text=role + " word" * self._models[role].max_tokens)
+            words = 0 if short_replies else self._models[role].max_tokens
+            return Reply(text=f"<{role}>" + " word" * words)
 
         demonstrations = [spec.demonstration(index) for index in spec.dealer.draw(episode, shots)]
         names = spec.dealer.action_names(episode)
