@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from tests.support.running import ROOT, command, only_summary
+from tests.support.running import ROOT, command, evaluate, only_summary
 
 EXAMPLES = ROOT / "examples"
 
@@ -61,7 +61,19 @@ def test_the_docs_show_the_examples_as_they_are(name, files):
         assert (EXAMPLES / file).read_text() in page(name)
 
 
+EVALUATE = 'lmact.evaluate([{}, "model=expert", "episodes=3", "shots=1", "wandb.mode=disabled"])'
+
+
 def test_own_task_and_policy(project):
+    # The script has no main guard, and is the first to need the pool.
+    lines = [
+        "import lmact",
+        "print('started')",
+        'lmact.check_task("nim", config_dir="examples")',
+        EVALUATE.format('"--config-dir=examples", "task=nim"'),
+    ]
+    (project / "script.py").write_text("\n".join(lines))
+    assert python("script.py", cwd=project) == "started\n"
     run(*documented_command("own-task"), cwd=project)
     run(*documented_command("own-policy"), cwd=project)
     found = scores(project)
@@ -69,34 +81,23 @@ def test_own_task_and_policy(project):
     assert found["lookup", 0] < 0.5 < 0.9 < found["lookup", 16]
 
 
-def test_an_edited_class_is_noticed_and_a_new_version_runs_afresh(project):
-    def edit_and_run(file, old, new):
-        path = project / "examples" / file
-        path.write_text(path.read_text().replace(old, new))
-        done = run("--config-dir", "examples", "model=lookup", cwd=project)
-        return "set `version = 2`" in " ".join(done.stderr.split())
+def test_an_edited_class_is_noticed_and_a_new_version_runs_afresh(project, monkeypatch, caplog):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    file = project / "examples" / "lookup.py"
 
-    assert not edit_and_run("lookup.py", "", "")
-    assert edit_and_run("lookup.py", "briefing.rng.choice(shown)", "shown[0]")
-    assert len(list(project.rglob("summary.json"))) == 1
-    assert not edit_and_run("lookup.py", "version = 1", "version = 2")
-    assert len(list(project.rglob("summary.json"))) == 2
+    def after_edit(old, new):
+        file.write_text(file.read_text().replace(old, new))
+        caplog.clear()
+        summary = evaluate(project, f"--config-dir={file.parent} model=lookup episodes=1")
+        del sys.modules["lookup"]
+        return "set `version = 2`" in caplog.text, summary["folder"]
 
-
-EVALUATE = 'lmact.evaluate([{}, "model=expert", "episodes=3", "shots=1", "wandb.mode=disabled"])'
-
-
-def test_a_script_without_a_main_guard_makes_a_pool(project):
-    overrides = '"--config-dir=examples", "task=nim", "task.most_sticks=12"'
-    lines = [
-        "import lmact",
-        "print('started')",
-        'lmact.check_task("nim", config_dir="examples")',
-        EVALUATE.format(overrides),
-    ]
-    (project / "script.py").write_text("\n".join(lines))
-    assert python("script.py", cwd=project) == "started\n"
-    assert only_summary(project / "multirun_outputs")["status"] == "complete"
+    _, folder = after_edit("", "")
+    assert after_edit("# The chance", "# The probability") == (False, folder)
+    assert after_edit("briefing.rng.choice(shown)", "shown[0]") == (True, folder)
+    warned, fresh = after_edit("version = 1", "version = 20")
+    assert (warned, fresh == folder) == (False, False)
 
 
 def test_a_task_defined_in_a_notebook(tmp_path):

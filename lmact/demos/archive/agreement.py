@@ -1,5 +1,6 @@
 """Holds recorded episodes against the live task."""
 
+import random
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ from lmact.core import Image, Observation, Pixels, as_observation
 from lmact.demos.archive.folders import damaged
 from lmact.errors import LmactError
 from lmact.tasks.base import Task
+from lmact.tasks.env import TaskEnv
 
 _MOST_NAMES_SHOWN = 20
 _STEPS_FOR_COLOURS = 40
@@ -75,16 +77,23 @@ def image_warnings(task: Task, recorded: Image, start: str | None) -> list[str]:
             f"The demonstrations' images are {recorded.width}x{recorded.height} and the live ones "
             f"{width}x{height}, so they differ in size and may differ in look."
         ]
-    if start is None:
-        steps = task.longest_episode("image", _STEPS_FOR_COLOURS)
-        frames = (step.observation for step, _ in steps)
-        live = {c for frame in frames if isinstance(frame, Image) for c in _colours(frame.pixels())}
-        theirs = _colours(recorded.pixels())
-        alike = 2 * len(theirs & live) > len(theirs)
-    else:
-        with task.make_env("image", task.max_steps) as env:
-            alike = as_observation(env.reset(seed=0, options={"start": start})[0]) == recorded
+    with task.make_env("image", _STEPS_FOR_COLOURS) as env:
+        first = as_observation(env.reset(seed=0, options={"start": start})[0])
+        alike = first == recorded if start else _shares_colours(env, recorded)
     return [] if alike else ["The demonstrations' images differ in look from the live ones."]
+
+
+def _shares_colours(env: TaskEnv, recorded: Image) -> bool:
+    """Whether some random play shows most of the image's colours."""
+    rng = random.Random(0)
+    live: set[int] = set()
+    over = False
+    while not over:
+        frame, _, terminated, truncated, _ = env.step(env.legal_actions().sample(rng))
+        live |= _colours(np.asarray(frame))
+        over = terminated or truncated
+    theirs = _colours(recorded.pixels())
+    return 2 * len(theirs & live) > len(theirs)
 
 
 def _colours(pixels: Pixels) -> set[int]:

@@ -127,9 +127,12 @@ class Gym(Task):
         try:
             return gymnasium.make(self.id, -1, disable_env_checker=True, **self.kwargs)
         except Exception as error:
+            if isinstance(error, gymnasium.error.UnregisteredEnv):
+                remedy = "Name any package that registers it, as in task.id=ale_py:ALE/Pong-v5"
+            else:
+                remedy = "Check task.kwargs, and install what the environment needs"
             raise LmactError(
-                f"Cannot make task.id={self.id}: {str(error).rstrip('.')}. Where a package "
-                "registers the environment, name that too, as in task.id=ale_py:ALE/Pong-v5."
+                f"Cannot make task.id={self.id}: {str(error).rstrip('.')}. {remedy}."
             ) from error
 
     def show(self, observation: Any) -> str | Pixels:
@@ -147,9 +150,6 @@ class Gym(Task):
         if not (taken := seeds.intersection(_seeds())):
             return self
         return _Apart(**{each.name: getattr(self, each.name) for each in fields(Gym)}, taken=taken)
-
-    def check(self) -> None:
-        _facts(self)
 
     def well_formed(self, action: str) -> bool:
         names = self.fixed_actions
