@@ -8,6 +8,7 @@ import json
 import logging
 import os
 import queue
+import re
 import subprocess
 import sys
 import threading
@@ -23,9 +24,9 @@ from lmact.tracking.settings import WandbSettings
 
 _log = logging.getLogger(__name__)
 # These say how to reach W&B. Others, such as WANDB_RUN_ID, describe a run of the caller's own.
-_PASSED_ON = (
-    "API_KEY APP_URL BASE_URL CONFIG_DIR CREDENTIALS_FILE ENTITY HTTP_TIMEOUT IDENTITY_TOKEN_FILE "
-    "INSECURE_DISABLE_SSL ORGANIZATION"
+_PASSED_ON = re.compile(
+    "WANDB_(API_KEY|APP_URL|BASE_URL|CONFIG_DIR|CREDENTIALS_FILE|ENTITY|HTTP_TIMEOUT|HTTPS?_PROXY"
+    "|IDENTITY_TOKEN_FILE|INSECURE_DISABLE_SSL|ORGANIZATION|_.*)"
 )
 _PATIENCE_SECONDS = {"WANDB_INIT_TIMEOUT": 15.0, "WANDB_FINISH_TIMEOUT": 45.0}
 _SECONDS_FOR_LOCAL_WORK = 45.0
@@ -66,7 +67,7 @@ class _Worker:
         environment = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith("WANDB_") or name.removeprefix("WANDB_") in _PASSED_ON.split()
+            if not name.startswith("WANDB_") or _PASSED_ON.fullmatch(name)
         }
         environment |= {name: str(seconds) for name, seconds in _patience().items()}
         environment |= {

@@ -92,8 +92,18 @@ class Session:
         if self.online:
             _log.info("W&B: %s", self.run.url)
 
+    def rows_held(self) -> int:
+        """How many history rows the run had before it was opened."""
+        # Until something is logged, a resumed run's step reads 0.
+        self.run.log({}, commit=False)
+        return int(self.run.step)
+
     def close(self, content: object, *, failed: bool) -> None:
+        log = Path(self.run.settings.log_internal)
         self.run.finish(exit_code=int(failed))
+        # When a server refuses the data, wandb gives up and says so only in its log.
+        if log.exists() and b"fatal error" in log.read_bytes():
+            raise LmactError("the server refused the run's data")
         self.record.logged, self.record.logged_to = self._digest(content), self._destination
         self.record.write(self.folder)
         if self.online:

@@ -38,8 +38,7 @@ class RunUpload:
         for episode in _others(self._rows):
             while not (journal := self._folder.journal(episode)).finished:
                 yield
-            self._session.run.log(contents.point(measure_episode(journal)))
-            self._rows.append(episode)
+            self._log(episode, contents.point(measure_episode(journal)))
 
     def finish(self, summary: Summary) -> bool:
         session, results = self._session, contents.results(summary)
@@ -52,7 +51,7 @@ class RunUpload:
         missing = sorted(points.keys() - set(self._rows))
         self._note_rows([*self._rows, *missing, None])
         for episode in missing:
-            session.run.log(points[episode])
+            self._log(episode, points[episode])
         videos = {
             f"videos/{label}": wandb.Video(
                 io.BytesIO(episode_gif(self._folder, episode)),
@@ -61,7 +60,7 @@ class RunUpload:
             )
             for label, episode in contents.worth_watching(summary).items()
         }
-        session.run.log({"episode_table": _table(list(points.values())), **videos})
+        self._log(None, {"episode_table": _table(list(points.values())), **videos})
         session.run.summary.update(results)
         session.close(logged, failed=summary["status"] != "complete")
         return True
@@ -80,10 +79,16 @@ class RunUpload:
         self._copy = run.url if session.online else OFFLINE
         # A run that the server has without our sending it came from `wandb sync`.
         before = known.get(self._copy, known.get(OFFLINE, []))
-        self._note_rows(list(itertools.islice(itertools.chain(before, _others(before)), run.step)))
+        expected = itertools.chain(before, _others(before))
+        self._rows = list(itertools.islice(expected, session.rows_held()))
+        self._note_rows(self._rows)
+
+    def _log(self, episode: int | None, row: dict[str, Any]) -> None:
+        self._session.run.log(row, step=len(self._rows), commit=True)
+        self._rows.append(episode)
 
     def _note_rows(self, rows: list[int | None]) -> None:
-        self._rows = rows
+        """Before they are logged, so that a crash cannot leave the server with unknown rows."""
         self._session.record.rows[self._copy] = list(rows)
         self._session.record.write(self._session.folder)
 

@@ -1,0 +1,46 @@
+import io
+from pathlib import Path
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from lmact.results.folder import RunFolder
+from lmact.tracking.contents import sweep_rows, worth_watching
+from lmact.tracking.videos import _scene, episode_gif
+from tests.support import running
+
+
+def test_runs_that_look_alike_keep_series_of_their_own(tmp_path):
+    summary = running.evaluate(tmp_path, "episodes=1")
+    twins = [summary, {**summary, "shots": 1}, {**summary, "series": "0123456789"}]
+    assert [row["series"] for row in sweep_rows(twins)] == [
+        "random ascii",
+        "random ascii",
+        "random ascii 012345",
+    ]
+
+
+def test_videos_are_of_the_best_median_and_worst_episodes():
+    summary = {"scores": [0.5, 1.0, -1.0], "episode_numbers": [0, 3, 7]}
+    assert worth_watching(summary) == {"best": 3, "median": 0, "worst": 7}
+    assert worth_watching({"scores": [], "episode_numbers": []}) == {}
+
+
+def test_a_video_shows_each_picture_of_the_episode(tmp_path):
+    summary = running.evaluate(tmp_path, "task=grid_world modality=image model=expert episodes=1")
+    folder = RunFolder(Path(summary["folder"]))
+    gif = Image.open(io.BytesIO(episode_gif(folder, 0)))
+    observations = folder.journal(0).observations()
+    assert gif.n_frames == len(observations) > 1
+    for step, stored in enumerate(observations):
+        gif.seek(step)
+        shown = np.asarray(gif.convert("RGB"), int)[8:392:2, 8:392:2]
+        assert np.abs(shown - folder.load(stored).pixels()).max() <= 16
+
+
+@given(st.text(), st.sampled_from([1, 3000]))
+def test_any_text_makes_a_frame_of_bounded_size(text, repeats):
+    frame, _ = _scene(text * repeats)
+    assert 0 < min(frame.shape) <= max(frame.shape) <= 960
