@@ -16,6 +16,7 @@ def isolated_environment(tmp_path_factory):
                 patch.delenv(name)
         home = tmp_path_factory.mktemp("user")
         patch.setenv("LMACT_CACHE", str(home / "cache"))
+        patch.setenv("LMACT_ZORK_URL", (home / "no-story").as_uri())
         patch.setenv("NETRC", str(home / "netrc"))
         for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
             patch.setenv(name, str(home / "wandb"))

@@ -1,0 +1,16 @@
+# @package _global_
+# LookALike's three arms, and the coach's model imitating in context, on the same episodes.
+hydra:
+  sweeper:
+    params:
+      task: zork,procgen
+      model: lookalike
+      model.player: gemini-flash
+      model.coach: gemini-pro
+      shots: 4
+arms:
+  # No one would see the lone player's demonstrations.
+  - [model.players=1, model.coached=false, shots=0]
+  - [model.players=1]
+  - []
+  - ["model=${model.coach}"]

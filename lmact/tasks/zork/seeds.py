@@ -1,0 +1,36 @@
+"""Seeds of the Z-machine on which the walkthrough wins Zork I.
+
+`python -m lmact.tasks.zork.seeds [STORY]` finds them again, in a minute or two.
+"""
+
+import sys
+from collections.abc import Iterator
+from itertools import count, islice
+from pathlib import Path
+
+from lmact.tasks.zork.interpreter import Game
+from lmact.tasks.zork.story import downloaded_zork
+from lmact.tasks.zork.walkthrough import zork_walkthrough
+
+_FULL_SCORE = 350
+_SEEDS = 116
+
+
+def winning_seeds(story: Path) -> Iterator[int]:
+    for seed in count(1):
+        game, best = Game(story, seed), 0
+        for command in zork_walkthrough():
+            game.type(command)
+            # Points are lost by dying.
+            if game.screen.ended or game.screen.score <= best - 10:
+                break
+            best = max(best, game.screen.score)
+        game.close()
+        if game.screen.score == _FULL_SCORE and game.screen.ended:
+            yield seed
+
+
+if __name__ == "__main__":
+    found = winning_seeds(Path(sys.argv[1]) if sys.argv[1:] else downloaded_zork())
+    lines = [f"{seed}\n" for seed in islice(found, _SEEDS)]
+    Path(__file__).with_name("seeds.txt").write_text("".join(lines))
