@@ -20,7 +20,7 @@ _EVALUATION_LEVELS = _POOL_LEVELS = 1000
 _SIDE, _ENLARGEMENT = 64, 4
 _STEPS = 500
 _LEVEL_REWARD = 10.0
-_GOALS = {
+GOALS = {
     "bigfish": "You are a small fish. Grow by eating smaller fish, and keep away from larger ones.",
     "bossfight": "Fly the small ship, dodge the large one's shots and hit it when unshielded.",
     "caveflyer": "Turn and thrust through the caves to the friendly ship, touching no obstacle.",
@@ -95,8 +95,8 @@ class Procgen(Task):
 
     def __post_init__(self) -> None:
         game = re.sub(r"[\s_-]", "", self.game.lower())
-        if game not in _GOALS:
-            raise LmactError(f"Procgen has no game {self.game!r}. Use one of: {', '.join(_GOALS)}.")
+        if game not in GOALS:
+            raise LmactError(f"Procgen has no game {self.game!r}. Use one of: {', '.join(GOALS)}.")
         object.__setattr__(self, "game", game)
 
     @property
@@ -123,7 +123,7 @@ class Procgen(Task):
 
     @property
     def rules(self) -> str:
-        return _GOALS[self.game] + ("" if self.has_expert else _CONTROLS)
+        return GOALS[self.game] + ("" if self.has_expert else _CONTROLS)
 
     @property
     def success_score(self) -> float | None:
