@@ -84,8 +84,10 @@ def _names(
         }
         for s, identity in zip(summaries, identities, strict=True)
     }
+    # After the model's name, `model.players=1` is as clear without its first word.
+    prefix = re.compile(rf"(?<!\S){kind}\.(?=[\w.]+=)")
     names = {
-        key: f"{each[kind]} {variant}".rstrip()
+        key: f"{each[kind]} {prefix.sub('', variant)}".rstrip()
         for (key, each), variant in zip(
             distinct.items(), variants([*distinct.values()]), strict=True
         )

@@ -69,7 +69,10 @@ class TaskCharts:
                 caption="The share of replies that match the demonstration, at each step.",
                 x_label="Step",
                 y_label="Replay accuracy",
-                lines=self._lines([[run] for run in runs], _accuracy_by_step),
+                lines=[
+                    replace(line, label=line.label.replace(" replay=true", ""))
+                    for line in self._lines([[run] for run in runs], _accuracy_by_step)
+                ],
                 shares=True,
             )
             for modality, runs in grouped(replays, lambda run: run["modality"]).items()
@@ -84,10 +87,7 @@ class TaskCharts:
                 title=f"{self._task.title}: {plain.entrant}, {plain.setting}",
                 caption="Each control minus the plain setting, with its 95% interval.",
                 x_label="Paired difference in score",
-                lines=[
-                    Line(each.run.detail, self._entrants[plain.entrant], 0, [_difference(each)])
-                    for each in controls
-                ],
+                lines=[Line(each.run.detail, 0, 0, [_difference(each)]) for each in controls],
             )
             for plain, controls in grouped(comparisons, lambda each: each.against).items()
             if len(controls) > 1
@@ -97,7 +97,8 @@ class TaskCharts:
         score = Chart(
             **self._naming("score", modality),
             kind="shots",
-            caption="Mean score, with its 95% interval.",
+            caption="Mean score, with its 95% interval."
+            + " The paper's best is over all modalities." * bool(self._task.paper),
             x_label="Demonstrations",
             y_label="Score",
             lines=self._lines(curves, _score),

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from statistics import fmean
 
 from lmact.report.leaderboards import leaderboard
 from lmact.report.runs import PROMPT_TOGGLES, Run, TaskVariant, grouped
@@ -19,6 +20,13 @@ class Comparison:
     run: Run
     against: Run
     difference: Difference
+
+    @property
+    def means(self) -> tuple[float, float]:
+        """Of the two runs, on the episodes that they share."""
+        own = _scores(self.run)
+        mean = fmean(own[episode] for episode in own.keys() & self.against["episode_numbers"])
+        return mean, mean - self.difference.mean
 
     @property
     def verdict(self) -> str:

@@ -20,10 +20,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from lmact.report.charts import Chart, Line, Point
 from lmact.report.formats import visible
 
-# Okabe and Ito's colours, which the colour-blind can tell apart, then three of Paul Tol's.
+# Okabe and Ito's colours, which the colour-blind can tell apart, and three of Paul Tol's.
 _COLOURS = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"),
-    *("#56b4e9", "#332288", "#882255", "#999933"),
+    *("#882255", "#56b4e9", "#999933", "#332288"),
 )
 _MARKERS = "osD^vPX<>p"
 _DASHES = ("-", "--", ":", "-.")
@@ -35,7 +35,6 @@ _REFERENCES: Sequence[dict[str, Any]] = (
 )
 _STYLE = {
     "font.size": 8.5,
-    "axes.titlesize": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
@@ -46,6 +45,8 @@ _STYLE = {
     "hatch.linewidth": 0.5,
     "legend.fontsize": 7.5,
     "legend.frameon": False,
+    "legend.handlelength": 2.6,
+    "legend.columnspacing": 1.4,
     # A dollar sign in a tag is not the start of a formula.
     "text.parse_math": False,
     # Publishers refuse the default Type 3 fonts.
@@ -53,7 +54,7 @@ _STYLE = {
 }
 # In inches. Fixed margins take half the time of a layout engine, and line figures up.
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _BELOW = 5.0, 2.3, 0.68, 0.15, 0.48
-_LEGEND_CHARACTERS = 78
+_LEGEND_CHARACTERS = 80
 
 _Legend = list[tuple[Artist, str]]
 
@@ -73,10 +74,12 @@ def _figure(chart: Chart) -> Figure:
     axes = figure.add_axes((0, 0, 1, 1))
     painters = {"shots": _shots, "steps": _steps, "bars": _bars, "differences": _differences}
     legend = painters[chart.kind](axes, chart)
+    references: _Legend = []
     for reference, style in zip(chart.references, _REFERENCES, strict=False):
         if reference:
-            legend.append((axes.axhline(reference[1], lw=0.9, zorder=1, **style), reference[0]))
-            axes.update_datalim([(0, reference[1])], updatex=False)
+            label, height = reference
+            references.append((axes.axhline(height, lw=0.9, zorder=1, **style), label))
+            axes.update_datalim([(0, height)], updatex=False)
     axes.autoscale_view()
     if chart.shares:
         highest = max(point.y for line in chart.lines for point in line.points)
@@ -86,34 +89,35 @@ def _figure(chart: Chart) -> Figure:
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
     axes.grid(axis="x" if chart.kind == "differences" else "y")
-    _lay_out(figure, axes, chart, legend)
+    _lay_out(figure, axes, chart, [each for each in (legend, references) if each])
     return figure
 
 
-def _lay_out(figure: Figure, axes: Axes, chart: Chart, legend: _Legend) -> None:
-    title = _wrapped(chart.title, 56)
-    labels = [_wrapped(label, _LEGEND_CHARACTERS - 10) for _, label in legend]
-    longest = max(map(len, labels), default=0)
-    columns = max(min(_LEGEND_CHARACTERS // (longest + 4), 3), 1)
-    rows = math.ceil(len(labels) / columns) + sum(label.count("\n") for label in labels)
-    left, height = _LEFT, _HEIGHT
-    if chart.kind == "differences":
-        left, height = 2.05, 0.3 * len(chart.lines) + 0.2
-    below = _BELOW + 0.16 * rows + 0.06
-    total = below + height + 0.16 * (title.count("\n") + 2)
-    figure.set_size_inches(_WIDTH, total)
-    axes.set_position((left / _WIDTH, below / total, 1 - (left + _RIGHT) / _WIDTH, height / total))
-    figure.text(0.5, 1 - 0.08 / total, title, ha="center", va="top", size=9.5)
-    if legend:
+def _lay_out(figure: Figure, axes: Axes, chart: Chart, legends: Sequence[_Legend]) -> None:
+    """From the bottom up. The figure grows with its legends, so the axes keep their size."""
+    below = 0.06
+    for legend in reversed(legends):
+        labels = [_wrapped(label, _LEGEND_CHARACTERS - 12) for _, label in legend]
+        columns = max(min(_LEGEND_CHARACTERS // (max(map(len, labels)) + 5), 4), 1)
+        rows = math.ceil(len(labels) / columns) + sum(label.count("\n") for label in labels)
+        below += 0.16 * rows + 0.02
         figure.legend(
             [handle for handle, _ in legend],
             labels,
             loc="upper center",
-            bbox_to_anchor=(0.5, (below - _BELOW + 0.04) / total),
+            bbox_to_anchor=(_WIDTH / 2, below + 0.04),
+            bbox_transform=figure.dpi_scale_trans,
             ncols=columns,
-            handlelength=2.6,
-            columnspacing=1.4,
         )
+    below += _BELOW
+    left, height = _LEFT, _HEIGHT
+    if chart.kind == "differences":
+        left, height = 2.05, 0.3 * len(chart.lines) + 0.2
+    title = _wrapped(chart.title, 56)
+    total = below + height + 0.16 * (title.count("\n") + 2)
+    figure.set_size_inches(_WIDTH, total)
+    axes.set_position((left / _WIDTH, below / total, 1 - (left + _RIGHT) / _WIDTH, height / total))
+    figure.text(0.5, 1 - 0.08 / total, title, ha="center", va="top", size=9.5)
 
 
 def _shots(axes: Axes, chart: Chart) -> _Legend:

@@ -28,6 +28,10 @@ class Standing:
         return total_cost(best.run["cost_usd"] for best in self.bests)
 
     @property
+    def fewest_episodes(self) -> int:
+        return int(min(best.run["episodes_completed"] for best in self.bests))
+
+    @property
     def calls(self) -> int:
         return sum(best.run["calls"] for best in self.bests)
 
@@ -60,14 +64,20 @@ def leaderboard(task: TaskVariant) -> list[Best]:
 
 
 def overall(tasks: Sequence[TaskVariant]) -> list[Overall]:
-    """One table for each set of tasks that some entrant covers, the largest first."""
+    """One table for each set of tasks that some entrant covers.
+
+    The widest that a language model covers comes first.
+    """
     covered: dict[str, dict[TaskVariant, Best]] = {}
     for task in tasks:
         for best in leaderboard(task) if task.standard else ():
             if best.run.complete and best.run.normalized:
                 covered.setdefault(best.run.entrant, {})[task] = best
     task_sets = dict.fromkeys(tuple(bests) for bests in covered.values())
-    return [_overall(each, covered) for each in sorted(task_sets, key=len, reverse=True)]
+    return sorted(
+        (_overall(each, covered) for each in task_sets),
+        key=lambda table: (not any(each.calls for each in table.standings), -len(table.tasks)),
+    )
 
 
 def _overall(

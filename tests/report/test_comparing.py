@@ -36,8 +36,8 @@ def test_a_models_own_settings_seed_and_tag_make_it_another_entrant(tmp_path):
         store_run(tmp_path, HALF, model="q", variant={"tag": f"{'x' * 40}{middle}{'x' * 40}"})
     (task,) = tasks_in(tmp_path)
     names = sorted(name for name, _, _ in ranking(task))
-    assert names[:4] == ["m", "m model.temperature=1", "m seed=3", "m tag=again"]
-    assert names[4:6] == ["p model.id=new", "p model.id=old"]
+    assert names[:4] == ["m", "m seed=3", "m tag=again", "m temperature=1"]
+    assert names[4:6] == ["p id=new", "p id=old"]
     assert len(set(names)) == 8
 
 
@@ -98,6 +98,7 @@ def test_shots_are_set_against_zero_shots_of_their_own_series(tmp_path):
         (1, 1, 8, "better"),
         (2, 0.5, 2, "incomplete"),
     ]
+    assert pairs[1].means == (0.5, 0)
 
 
 def test_models_are_paired_only_on_the_same_seed(tmp_path):

@@ -33,7 +33,7 @@ function visible(value) {
   return text.replace(hidden, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
 
-const rounded = (value) => String(Math.round(value * 100) / 100).replace("-", "−");
+const rounded = (value) => String(+(Math.abs(value) < 0.1 ? value.toPrecision(2) : value.toFixed(2))).replace("-", "−");
 const tag = (text, tone = "") => element("span", `tag ${tone}`, text);
 const heading = (...parts) => element("h2", "", ...parts);
 const code = (text) => element("code", "", visible(text));
@@ -86,7 +86,7 @@ function chessboard(position) {
 function detailsView(run, episode, step) {
   const move = episode.moves[step];
   const views = move ? moveView(run, episode, step) : endView(episode);
-  views.push(...notesView(move?.notes ?? {}), ...(episode.calls[step] ?? []).flatMap(callView));
+  views.push(...notesView(move?.notes ?? {}), ...inOrder(episode.calls[step] ?? []).flatMap(callView));
   const outline = episode.moves[0]?.notes.outline;
   if (step && outline) views.push(folded(NOTE_TITLES.get("outline"), element("pre", "", visible(outline))));
   const names = Object.entries(episode.actionNames);
@@ -161,6 +161,13 @@ function proposalsView(proposals) {
     return element("tr", each.chosen ? "chosen" : "", ...cells.map((cell) => element("td", "", ...cell)));
   });
   return element("table", "proposals", element("thead", "", element("tr", "", ...titles)), element("tbody", "", ...rows));
+}
+
+// As they arrived, except that numbered roles, which are asked all at once, go by their numbers.
+function inOrder(calls) {
+  const stem = ([role]) => role.replace(/\d+$/, "");
+  const arrival = (call) => calls.findIndex((other) => stem(other) === stem(call));
+  return [...calls].sort((a, b) => arrival(a) - arrival(b) || a[0].localeCompare(b[0], "en", { numeric: true }));
 }
 
 function callView([role, reply, finish, input, output, seconds]) {
