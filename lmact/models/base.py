@@ -15,15 +15,22 @@ from lmact.identity import OPERATIONAL, identify
 class Outage(Exception):
     """One attempt failed in a way that may pass: a rate limit, a 5xx, a time-out, a dropped line.
 
-    `maybe_billed` is true when the request may have been served although no reply arrived.
+    `maybe_billed` is true when the request may have been served although no reply arrived, and
+    `unreachable` when no connection could be made.
     """
 
     def __init__(
-        self, message: str, *, retry_after: float | None = None, maybe_billed: bool = False
+        self,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        maybe_billed: bool = False,
+        unreachable: bool = False,
     ) -> None:
         super().__init__(message)
         self.retry_after = retry_after
         self.maybe_billed = maybe_billed
+        self.unreachable = unreachable
 
 
 class Rejected(LmactError):
@@ -59,10 +66,14 @@ class Client(ABC):
         An empty, cut-off or refused reply is the model's own, and is returned like any other.
         """
 
+    def cost_of_failure(self, request: Request) -> float:
+        """Dollars that a failed attempt is known to have cost, such as a cache made for it."""
+        return 0.0
+
     async def release(self, frozen_digest: str) -> float:
         """No episode needs this frozen prefix any more: deletes what was kept for it.
 
-        Returns the dollars spent on it that no reply has reported, such as storage. Never raises.
+        Returns the dollars not yet reported, or a refund of storage paid ahead. Never raises.
         """
         return 0.0
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 
 from lmact.core import Reply, Request
@@ -16,6 +16,7 @@ from lmact.run.stopping import Stop
 _log = logging.getLogger(__name__)
 _LONGEST_RETRY_AFTER = 3600.0
 _SECONDS_BETWEEN_NOTICES = 30.0
+_RETRIES_IF_NEVER_REACHED = 4
 
 
 class RequestFailed(LmactError):
@@ -31,6 +32,8 @@ class Line:
         self._budget = budget
         self._queue = asyncio.Lock()
         self._prefix_users: Counter[str] = Counter()
+        # By prefix: already counted against the budget, but not yet in any journal.
+        self._failure_costs: defaultdict[str, float] = defaultdict(float)
         self._last_success = self._last_notice = -float("inf")
 
     async def call(
@@ -44,7 +47,7 @@ class Line:
             except Outage as outage:
                 failures, first_failure = failures + 1, min(first_failure, time.monotonic())
                 too_long = (outage.retry_after or 0) > _LONGEST_RETRY_AFTER
-                if failures > self.model.retries or too_long:
+                if failures > self._retries(outage) or too_long:
                     others_work = self._last_success > first_failure and not too_long
                     error = RequestFailed if others_work else LmactError
                     raise error(f"gave up on {self.model.id} at try {failures}: {outage}") from None
@@ -68,7 +71,7 @@ class Line:
         cost = await self._client.release(frozen_digest)
         if cost and self._budget:
             await self._budget.settle(0.0, cost)
-        return cost
+        return cost + self._failure_costs.pop(frozen_digest, 0.0)
 
     async def close(self) -> None:
         await self._client.close()
@@ -87,10 +90,11 @@ class Line:
             try:
                 reply = await self._client.complete(request)
             except Outage as outage:
-                spent = worst if outage.maybe_billed else 0.0
+                known = self._note_failure(request)
+                spent = max(known, worst) if outage.maybe_billed else known
                 raise
             except LmactError:
-                spent = 0.0
+                spent = self._note_failure(request)
                 raise
             self._last_success = time.monotonic()
             spent = worst if reply.cost_usd is None else reply.cost_usd
@@ -99,6 +103,17 @@ class Line:
         finally:
             if worst and self._budget:
                 await self._budget.settle(worst, spent)
+
+    def _retries(self, outage: Outage) -> int:
+        # A server that has never been reached is more likely a wrong address than an outage.
+        if outage.unreachable and self._last_success == -float("inf"):
+            return min(self.model.retries, _RETRIES_IF_NEVER_REACHED)
+        return self.model.retries
+
+    def _note_failure(self, request: Request) -> float:
+        cost = self._client.cost_of_failure(request)
+        self._failure_costs[request.prompt.frozen_digest] += cost
+        return cost
 
     async def _wait_for_turn(self, request: Request) -> None:
         tokens = 0

@@ -31,7 +31,9 @@ class Watch:
         """`first` is an episode's first request with its prefix, which no cache could have held."""
         if reply.model_version:
             self._note_version(role, reply.model_version)
-        if not first and not self._judged_cache and model.expects_cache_hits(request):
+        # Asking the model means counting tokens, which a hit makes needless.
+        hit = reply.usage.cached >= _POOR_HIT_RATE * reply.usage.input
+        if not first and not self._judged_cache and (hit or model.expects_cache_hits(request)):
             self._cacheable_calls += 1
             self._cacheable_tokens += reply.usage.input
             self._cached_tokens += reply.usage.cached

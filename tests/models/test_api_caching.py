@@ -103,11 +103,11 @@ def test_episodes_share_one_cache_and_release_deletes_it():
         return replies, await client.release(DIGEST), await client.release(DIGEST)
 
     with Provider() as provider:
-        replies, storage, again = with_client(preset("gemini-pro", provider), work)
-    accounts = provider.accounts
+        replies, refund, again = with_client(preset("gemini-pro", provider), work)
     assert (provider.cache_calls, provider.live_caches) == (["POST", "DELETE"], [])
-    assert sum(reply.cost_usd for reply in replies) == pytest.approx(accounts.input_usd)
-    assert (storage > 0, again) == (True, 0)
+    cost = sum(reply.cost_usd for reply in replies) + refund
+    assert cost == pytest.approx(provider.billed_usd, rel=1e-3)
+    assert (refund < 0, again) == (True, 0)
     assert [len(seen.sent_blocks) for seen in provider.seen if len(seen.images) == 21] == [3]
 
 
@@ -172,7 +172,7 @@ def test_a_small_prefix_is_not_offered_for_caching(caplog):
     with Provider() as provider:
         small = episode(shots=0, steps=2) + episode(shots=1, steps=2, demonstration_steps=3)
         send(preset("gemini-pro", provider), *small)
-    assert (provider.count, provider.cache_calls, len(caplog.records)) == (4, [], 1)
+    assert (provider.count, provider.cache_calls, len(caplog.records)) == (4, [], 0)
 
 
 def test_an_outage_while_making_a_cache_is_an_outage():
@@ -214,11 +214,12 @@ def test_a_cache_being_made_when_the_run_stops_is_deleted():
 def test_a_cache_that_cannot_be_deleted_is_charged_until_it_expires(caplog):
     async def work(client):
         reply = await client.complete(REQUESTS[0])
-        return reply.usage.cached, await client.release(DIGEST)
+        return reply.usage.cached, reply.cost_usd + await client.release(DIGEST)
 
     with Provider(on_cache=lambda method: Answer(drop=method == "DELETE")) as provider:
         tokens, cost = with_client(preset("gemini-pro", provider), work)
-    assert cost == pytest.approx(tokens * 4.5e-6 * named_caches.CACHE_SECONDS / 3600)
+    storage = cost - provider.accounts.input_usd - provider.accounts.output_usd
+    assert storage == pytest.approx(tokens * 4.5e-6 * named_caches.CACHE_SECONDS / 3600)
     assert "could not be deleted" in caplog.text
 
 

@@ -15,25 +15,9 @@ from tests.support.api_models import (
     send,
 )
 from tests.support.provider import Answer, Provider
-from tests.support.provider_billing import rates
+from tests.support.provider_billing import ideal_input_cost, rates
 
 INSTRUCTION_TOKENS = 15
-
-
-def ideal_input_cost(requests):
-    """Each token written once and read thereafter; on Gemini, only the demonstrations."""
-    cost, before = 0.0, []
-    for seen in requests:
-        total, rate = seen.usage["input"], rates(seen.model, seen.usage["input"])
-        if seen.format == "gemini":
-            old = seen.stored.tokens
-            cost += 0 if before else old * rates(seen.model, old).input
-        else:
-            # The previous prompt without its closing instruction.
-            old = before[-1] - INSTRUCTION_TOKENS if before else 0
-        cost += old * rate.read + (total - old) * rate.write
-        before.append(total)
-    return cost / 1e6
 
 
 @pytest.mark.parametrize(
@@ -61,9 +45,10 @@ def test_a_full_episode_costs_little_more_than_the_ideal_and_as_forecast(name, i
         pytest.approx(last.usage["input"], rel=0.02),
         len(last.images),
     )
-    assert accounts.input_usd <= 1.1 * ideal_input_cost(provider.seen)
+    assert accounts.input_usd <= 1.1 * ideal_input_cost(provider.seen, INSTRUCTION_TOKENS)
+    prepaid_storage = replies[0].usage.cached * 4.5e-6 * 600 / 3600
     assert sum(r.cost_usd for r in replies) == pytest.approx(
-        accounts.input_usd + accounts.output_usd
+        accounts.input_usd + accounts.output_usd + prepaid_storage
     )
     assert all(r.cost_usd <= model.worst_cost(q) for r, q in zip(replies, requests, strict=True))
     forecast = model.forecast(requests)

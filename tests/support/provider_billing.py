@@ -181,3 +181,19 @@ class Accounts:
             c.tokens / 1e6 * rates(c.model, 0).storage * (min(now, c.ends) - c.made) / 3600
             for c in self._caches.values()
         )
+
+
+def ideal_input_cost(requests, instruction_tokens):
+    """Each token written once and read thereafter; on Gemini, only the demonstrations."""
+    cost, before = 0.0, []
+    for seen in requests:
+        total, rate = seen.usage["input"], rates(seen.model, seen.usage["input"])
+        if seen.format == "gemini":
+            old = seen.stored.tokens
+            cost += 0 if before else old * rates(seen.model, old).input
+        else:
+            # The previous prompt without its closing instruction.
+            old = before[-1] - instruction_tokens if before else 0
+        cost += old * rate.read + (total - old) * rate.write
+        before.append(total)
+    return cost / 1e6

@@ -54,7 +54,8 @@ class ApiClient(Client):
         usage = outcome.usage or await asyncio.to_thread(self._estimate, request.prompt, outcome)
         if self._route.truncates:
             await asyncio.to_thread(self._refuse_truncation, request.prompt, usage)
-        upkeep = self._caches.collect(request.prompt.frozen_digest) if self._caches else 0.0
+        prefix = request.prompt.frozen_digest
+        upkeep = self._caches.collect(prefix, served=True) if self._caches else 0.0
         spent = usage.output >= _SHARE_AT_CUT_OFF * self._settings.max_tokens
         return Reply(
             text=outcome.text,
@@ -63,6 +64,10 @@ class ApiClient(Client):
             cost_usd=self._tariff.cost(usage) + upkeep if self._tariff else None,
             model_version=outcome.model_version,
         )
+
+    def cost_of_failure(self, request: Request) -> float:
+        prefix = request.prompt.frozen_digest
+        return self._caches.collect(prefix, served=False) if self._caches else 0.0
 
     async def release(self, frozen_digest: str) -> float:
         return await self._caches.release(frozen_digest) if self._caches else 0.0

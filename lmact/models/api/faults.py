@@ -78,7 +78,8 @@ def classify(fault: Fault, route: Route, key: str | None) -> Outage | Rejected:
     status = fault.status
     if status is None:
         where = f" at {redact(route.api_base, key or '')}" if route.api_base else ""
-        return Outage(f"No answer from {route.model}{where}: {said}", maybe_billed=fault.sent)
+        message = f"No answer from {route.model}{where}: {said}"
+        return Outage(message, maybe_billed=fault.sent, unreachable=not fault.sent)
     if 200 <= status < 300:
         message = f"{route.model} answered with something other than a reply: {said}"
         return Outage(message, retry_after=retry_after(fault), maybe_billed=True)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ _ENVIRONMENT = {
 def load_litellm() -> Any:
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
+    # pydantic says this of litellm's own types.
+    warnings.filterwarnings("ignore", ".*`ReadOnly` qualifier")
     import litellm
 
     litellm.telemetry = False

@@ -28,7 +28,8 @@ class _Cache:
     name: str | None = None
     tokens: int = 0
     expires: float = 0.0
-    # Storage before this time is already in `due` or `owed`.
+    # Storage up to this time is already in `due` or `owed`. It is counted ahead, to the cache's
+    # expiry, so that a budget knows of it before it accrues; an early end is refunded.
     counted_until: float = 0.0
     # Dollars for the next reply to report, and for `release` to report.
     due: float = 0.0
@@ -80,10 +81,10 @@ class NamedCaches:
                 cache.unavailable = True
                 self._warn("lost", "A new cache was not found, so prompts go at full price.")
 
-    def collect(self, frozen_digest: str) -> float:
-        """What making or renewing the cache has cost since the last reply."""
+    def collect(self, frozen_digest: str, *, served: bool) -> float:
+        """What making or renewing the cache has cost since the last attempt."""
         cache = self._caches.get(frozen_digest, _Cache())
-        cache.has_served = True
+        cache.has_served |= served
         due, cache.due = cache.due, 0.0
         return due
 
@@ -114,8 +115,8 @@ class NamedCaches:
         if cache.name and now < cache.expires:
             answer = await self._call("PATCH", cache.name, lifetime)
             if not isinstance(answer, Fault):
-                self._charge(cache, self._storage(cache, now))
                 cache.expires = now + CACHE_SECONDS
+                self._charge(cache, self._storage(cache, cache.expires))
                 return None
             if not answer.cache_gone:
                 # It still serves, and the next request tries again.
@@ -126,7 +127,9 @@ class NamedCaches:
         smallest = self._route.smallest_cache
         doubtful = self._counter.rough_tokens(prompt.frozen) < 2 * smallest
         if doubtful and await self._estimate(prompt) < smallest:
-            return self._too_small(cache)
+            # That is usual at few shots, and `plan` expects it.
+            cache.unavailable = True
+            return None
         contents = gemini_contents(frozen)
         body = {"model": f"models/{self._route.model}", "contents": contents, **lifetime}
         answer = await self._call("POST", "cachedContents", body)
@@ -139,15 +142,14 @@ class NamedCaches:
         usage = answer.get("usageMetadata")
         reported = usage.get("totalTokenCount") if isinstance(usage, dict) else None
         cache.tokens = reported if isinstance(reported, int) else await self._estimate(prompt)
-        self._charge(cache, self._tariff.cost(Usage(input=cache.tokens)) if self._tariff else 0.0)
+        making = self._tariff.cost(Usage(input=cache.tokens)) if self._tariff else 0.0
+        self._charge(cache, making + self._storage(cache, cache.expires))
         return None
 
     async def _estimate(self, prompt: Prompt) -> int:
         return await asyncio.to_thread(self._counter.tokens, prompt.frozen)
 
     def _not_made(self, cache: _Cache, fault: Fault) -> Fault | None:
-        if fault.status == 400 and "too small" in fault.text:
-            return self._too_small(cache)
         passing = isinstance(classify(fault, self._route, self._key), Outage)
         if passing and fault.status not in (200, 501):
             return fault
@@ -158,12 +160,6 @@ class NamedCaches:
         self._warn("refused", f"No cache could be made, so prompts go at full price ({said}).")
         return None
 
-    def _too_small(self, cache: _Cache) -> Fault | None:
-        cache.unavailable = True
-        smallest = f"{self._route.smallest_cache:,}"
-        self._warn("small", f"Demonstrations under {smallest} tokens are sent without a cache.")
-        return None
-
     def _charge(self, cache: _Cache, dollars: float) -> None:
         # A reply reports one charge at most, or its cost could pass the bound reserved for it.
         cache.owed += cache.due
@@ -171,7 +167,7 @@ class NamedCaches:
 
     def _storage(self, cache: _Cache, until: float) -> float:
         until = min(until, cache.expires)
-        seconds, cache.counted_until = max(0.0, until - cache.counted_until), until
+        seconds, cache.counted_until = until - cache.counted_until, until
         return self._tariff.storage(cache.tokens, seconds) if self._tariff else 0.0
 
     async def _call(self, method: str, path: str, body: Any) -> Any:

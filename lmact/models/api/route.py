@@ -140,6 +140,11 @@ def normalise_address(typed: str, provider: str) -> str:
             f"model.api_base is not a web address: {redact(address)!r}. "
             "Give one such as http://localhost:8000/v1."
         )
+    if url.username or url.password:
+        raise LmactError(
+            "model.api_base cannot hold a user name or password. Put the server's key in a "
+            "variable, and name that with model.api_key_env=NAME."
+        )
     path = url.path.rstrip("/")
     if provider in KEY_VARIABLES:
         path, endpoints = _ENDPOINT.subn("", path)
