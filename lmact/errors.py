@@ -13,7 +13,7 @@ class ImpossibleSetting(LmactError):
     """A combination that cannot exist. Its run is `skipped` and the rest of the sweep goes on."""
 
 
-_SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN)(_|$)|SECRET|PASSWORD", re.IGNORECASE)
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
 _URL_PARAMETER = re.compile(r"([?&][\w-]*(?:key|token|secret|sig)[\w-]*=)[^&\s'\"]+", re.IGNORECASE)
 _SHORTEST_SECRET = 8

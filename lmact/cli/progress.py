@@ -88,6 +88,9 @@ class RunProgress(Observer):
         self._cost += episode.spending.cost_usd or 0.0
         self._show()
 
+    def diagnosing(self, done: int, total: int) -> None:
+        self.bar(f"{self._label}, judging each step", done, total)
+
     def run_finished(self, folder: RunFolder, summary: Summary) -> None:
         self.bar.close()
 

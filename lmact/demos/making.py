@@ -85,11 +85,11 @@ def make_pool(
     drafts.mkdir(parents=True, exist_ok=True)
     expert_draft, random_draft = (drafts / f"{recipe}.{name}" for name in ("expert", "random"))
     with FileLock(drafts / f"{recipe}.lock"):
-        count = len(task.pool_starts())
+        # Keeping the best of a noisy expert would undo some of the noise.
+        count = task.pool_size if noise else len(task.pool_starts())
         played = _play_all(_Games(task, True, noise), count, expert_draft, workers, progress)
         chance = _play_all(_Games(task, False), RANDOM_EPISODES, random_draft, workers, progress)
-        # Keeping the best of a noisy expert would undo some of the noise.
-        ranked = played if noise else sorted(played, key=lambda script: -script.score)
+        ranked = sorted(played, key=lambda script: -script.score)
         kept = sorted(ranked[: task.pool_size], key=lambda script: script.index)
         header = PoolHeader(
             task=task.identity(),

@@ -35,7 +35,7 @@ class Dealer:
             raise ImpossibleSetting(
                 f"task={self.task.name} has no fixed set of actions for demos.permute_actions"
             )
-        if (min(shots, 1) if self.settings.repeat else shots) > self.most_shots:
+        if shots > self.most_shots:
             raise ImpossibleSetting(
                 f"shots={shots} is more than the {self.most_shots} demonstrations that the pool of "
                 f"task={self.task.name} can show; use fewer"

@@ -4,6 +4,7 @@ import json
 import lzma
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -60,9 +61,15 @@ def read_header(path: Path) -> PoolHeader:
     return _read(path, whole=False)[0]
 
 
-def read_scripts(path: Path) -> list[Script]:
-    header, scripts = _read(path, whole=True)
-    if scripts_digest(scripts) != header.digest:
+def read_scripts(path: Path) -> Sequence[Script]:
+    return _read_once(path, read_header(path).digest)
+
+
+@lru_cache(maxsize=16)
+def _read_once(path: Path, digest: str) -> Sequence[Script]:
+    """The episodes that a header with this digest promises. A sweep's jobs share one copy."""
+    _, scripts = _read(path, whole=True)
+    if scripts_digest(scripts) != digest:
         raise LmactError(f"The pool {path} was altered. Make it again with `lmact demos`.")
     return scripts
 
@@ -91,13 +98,10 @@ class ScriptedPool(Pool):
         self.baselines = Baselines(self.header.random_mean, self.header.pool_mean)
         self._task = task
         self._modality = modality
-        self._scripts: list[Script] | None = None
 
     @property
-    def scripts(self) -> list[Script]:
-        if self._scripts is None:
-            self._scripts = read_scripts(self.path)
-        return self._scripts
+    def scripts(self) -> Sequence[Script]:
+        return _read_once(self.path, self.digest)
 
     def __len__(self) -> int:
         return self.header.size

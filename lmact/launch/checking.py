@@ -94,7 +94,8 @@ def _job(config: JobConfig, settings: Settings, progress: Progress) -> Job:
             spec = replace(spec, prompt=best_prompt(spec, options.output_dir))
         spec.dealer.check(spec.shots)
         if options.shots == "max" and not spec.replay:
-            spec = replace(spec, shots=Planner(spec).most_shots_in_powers_of_two() or 0)
+            most = Planner(spec).most_shots()
+            spec = replace(spec, shots=1 << (most.bit_length() - 1) if most else 0)
         spec.check()
     except ImpossibleSetting as error:
         skipped = str(error)
@@ -106,6 +107,8 @@ def _labels(config: JobConfig, settings: Settings) -> dict[str, Any]:
     counted = flatten({"task": settings.task.identity(), "model": settings.policy.identity()})
     labels: dict[str, Any] = {}
     for key, value in config.changed.items():
+        if _is_unused(settings, key):
+            continue
         if f"{key}.content" in counted:
             labels[key] = Path(value).name
         elif key.count(".") > 1 and key.endswith(".name"):
@@ -113,6 +116,16 @@ def _labels(config: JobConfig, settings: Settings) -> dict[str, Any]:
         elif key in counted or not _is_operational(settings, key):
             labels[key] = counted.get(key, value)
     return labels
+
+
+def _is_unused(settings: Settings, key: str) -> bool:
+    """Whether the identity leaves it out though it is set, like a coach that is switched off."""
+    group, name, *_ = key.split(".")
+    owner = settings.task if group == "task" else getattr(settings.policy, "model", settings.policy)
+    field = owner.__dataclass_fields__.get(name)
+    if field is None or callable(field.default_factory):
+        return False
+    return name not in owner.identity() and getattr(owner, name) != field.default
 
 
 def _is_operational(settings: Settings, key: str) -> bool:
@@ -140,17 +153,18 @@ def _sized(job: Job, *, every: bool) -> Job:
     if job.skipped or not (every or job.episodes_left):
         return job
     spec, planner = job.spec, Planner(job.spec)
-    fitting = planner.most_shots_in_powers_of_two(spec.shots // 2)
-    # Where half as many do not fit, the whole setting is not worth rendering.
-    hopeless = not every and fitting is not None and 4 * max(fitting, 1) <= spec.shots
-    fit = planner.fit(max(2 * (fitting or 0), 1) if hopeless else spec.shots)
-    most = planner.most_shots() if every or fit.misfit else None
-    job = replace(job, largest=None if hopeless else fit.largest, most_shots=most)
-    if not fit.misfit:
+    too_many = planner.first_misfit(spec.shots)
+    if every or too_many is not None:
+        job = replace(job, most_shots=planner.most_shots())
+    if every:
+        job = replace(job, largest=planner.fit(spec.shots).largest)
+    if too_many is None:
         return replace(job, estimate=planner.estimate(job.episodes_left))
-    remedy = "not even zero shots fit" if most is None else f"at most shots={most} fit"
-    cause = f"already at shots={max(2 * (fitting or 0), 1)}, " if hopeless else ""
-    return replace(job, skipped=f"{cause}{fit.misfit.rstrip('.')}; {remedy}")
+    already = f"already at shots={too_many}, " if too_many < spec.shots else ""
+    remedy = (
+        "no shot count fits" if job.most_shots is None else f"at most shots={job.most_shots} fit"
+    )
+    return replace(job, skipped=f"{already}{planner.fit(too_many).misfit}; {remedy}")
 
 
 def _check_prices(jobs: Sequence[Job]) -> None:

@@ -173,9 +173,11 @@ class _Run:
     def _diagnose(self) -> None:
         missing = sorted(self._tally.finished.keys() - self._diagnosis.keys())
         try:
-            for episode in missing:
+            for done, episode in enumerate(missing):
                 if self._stop.reason:
                     break
+                for observer in self._observers:
+                    observer.diagnosing(done, len(missing))
                 self._diagnosis[episode] = diagnose_episode(self._job.spec, self._folder, episode)
         except Exception as error:
             _log.warning("No diagnosis: %s", describe_failure(error, self._folder.path))

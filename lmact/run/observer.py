@@ -16,5 +16,8 @@ class Observer:
     def episode_finished(self, episode: EpisodeMetrics) -> None:
         """Called at once for each episode already stored, then for new ones in any order."""
 
+    def diagnosing(self, done: int, total: int) -> None:
+        """How many of the episodes that lack a diagnosis have got one."""
+
     def run_finished(self, folder: RunFolder, summary: Summary) -> None:
         """Called for every run that was started, complete or not. It may take its time."""

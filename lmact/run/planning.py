@@ -62,23 +62,23 @@ class Planner:
             self._fits[shots] = Fit(largest=largest, misfit=next(filter(None, misfits), None))
         return self._fits[shots]
 
-    def most_shots_in_powers_of_two(self, limit: int | None = None) -> int | None:
-        """Doubles from below, so that a hopeless setting is never rendered whole.
+    def first_misfit(self, shots: int) -> int | None:
+        """The first of 0, 1, 2, 4, ... `shots` that does not fit.
 
-        None if not even zero shots fit.
+        Doubling from below means that a hopeless setting is never rendered whole.
         """
-        limit = self._spec.dealer.most_shots if limit is None else limit
-        fitting, shots = None, 0
-        while shots <= limit and not self.fit(shots).misfit:
-            fitting, shots = shots, max(2 * shots, 1)
-        return fitting
+        counts = sorted({0, shots, *(1 << power for power in range(shots.bit_length()))})
+        return next((count for count in counts if self.fit(count).misfit), None)
 
     def most_shots(self) -> int | None:
+        """None if not even zero shots fit."""
         limit = 1 if self._spec.replay else self._spec.dealer.most_shots
-        fitting = self.most_shots_in_powers_of_two(limit)
-        if not fitting:
-            return fitting
-        too_many = min(2 * fitting, limit + 1)
+        too_many = self.first_misfit(limit)
+        if too_many is None:
+            return limit
+        if too_many == 0:
+            return None
+        fitting = too_many // 2
         while too_many - fitting > 1:
             middle = (fitting + too_many) // 2
             fitting, too_many = (fitting, middle) if self.fit(middle).misfit else (middle, too_many)
