@@ -1,0 +1,33 @@
+"""Imports go one way, as docs/development.md lays out."""
+
+import ast
+
+from tests.support.running import ROOT
+
+LAYERS = [
+    ("__init__", "__main__"),
+    *[("cli",), ("launch",), ("report", "tracking"), ("analysis",), ("run",), ("results",)],
+    *[("policies",), ("models",), ("prompts",), ("demos",), ("tasks",)],
+    *[("core", "files", "identity"), ("errors", "__version__")],
+]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom | ast.Import):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = (f"{prefix}{alias.name}".split(".") for alias in node.names)
+            yield from (name[1] for name in names if name[0] == "lmact" and len(name) > 1)
+
+
+def test_a_folder_imports_only_from_those_below_it():
+    pairs = {
+        (path.relative_to(ROOT / "lmact").parts[0].removesuffix(".py"), other)
+        for path in (ROOT / "lmact").rglob("*.py")
+        for other in imported(path)
+    }
+    assert ("run", "policies") in pairs
+    assert [
+        (own, other) for own, other in pairs if own != other and DEPTH[other] <= DEPTH[own]
+    ] == []
