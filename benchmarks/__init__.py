@@ -1,0 +1,1 @@
+"""Speed, memory and cost against their targets: `python -m benchmarks`."""

@@ -1,0 +1,130 @@
+"""Time, memory and disk, against a server that does next to nothing."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from statistics import median
+
+from benchmarks.measuring import Row, run_lmact
+from benchmarks.sink import sink
+from lmact.core import Passage
+from lmact.launch.arguments import parse_arguments
+from lmact.launch.checking import prepared
+from lmact.prompts.templates import passage
+from lmact.run.planning import Planner
+
+REPLIES = {"cheetah": "[0.5, -0.5, 0.5, 0.1, 0.2, 0.3]", "phoenix": "?", "chess": "?"}
+# The OpenAI format with no limits, which sends the whole prompt at every step.
+WHOLE_PROMPT = "model=api model.id=openai/sink model.prices.input=1 model.prices.output=1"
+CPU_EPISODES = 48
+
+
+def wall() -> Iterator[Row]:
+    setting = f"task=cheetah shots=16 episodes=96 concurrency=32 {WHOLE_PROMPT}"
+    with sink(REPLIES["cheetah"], delay=1.0) as address:
+        used = run_lmact(f"{setting} model.api_base={address}")
+        with urllib.request.urlopen(f"{address}/span") as response:
+            seconds = json.load(response)
+    waiting = used.summary["calls"] / 32
+    figure = f"{seconds / waiting:.3f}x ({seconds:.0f} s for {waiting:.0f} s of waiting)"
+    yield Row("wall time, 96 cheetah episodes", figure, "1.1x", seconds <= 1.1 * waiting)
+
+
+def cpu() -> Iterator[Row]:
+    inspect = os.environ.get("INSPECT_PYTHON")
+    for task, target in (("cheetah", 1.25), ("phoenix", 1.0)):
+        with sink(REPLIES[task]) as address, tempfile.NamedTemporaryFile("w") as requests:
+            json.dump(_one_episode(task), requests)
+            requests.flush()
+            formats = (
+                ("OpenAI", WHOLE_PROMPT, "litellm"),
+                ("Gemini", "model=gemini-pro", "litellm-gemini"),
+            )
+            for name, model, peer in formats:
+                size = f"task={task} shots=16 episodes={CPU_EPISODES} wandb.mode=offline"
+                used = run_lmact(f"{size} {model} model.api_base={address}")
+                ours = 1000 * used.cpu_seconds / used.summary["calls"]
+                bare = _peer(sys.executable, peer, requests.name, address)
+                figure = f"{ours / bare:.2f}x ({ours:.1f} ms; bare litellm {bare:.1f} ms)"
+                yield Row(
+                    f"CPU per step, {task}, {name}", figure, f"{target}x", ours <= target * bare
+                )
+            figure = "not measured: set INSPECT_PYTHON"
+            if inspect:
+                figure = f"{_peer(inspect, 'inspect', requests.name, address):.1f} ms"
+            yield Row(f"CPU per step, {task}, OpenAI, Inspect AI", figure)
+
+
+def memory() -> Iterator[Row]:
+    for task, more, limit in (
+        ("cheetah", "shots=32", 1500),
+        ("phoenix", "shots=32", 1500),
+        ("chess", "shots=64 modality=image", 4000),
+    ):
+        setting = f"task={task} {more} max_steps=1 concurrency=32 {WHOLE_PROMPT}"
+        with sink(REPLIES[task], gather=32) as address:
+            few, many = (
+                run_lmact(f"{setting} episodes={episodes} model.api_base={address}").peak_megabytes
+                for episodes in (32, 320)
+            )
+        figure = f"{few:.0f} MB; {many / few - 1:+.1%} with ten times the episodes"
+        holds = few < limit and many < 1.1 * few
+        yield Row(f"peak memory, {task} {more}", figure, f"{limit} MB; +10%", holds)
+
+
+def disk() -> Iterator[Row]:
+    with sink("?") as address:
+        setting = f"task=phoenix episodes=2 max_steps=20 {WHOLE_PROMPT} model.api_base={address}"
+        one, sixteen = (run_lmact(f"{setting} shots={shots}").disk_bytes for shots in (1, 16))
+    per_id = (sixteen - one) / (2 * 15)
+    figure = f"{one:,} and {sixteen:,} bytes: {per_id:.0f} for each id"
+    yield Row("disk, phoenix at 1 and 16 shots", figure, "the ids alone", per_id < 16)
+
+
+def start() -> Iterator[Row]:
+    litellm = _seconds("-c", "import litellm")
+    commands = {"--help": "--help", "100 random tic-tac-toe episodes": "wandb.mode=disabled"}
+    for name, word in commands.items():
+        seconds = _seconds("-m", "lmact", word)
+        figure = f"{seconds / litellm:.2f}x ({seconds:.2f} s; importing litellm {litellm:.2f} s)"
+        yield Row(name, figure, "0.33x", seconds < litellm / 3)
+
+
+def _seconds(*words: str) -> float:
+    offline = {
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+        "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    }
+    times = []
+    for _ in range(5):
+        with tempfile.TemporaryDirectory() as folder:
+            started = time.perf_counter()
+            options = {"cwd": folder, "env": os.environ | offline, "capture_output": True}
+            subprocess.run([sys.executable, *words], check=True, **options)
+            times.append(time.perf_counter() - started)
+    return median(times)
+
+
+def _one_episode(task: str) -> tuple[list[str], list[list[str]]]:
+    """The frozen parts, and the rest of each step's prompt."""
+    words = f"task={task} shots=16 episodes=1 model=gemini-pro".split()
+    with prepared(parse_arguments(words), to_run=False) as sweep:
+        prompts = [each.prompt for each in Planner(sweep.jobs[0].spec).rehearse(0, 16)["agent"]]
+    return _parts(prompts[0].frozen), [_parts((*each.history, each.tail)) for each in prompts]
+
+
+def _parts(passages: Iterable[Passage]) -> list[str]:
+    """Neighbouring texts are joined, which is the cheapest form for a peer."""
+    joined = passage(part for each in passages for part in each.parts)
+    return [p if isinstance(p, str) else f"data:image/png;base64,{p.base64}" for p in joined.parts]
+
+
+def _peer(python: str, peer: str, requests: str, address: str) -> float:
+    words = [python, str(Path(__file__).with_name("peers.py")), peer, requests, address]
+    return float(subprocess.run(words, check=True, stdout=subprocess.PIPE).stdout.split()[-1])
