@@ -1,5 +1,7 @@
 """Feature vectors for tasks that define no distance of their own."""
 
+import io
+
 import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
@@ -17,7 +19,7 @@ def generic_features(observation: Observation) -> NDArray[np.float32]:
     return np.bincount(trigrams, minlength=_TRIGRAM_BUCKETS).astype(np.float32)
 
 
-def thumbnail(image: Image, rows: int, columns: int) -> NDArray[np.float32]:
-    """The mean colour of each cell of a grid laid over the image."""
-    picture = PIL.Image.fromarray(image.pixels())
+def thumbnail(image: Image, rows: int, columns: int, mode: str = "RGB") -> NDArray[np.float32]:
+    """The mean colour of each cell of a grid laid over the image, or its grey in mode "L"."""
+    picture = PIL.Image.open(io.BytesIO(image.png), formats=["PNG"]).convert(mode)
     return np.asarray(picture.resize((columns, rows), PIL.Image.Resampling.BOX), np.float32)

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 ACTION_REPEAT = 4
 STICKINESS = 0.25
 _FRAMES_TO_FORGET = 3
+# Games that draw every frame whole, so that `restore` is enough.
+_ALWAYS_DRAWING = ("phoenix",)
 
 
 class Console:
@@ -44,6 +46,7 @@ class Console:
         self._buttons.setdefault("noop", ale.getLegalActionSet()[0])
         self.screen_size: tuple[int, int] = tuple(ale.getScreenDims())
         self.new_game = self.save()
+        self._always_draws = game in _ALWAYS_DRAWING
 
     def save(self) -> "ALEState":
         return self._ale.cloneState(include_rng=True)
@@ -58,8 +61,9 @@ class Console:
         A state leaves out the two frame buffers and whether a frame is half drawn, which matters
         in games that stop drawing to think.
         """
-        self.restore(self.new_game)
-        self.play(["noop"] * _FRAMES_TO_FORGET)
+        if not self._always_draws:
+            self.restore(self.new_game)
+            self.play(["noop"] * _FRAMES_TO_FORGET)
         self.restore(state)
 
     def play(self, frames: Iterable[str]) -> int:

@@ -134,8 +134,7 @@ class Atari(Task):
 
     def features(self, observation: Observation, modality: str) -> NDArray[np.float32]:
         assert isinstance(observation, Image)
-        brightness: NDArray[np.float32] = thumbnail(observation, *_THUMBNAIL).mean(axis=-1)
-        return brightness.ravel()
+        return thumbnail(observation, *_THUMBNAIL, mode="L").ravel()
 
 
 def _rom_name(game: str) -> str:
