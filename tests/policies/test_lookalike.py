@@ -13,7 +13,7 @@ from lmact.launch.arguments import parse_arguments
 from lmact.launch.grid import expand
 from lmact.launch.settings import read_settings
 from lmact.policies.base import Briefing, Turn
-from lmact.policies.lookalike.verdicts import Verdict, possible_replies, read_verdicts
+from lmact.policies.lookalike.verdicts import Verdict, read_verdicts
 from lmact.prompts.builder import PromptBuilder
 from lmact.tasks.actions import ListedActions
 from tests.support.api_models import picture
@@ -160,7 +160,7 @@ def test_models_that_pick_by_likelihood_get_choices():
         "model.coach=smollm model.coach.decoding=legal"
     )
     assert requests["player0"][0].choices == ["up", "left"]
-    assert requests["coach"][0].choices == (choices := possible_replies(3, "Verdict"))
+    choices = requests["coach"][0].choices
     read = {tuple(read_verdicts(Reply(text=text), 3, "Verdict")) for text in choices}
     assert len(read) == 8 and all(map(all, read))
 

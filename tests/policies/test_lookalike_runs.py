@@ -51,7 +51,6 @@ def test_an_accurate_coach_makes_the_swarm_beat_the_lone_player_and_a_random_one
         coached = evaluate(tmp_path, setting, swarm(provider))
         provider.reply = lambda seen: noisy_players(seen, accurate=False)
         misled = evaluate(tmp_path, setting, swarm(provider), "tag=random")
-    print([(run["score_mean"], run["score_ci95"]) for run in (lone, coached, misled)])
     assert coached["score_ci95"][0] > lone["score_ci95"][1]
     assert misled["score_mean"] <= lone["score_mean"]
     assert "unreadable_verdicts" not in coached["counts"]
@@ -69,6 +68,7 @@ def test_the_experiment_runs_four_arms_on_the_same_episodes_as_planned(tmp_path)
         calls = provider.count
         assert sweep(tmp_path, words) == runs and provider.count == calls
     assert [run["model"] for run in runs] == ["lookalike"] * 3 + ["claude-sonnet"]
+    assert ["model.coach" in run["variant"] for run in runs] == [False, True, True, False]
     assert len({str([each["start"] for each in records(run, "episode")]) for run in runs}) == 1
     assert [each.requests for each in estimates] == [6, 13, 31, 6] and calls == 56
     assert sum("Write an outline" in seen.text for seen in provider.seen) == 2
