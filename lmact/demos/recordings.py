@@ -13,7 +13,7 @@ import PIL.ImageSequence
 
 from lmact.core import Image
 from lmact.errors import LmactError, missing_extra
-from lmact.tasks.crossword.table import decode_lines
+from lmact.text import decode_lines
 
 _LONGEST_SIDE = 512
 _LARGEST_TRANSCRIPT_BYTES = 50_000_000

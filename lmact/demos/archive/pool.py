@@ -13,7 +13,7 @@ from lmact.demos.pool import Pool
 from lmact.demos.remembered import remembered
 from lmact.errors import ImpossibleSetting, LmactError
 from lmact.tasks.base import ArchiveLayout, Task
-from lmact.tasks.crossword.table import decode_lines, tidy
+from lmact.text import decode_lines, tidy
 
 _opened: dict[tuple[TaskFolder, str], "ArchivePool"] = {}
 

@@ -1,21 +1,15 @@
 """Reads a CSV or TSV file into rows, whichever program saved it."""
 
-import codecs
 import csv
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from lmact.text import tidy
+
 DELIMITERS = "\t;,|"
-_BYTE_ORDER_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 # A quote that stays open for longer is taken for a stray one.
 _MOST_LINES_IN_A_ROW = 5
-_MOST_STRAY_ZEROS = 10
-_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 
 
 @dataclass(frozen=True)
@@ -26,43 +20,6 @@ class Row:
 
     def cell(self, column: int) -> str:
         return tidy(self.cells[column]) if column < len(self.cells) else ""
-
-
-def tidy(text: str) -> str:
-    """One line with single spaces, and without control or invisible characters."""
-    text = " ".join(text.split())
-    if not text.isprintable():
-        text = _COLOUR_CODE.sub("", text)
-        text = " ".join("".join(filter(str.isprintable, text)).split())
-    return unicodedata.normalize("NFC", text)
-
-
-def decode_lines(content: bytes) -> list[str]:
-    """Raises `ValueError` for what is not text."""
-    text = _decode(content)
-    if text.count("\0") > _MOST_STRAY_ZEROS or content.startswith((b"PK\3\4", b"%PDF", b"{\\rtf")):
-        raise ValueError("not text")
-    return re.split(r"\r\n|\r|\n", text.replace("\ufeff", ""))
-
-
-def _decode(content: bytes) -> str:
-    for marks, encoding in _BYTE_ORDER_MARKS:
-        if content.startswith(marks):
-            return content.decode(encoding)
-    # Unmarked UTF-16 has zeros in every other place.
-    even, odd = content[:400:2], content[1:400:2]
-    for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if 2 * high.count(0) > len(high) and 0 not in low:
-            return content.decode(encoding)
-    # Line by line, since files get pasted together.
-    return "".join(map(_decode_line, content.splitlines(keepends=True)))
-
-
-def _decode_line(line: bytes) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("cp1252", errors="replace")
 
 
 def read_rows(lines: Sequence[str], delimiter: str) -> Iterator[Row]:

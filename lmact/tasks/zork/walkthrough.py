@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 
 from lmact.errors import LmactError, missing_extra
-from lmact.tasks.crossword.table import decode_lines, tidy
 from lmact.tasks.zork.commands import Commands
+from lmact.text import decode_lines, tidy
 
 _LARGEST_BYTES = 1_000_000
 
