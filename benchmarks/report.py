@@ -126,13 +126,15 @@ def time_opening(site: Path) -> float:
     with sync_playwright() as playwright:
         path = shutil.which("chromium")
         page = playwright.chromium.launch(executable_path=path, args=QUIET_CHROMIUM).new_page()
-        for file in sorted(site.glob("*.html")):
+        # Shows how much of the time is the browser's own.
+        (blank := site.parent / "blank.html").write_text("<table><tr><td>Blank")
+        for file in (blank, *sorted(site.glob("*.html"))):
             start = time.perf_counter()
             page.goto(file.as_uri())
             page.wait_for_selector("#observation *, table")
             times[file.name] = time.perf_counter() - start
     print(f"opening (target {OPEN_SECONDS} s):", *(f"{k} {v:.2f}" for k, v in times.items()))
-    return max(times.values())
+    return max(seconds for name, seconds in times.items() if name != blank.name)
 
 
 def main() -> int:

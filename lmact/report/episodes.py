@@ -90,7 +90,9 @@ def _images(folder: RunFolder, digests: set[str]) -> dict[str, str]:
     images = {}
     for digest in sorted(digests):
         try:
-            images[digest] = base64.b64encode(folder.image_path(digest).read_bytes()).decode()
+            # Unbuffered, since a sweep has frames by the hundred thousand.
+            with folder.image_path(digest).open("rb", buffering=0) as file:
+                images[digest] = base64.b64encode(file.read()).decode()
         except FileNotFoundError:
             continue
     return images
