@@ -1,5 +1,6 @@
 """Reads a user's text file, whichever program saved it."""
 
+import codecs
 import re
 import unicodedata
 

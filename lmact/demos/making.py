@@ -45,7 +45,7 @@ class _Games:
     def play(self, index: int) -> Script:
         task = self.task
         if self.by_expert:
-            start, seed = task.pool_starts()[index], task.pool_seed(index)
+            start, seed = task.pool_starts()[index], derive_seed("pool", index)
         else:
             starts = task.evaluation_starts()
             start, seed = starts[index % len(starts)], derive_seed("random", index)

@@ -49,7 +49,8 @@ def prepared(
         for job in jobs:
             if to_run and job.episodes_left and not job.skipped:
                 job.spec.policy.check()
-        jobs = [_sized(job, every=not to_run) for job in jobs]
+        most_shots: dict[str, int | None] = {}
+        jobs = [_sized(job, most_shots, every=not to_run) for job in jobs]
         if to_run:
             _check_prices(jobs)
         yield Sweep(jobs=jobs, launcher=launcher, experiment=configs[0].experiment)
@@ -148,14 +149,19 @@ def _as_run(config: JobConfig, spec: RunSpec) -> dict[str, Any]:
     return stored
 
 
-def _sized(job: Job, *, every: bool) -> Job:
-    """Skips a job that does not fit, and estimates the others. A finished one needs neither."""
+def _sized(job: Job, most_shots: dict[str, int | None], *, every: bool) -> Job:
+    """Skips a job that does not fit, and estimates the others. A finished one needs neither.
+
+    `most_shots` keeps that costly search's result for the other jobs of a series.
+    """
     if job.skipped or not (every or job.episodes_left):
         return job
     spec, planner = job.spec, Planner(job.spec)
     too_many = planner.first_misfit(spec.shots)
     if every or too_many is not None:
-        job = replace(job, most_shots=planner.most_shots())
+        if (series := job.description["series"]) not in most_shots:
+            most_shots[series] = planner.most_shots()
+        job = replace(job, most_shots=most_shots[series])
     if every:
         job = replace(job, largest=planner.fit(spec.shots).largest)
     if too_many is None:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, TypeAlias, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from lmact.core import LegalActions, Observation, Step, as_observation, derive_seed
+from lmact.core import LegalActions, Observation, Step, as_observation
 from lmact.errors import ImpossibleSetting
 from lmact.identity import identify
 from lmact.tasks.env import TaskEnv
@@ -77,10 +77,6 @@ class Task(ABC):
     def pool_size(self) -> int:
         """How many episodes the pool keeps. If fewer than the starts, it keeps the best."""
         return len(self.pool_starts())
-
-    def pool_seed(self, index: int) -> int:
-        """The environment's seed for the expert's episode from `pool_starts()[index]`."""
-        return derive_seed("pool", index)
 
     @property
     def has_expert(self) -> bool:
