@@ -50,7 +50,9 @@ def prepared(
             if to_run and job.episodes_left and not job.skipped:
                 job.spec.policy.check()
         most_shots: dict[str, int | None] = {}
-        jobs = [_sized(job, most_shots, every=not to_run) for job in jobs]
+        for number, job in enumerate(jobs):
+            progress("sizing the prompts", number, len(jobs))
+            jobs[number] = _sized(job, most_shots, every=not to_run)
         if to_run:
             _check_prices(jobs)
         yield Sweep(jobs=jobs, launcher=launcher, experiment=configs[0].experiment)
