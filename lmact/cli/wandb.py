@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -17,29 +16,24 @@ from lmact.tracking.stored import send_stored
 def main(words: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         "lmact wandb",
-        usage="%(prog)s [DIR] [wandb.project=NAME] [wandb.entity=NAME] [wandb.group=NAME]",
+        usage="%(prog)s [DIR] [--again] [wandb.project=NAME] [wandb.entity=NAME] ...",
         description="Sends W&B whatever it lacks of the results in DIR (multirun_outputs).",
     )
     parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
-    root, overrides = _read(parser.parse_args(words).words)
-    changed = current = unread = 0
-    with closing(send_stored(root, overrides)) as receipts:
-        for receipt in receipts:
-            if receipt is None:
-                unread += 1
-            elif receipt.error:
-                complain(
-                    f"Stopped after {changed + current} runs. The same command sends the rest."
-                )
-                return 1
-            else:
-                changed += receipt.changed
-                current += not receipt.changed
-    if not changed + current + unread:
+    parser.add_argument(
+        "--again", action="store_true", help="make new W&B runs, as after deleting the old ones"
+    )
+    options = parser.parse_intermixed_args(words)
+    root, overrides = _read(options.words)
+    if not (receipts := list(send_stored(root, overrides, again=options.again))):
         raise LmactError(f"{root} holds no results. Name the folder that was the output_dir.")
+    done = [receipt.changed for receipt in receipts if not receipt.error]
     where = "offline" if overrides["mode"] == "offline" else "to W&B"
-    say(f"Runs logged {where}: {changed}. Already up to date: {current}.")
-    return int(unread > 0)
+    say(f"Runs logged {where}: {sum(done)}. Already up to date: {done.count(False)}.")
+    if len(done) < len(receipts):
+        complain("Not everything was sent. Mend the cause above and run this again.")
+        return 1
+    return 0
 
 
 def _read(words: Sequence[str]) -> tuple[Path, dict[str, Any]]:

@@ -68,7 +68,7 @@ def worth_watching(summary: Summary) -> dict[str, int]:
 def sweep_rows(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
     """The results table. Runs share a `series` only if they differ in shots alone."""
     names: dict[str, str] = {}
-    rows = []
+    rows: list[dict[str, Any]] = []
     for summary, variant in zip(summaries, variants(summaries), strict=True):
         if summary["series"] not in names:
             name = f"{summary['model']} {summary['modality']} {variant}".rstrip()

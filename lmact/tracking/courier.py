@@ -30,12 +30,12 @@ _PASSED_ON = re.compile(
 )
 _PATIENCE_SECONDS = {"WANDB_INIT_TIMEOUT": 15.0, "WANDB_FINISH_TIMEOUT": 45.0}
 _SECONDS_FOR_LOCAL_WORK = 45.0
+_SECONDS_PER_EPISODE = 0.05
 _SECONDS_BEFORE_TRYING_AGAIN = 600.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Receipt:
-    online: bool = False
     # False where W&B already had it all.
     changed: bool = False
     error: str | None = None
@@ -96,8 +96,9 @@ class _Worker:
             self._process.stdin.write(json.dumps(message).encode() + b"\n")
             self._process.stdin.flush()
 
-    def receipt(self) -> Receipt:
+    def receipt(self, episodes: int) -> Receipt:
         seconds = sum(_patience().values()) + _SECONDS_FOR_LOCAL_WORK
+        seconds += episodes * _SECONDS_PER_EPISODE
         try:
             return self._receipts.get(timeout=seconds)
         except queue.Empty:
@@ -116,6 +117,9 @@ class _Worker:
         assert self._process.stdout
         with self._process.stdout as lines:
             for line in lines:
+                # A user's sitecustomize may print before the worker takes over its output.
+                if not line.startswith(b'{"'):
+                    continue
                 message = json.loads(line)
                 if "log" in message:
                     _log.log(message["level"], "%s", redact(message["log"]))
@@ -196,7 +200,7 @@ class Delivery:
         try:
             worker = worker or self._begin(mode)
             worker.send({"content": content})
-            receipt = worker.receipt()
+            receipt = worker.receipt(len(content["scores"]) if "scores" in content else 0)
         except OSError as error:
             receipt = Receipt(error=str(error))
         finally:

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Generator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,41 +13,57 @@ from lmact.results.folder import RunFolder, find_runs
 from lmact.results.journal import check_format
 from lmact.tracking.contents import sweep_rows
 from lmact.tracking.courier import Delivery, Receipt, dismiss_couriers
+from lmact.tracking.record import Record
 from lmact.tracking.settings import WandbSettings
 from lmact.tracking.sweeps import FORMAT_VERSION, SWEEPS
 
 _log = logging.getLogger(__name__)
+_MOST_FAILURES_IN_A_ROW = 2
 _UNREADABLE = (LmactError, OSError, ValueError, KeyError, TypeError, yaml.YAMLError)
 
 
-def send_stored(root: Path, overrides: Mapping[str, Any]) -> Generator[Receipt | None, None, None]:
-    """A receipt for each run and sweep under `root`, or None for one that cannot be read now.
+def send_stored(
+    root: Path, overrides: Mapping[str, Any], *, again: bool = False
+) -> Iterator[Receipt]:
+    """A receipt for each run and sweep under `root`, until W&B seems to be down.
 
-    `overrides` replace the `wandb.*` settings that each was launched with.
+    `overrides` replace the `wandb.*` settings that each was launched with. `again` makes new W&B
+    runs, whatever was sent before.
     """
     work = [(_send_run, folder.path) for folder in find_runs(root)]
     for pattern in (f"{SWEEPS}/*/sweep.json", f"*/{SWEEPS}/*/sweep.json"):
         work += [(_send_sweep, path.parent) for path in sorted(root.glob(pattern))]
+    failures_in_a_row = 0
     try:
         for send, path in work:
             try:
-                if receipt := send(path, overrides):
-                    yield receipt
+                with RunFolder(path).locked():
+                    if again:
+                        Record(group=Record.read(path).group).write(path)
+                    receipt = send(path, overrides)
             except _UNREADABLE as error:
                 _log.warning("Not sending %s: %s", path, error)
-                yield None
+                yield Receipt(error=str(error))
+                continue
+            if receipt:
+                yield receipt
+                failures_in_a_row = failures_in_a_row + 1 if receipt.error else 0
+                if failures_in_a_row == _MOST_FAILURES_IN_A_ROW:
+                    return
+                # The fault may be that one run's, so the next tries the server afresh.
+                if receipt.error:
+                    dismiss_couriers()
     finally:
         dismiss_couriers()
 
 
 def _send_run(path: Path, overrides: Mapping[str, Any]) -> Receipt | None:
     folder = RunFolder(path)
-    with folder.locked():
-        summary = folder.read_summary()
-        if not summary or summary["status"] == "skipped":
-            return None
-        settings = WandbSettings(**{**folder.read_config().get("wandb", {}), **overrides})
-        return Delivery("run", path, settings).finish(summary)
+    summary = folder.read_summary()
+    if not summary or summary["status"] == "skipped":
+        return None
+    settings = WandbSettings(**{**folder.read_config().get("wandb", {}), **overrides})
+    return Delivery("run", path, settings).finish(summary)
 
 
 def _send_sweep(path: Path, overrides: Mapping[str, Any]) -> Receipt | None:

@@ -64,7 +64,7 @@ def _serve(channel: _Channel, request: dict[str, Any]) -> Receipt | None:
         if (content := channel.content(upload.follow())) is None:
             session.abandon()
             return None
-        return Receipt(online=session.online, changed=upload.finish(content))
+        return Receipt(changed=upload.finish(content))
 
 
 def main() -> None:

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import threading
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,7 @@ from lmact.tracking import courier
 from lmact.tracking.courier import Delivery, dismiss_couriers
 from lmact.tracking.settings import WandbSettings
 from tests.support import running
-from tests.support.provider import Provider
+from tests.support.slow_policy import slow_run
 from tests.support.wandb_files import read_offline_runs
 from tests.support.wandb_server import KEY, WandbServer
 
@@ -25,37 +24,31 @@ def server(monkeypatch):
         monkeypatch.setenv("WANDB_BASE_URL", server.url)
         monkeypatch.setenv("WANDB_API_KEY", KEY)
         monkeypatch.setenv("WANDB_INIT_TIMEOUT", "120")
-        monkeypatch.setenv("WANDB__FILE_STREAM_TRANSMIT_INTERVAL", "0.2")
         yield server
         dismiss_couriers()
 
 
-def test_episodes_arrive_live_and_ctrl_c_leaves_a_run_that_resumes(server, tmp_path):
-    release = threading.Event()
+def test_episodes_arrive_live_and_an_interrupted_run_resumes(server, tmp_path):
+    words = slow_run(tmp_path)
 
-    def reply(seen):
-        if seen.number >= 4:
-            release.wait(200)
-        return "left"
-
-    with Provider(reply) as provider:
-        words = ["task=grid_world", "model=vllm", "model.id=m", f"model.api_base={provider.url}"]
-        words += ["episodes=4", "max_steps=2", "concurrency=1", f"output_dir={tmp_path}"]
+    def interrupt(number, once):
         process = running.start(*words, cwd=tmp_path)
-        running.wait_until(lambda: [run.episodes for run in server.runs.values()] == [[0, 1]])
-        os.killpg(process.pid, signal.SIGINT)
-        while "Stopping" not in process.stderr.readline():
-            assert process.poll() is None
-        release.set()
-        assert running.finish(process).returncode == 130
-        (run,) = server.runs.values()
-        assert (run.episodes, run.exit_code) == ([0, 1], 1)
-        summary = lmact.evaluate(words)
+        running.wait_until(lambda: any(map(once, [*server.runs.values()])))
+        os.killpg(process.pid, number)
+        return running.finish(process)
+
+    # wandb sends what it has every 15 s.
+    done = interrupt(signal.SIGINT, once=lambda run: run.episodes)
+    (run,) = server.runs.values()
+    assert (done.returncode, run.exit_code) == (130, 1)
+    assert run.episodes == running.only_summary(tmp_path / "out")["episode_numbers"]
+    assert done.stderr.startswith(f"W&B: {server.url}/team/lmact/runs/{run.id}\n")
+    interrupt(signal.SIGKILL, once=lambda run: run.exit_code is None)
+    (tmp_path / "hurry").touch()
+    assert running.command(*words, cwd=tmp_path).returncode == 0
     assert list(server.runs.values()) == [run]
-    assert (run.episodes, run.exit_code, provider.count) == ([0, 1, 2, 3], 0, 8)
-    tokens = sum(row.get("episode_tokens_input", 0) for row in run.history)
-    assert tokens == run.summary["tokens"]["input"] == summary["tokens"]["input"] > 0
-    assert not list(Path(summary["folder"]).glob("wandb/*"))
+    assert (run.episodes, run.exit_code) == (list(range(100)), 0)
+    assert not list(tmp_path.glob("out/*/*/*/wandb"))
 
 
 def test_gaps_and_lost_uploads_are_filled_without_duplicates(server, tmp_path):
@@ -104,13 +97,17 @@ def test_after_a_bad_key_the_command_sends_everything_once(server, tmp_path, cap
     assert "Already up to date: 3." in capsys.readouterr().out
     assert not server.received
 
+    assert main(["wandb", summaries[0]["folder"], "--again"]) == 0
+    assert [run.episodes for run in server.of_type("eval")] == [[0, 1]] * 3
 
-def test_refused_data_is_not_taken_for_sent(server, tmp_path, capsys):
-    running.evaluate(tmp_path, "episodes=2")
-    server.fault = lambda path: 400 if path.endswith("file_stream") else None
+
+def test_refused_data_is_not_taken_for_sent_and_holds_up_no_other_run(server, tmp_path, capsys):
+    running.sweep(tmp_path, "episodes=2 shots=0,1")
+    server.fault = lambda path: 400 if path.endswith("stream") and len(server.runs) < 2 else None
     assert main(["wandb", str(tmp_path)]) == 1
     assert "refused the run's data" in capsys.readouterr().err
     assert len(read_offline_runs(tmp_path)) == 1
+    assert [run.episodes for run in server.of_type("eval")] == [[], [0, 1]]
 
 
 def test_a_server_that_never_answers_is_given_up(server, tmp_path, monkeypatch, caplog):

@@ -73,9 +73,12 @@ def _obey(ticket: Ticket, stop: Stop) -> None:
 
 
 def _keep_obeying(ticket: Ticket, stop: Stop) -> None:
+    said = None
     while True:
         time.sleep(_POLL_SECONDS)
         _obey(ticket, stop)
+        if stop.reason and not said:
+            _log.info("Stopping once the replies in flight are stored: %s.", said := stop.reason)
 
 
 class _Requeuer:

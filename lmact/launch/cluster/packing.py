@@ -16,7 +16,7 @@ from lmact.demos.sources import open_pool
 from lmact.errors import LmactError, redact
 from lmact.launch.jobs import Job
 
-# Settings that hold a secret, such as an address with a password, travel in this variable.
+# Settings that hold a secret, such as an address with a key, travel in this variable.
 WITHHELD = "LMACT_WITHHELD"
 
 
@@ -69,16 +69,16 @@ def pack(job: Job, withheld: list[str]) -> bytes:
 
 
 def unpack(packed: bytes) -> Job:
-    job: Job
-    job, identity = _Unpacker(io.BytesIO(packed)).load()
+    loaded: tuple[Job, dict[str, Any]] = _Unpacker(io.BytesIO(packed)).load()
+    job, identity = loaded
     spec = job.spec
     spec.task.check()
     spec = dataclasses.replace(spec, pool=open_pool(spec.task, spec.modality, spec.demos))
     # Results from another Stockfish, say, must not be stored under the launch's identity.
-    if differing := [key for key in identity if identity[key] != spec.identity.get(key)]:
-        key = differing[0]
-        raise LmactError(
-            f"the job's {key} is {spec.identity.get(key)}, but where it was launched it is "
-            f"{identity[key]}; install the same on every node"
-        )
+    for key in identity | spec.identity:
+        if (here := spec.identity.get(key)) != (there := identity.get(key)):
+            raise LmactError(
+                f"the job's {key} is {here}, but at its launch it was {there}; every node needs "
+                "the same programs and files"
+            )
     return dataclasses.replace(job, spec=spec)

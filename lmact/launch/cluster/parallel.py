@@ -20,6 +20,7 @@ from lmact.results.folder import Summary
 from lmact.results.metrics import measure_episode
 from lmact.run.observer import Observer
 from lmact.run.stopping import Stop
+from lmact.tracking.contents import run_name
 
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.1
@@ -35,11 +36,6 @@ class Errand:
     running: bool = False
     # Once it is over: what to say if it left no result.
     ended: str | None = None
-
-    @property
-    def label(self) -> str:
-        spec = self.job.spec
-        return f"{spec.task.name} {spec.policy.name} {spec.modality} shots={spec.shots}"
 
 
 class Dispatch(ABC):
@@ -99,8 +95,8 @@ def see_through(
             waiting.remove(errand)
             spotlight.leave(errand)
             summaries[errand.job.folder] = summary = _collect(errand, warned)
-            count = f"{len(sent) - len(waiting)} of {len(sent)}"
-            _log.info("Job %s is %s: %s", count, summary["status"], errand.label)
+            name, done = run_name(summary), len(sent) - len(waiting)
+            _log.info("[%d/%d] %s: %s", done, len(sent), name, summary["status"])
         spotlight.show(waiting)
         if own:
             job = own.pop(0)
@@ -136,6 +132,13 @@ def _collect(errand: Errand, warned: set[str]) -> Summary:
     )
 
 
+def _stored(errand: Errand) -> Summary:
+    """On NFS, reading a file while another machine replaces it can fail."""
+    with suppress(OSError):
+        return errand.job.stored_summary()
+    return {}
+
+
 class _Spotlight:
     """Observers hear of one run at a time: the first that is running, as its folder shows it."""
 
@@ -152,7 +155,7 @@ class _Spotlight:
             return
         self._next_read = time.monotonic() + _SECONDS_BETWEEN_READS
         errand = self._errand or next((each for each in errands if each.running), None)
-        if errand is None or not (summary := errand.job.stored_summary()):
+        if errand is None or not (summary := _stored(errand)):
             return
         if self._errand is None:
             self._errand, self._told = errand, set()
@@ -172,4 +175,4 @@ class _Spotlight:
         if errand is self._errand:
             self._errand = None
             for observer in self._observers:
-                observer.run_finished(errand.job.folder, errand.job.stored_summary())
+                observer.run_finished(errand.job.folder, _stored(errand))

@@ -30,6 +30,7 @@ _SECONDS_FOR_A_RESULT = 60.0
 class _Entry:
     state: str
     reason: str
+    script: str
 
     @property
     def over(self) -> bool:
@@ -52,9 +53,9 @@ def _ask(*command: str) -> str:
 
 def _read_queue() -> dict[str, _Entry]:
     everything = ("--all", "--array", "--states=all", f"--user={os.getuid()}")
-    lines = _ask("squeue", *everything, "--noheader", "--format=%i|%T|%r").splitlines()
-    rows = (line.strip().split("|", 2) for line in lines)
-    return {row[0]: _Entry(*row[1:]) for row in rows if len(row) == 3}
+    lines = _ask("squeue", *everything, "--noheader", "--format=%i|%T|%r|%o").splitlines()
+    rows = (line.strip().split("|", 3) for line in lines)
+    return {row[0]: _Entry(*row[1:]) for row in rows if len(row) == 4}
 
 
 def _claim_path(job: Job) -> Path:
@@ -78,7 +79,9 @@ class SlurmQueue(Dispatch):
             with suppress(OSError, ValueError, KeyError, TypeError):
                 claim = json.loads(_claim_path(job).read_bytes())
                 ticket = Ticket(Path(claim["launch"]), claim["number"])
-                if not queue[claim["id"]].over:
+                entry = queue[claim["id"]]
+                # On another cluster, or much later, the id may be some other job's.
+                if not entry.over and ticket.launch.name in entry.script:
                     self._follow(Errand(job, ticket), claim["id"])
 
     def add(self, errand: Errand, slurm_id: str) -> None:
