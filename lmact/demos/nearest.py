@@ -17,7 +17,8 @@ class NearestSteps:
         self._task = task
         self._modality = modality
         self._actions = [step.action for each in demonstrations for step in each.steps]
-        self._rows = np.concatenate([self._rows_of(each) for each in demonstrations] or [[]])
+        rows = [self._rows_of(each) for each in demonstrations]
+        self._rows = np.concatenate(rows) if rows else np.empty((0, 0), np.float32)
 
     def actions(self, observation: Observation) -> list[str]:
         """The action of each step that ties for closest; none without demonstrations."""

@@ -53,7 +53,8 @@ def scripts_digest(scripts: Sequence[Script]) -> str:
 
 
 def write_pool(path: Path, header: PoolHeader, scripts: Sequence[Script]) -> None:
-    lines = [json.dumps(asdict(record), separators=(",", ":")) for record in (header, *scripts)]
+    records = [asdict(header), *map(asdict, scripts)]
+    lines = [json.dumps(record, separators=(",", ":")) for record in records]
     write_atomically(path, lzma.compress("\n".join(lines).encode()))
 
 

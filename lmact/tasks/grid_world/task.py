@@ -1,6 +1,5 @@
 """The grid world's rules, starts and expert."""
 
-import itertools
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -151,7 +150,7 @@ class GridWorld(Task):
 @cache
 def _starts(size: int, obstacles: int, max_steps: int) -> tuple[str, ...]:
     rng = random_stream("grid_world", "starts")
-    cells = list(itertools.product(range(1, size - 1), repeat=2))
+    cells = [(row, column) for row in range(1, size - 1) for column in range(1, size - 1)]
     if not obstacles:
         others = len(cells) - 1
         pairs = rng.sample(range(len(cells) * others), min(len(cells) * others, _MOST_STARTS))
