@@ -5,7 +5,7 @@ hydra:
     params:
       task: zork,procgen
       model: lookalike
-      model.player: gemini-flash
+      model.player: gemini-flash-lite
       model.coach: gemini-pro
       shots: 4
 arms:

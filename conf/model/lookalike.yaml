@@ -1,7 +1,7 @@
 # A swarm of players, coached by a model that has watched the demonstrations: docs/lookalike.md.
 # model.player=PRESET and model.coach=PRESET choose other models.
 defaults:
-  - /model@player: gemini-flash
+  - /model@player: gemini-flash-lite
   - /model@coach: gemini-pro
   - /prompt/lookalike@wording: default
   - _self_

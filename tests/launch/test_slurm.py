@@ -25,7 +25,7 @@ def started_cluster():
         with one_node_cluster() as cluster:
             yield cluster
     except CannotStart as error:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
+        (pytest.fail if os.environ.get("LMACT_TEST_ALL") else pytest.skip)(str(error))
 
 
 @pytest.fixture

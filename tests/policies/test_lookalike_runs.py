@@ -124,3 +124,12 @@ def test_it_plays_every_task_of_the_benchmark(tmp_path):
     assert {
         step["notes"]["proposals"][0]["verdict"] for r in runs for step in records(r, "step")
     } == {3}
+
+
+def test_the_experiment_runs_with_its_own_default_models(tmp_path):
+    with Provider("up") as provider:
+        bases = f"model.player.api_base={provider.url} model.coach.api_base={provider.url}"
+        runs = sweep(tmp_path, "experiment=lookalike task=grid_world episodes=1 max_steps=1", bases)
+    assert [run["status"] for run in runs] == ["complete"] * 4
+    sent = {seen.body["generationConfig"].get("temperature") for seen in provider.seen}
+    assert {0, 0.333, 0.667, 1} <= sent

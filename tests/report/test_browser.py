@@ -15,7 +15,7 @@ from tests.support.provider import Provider
 from tests.support.running import sweep, walk_to_target
 
 pytestmark = pytest.mark.skipif(
-    not shutil.which("chromium") and os.environ.get("CI") != "true",
+    not shutil.which("chromium") and not os.environ.get("LMACT_TEST_ALL"),
     reason="chromium is not on PATH",
 )
 

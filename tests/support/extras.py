@@ -9,7 +9,7 @@ import pytest
 
 def needs(reason, *, module=None, program=None):
     present = importlib.util.find_spec(module) if module else shutil.which(program)
-    return pytest.mark.skipif(not present and os.environ.get("CI") != "true", reason=reason)
+    return pytest.mark.skipif(not present and not os.environ.get("LMACT_TEST_ALL"), reason=reason)
 
 
 def hide(monkeypatch, module):
