@@ -22,7 +22,7 @@ from lmact.run.planning import Planner
 REPLIES = {"cheetah": "[0.5, -0.5, 0.5, 0.1, 0.2, 0.3]", "phoenix": "?", "chess": "?"}
 # The OpenAI format with no limits, which sends the whole prompt at every step.
 WHOLE_PROMPT = "model=api model.id=openai/sink model.prices.input=1 model.prices.output=1"
-CPU_EPISODES = 48
+CPU_EPISODES = 100
 
 
 def wall() -> Iterator[Row]:
@@ -102,13 +102,15 @@ def _seconds(*words: str) -> float:
         "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     }
     times = []
-    for _ in range(5):
+    # The first run writes the bytecode that an installed package has.
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    for _ in range(6):
         with tempfile.TemporaryDirectory() as folder:
             started = time.perf_counter()
-            options = {"cwd": folder, "env": os.environ | offline, "capture_output": True}
+            options = {"cwd": folder, "env": environment | offline, "capture_output": True}
             subprocess.run([sys.executable, *words], check=True, **options)
             times.append(time.perf_counter() - started)
-    return median(times)
+    return median(times[1:])
 
 
 def _one_episode(task: str) -> tuple[list[str], list[list[str]]]:

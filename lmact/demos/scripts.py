@@ -63,11 +63,11 @@ def read_header(path: Path) -> PoolHeader:
 
 
 def read_scripts(path: Path) -> Sequence[Script]:
-    return _read_once(path, read_header(path).digest)
+    return _read_once(path, read_header(path).digest, path.stat().st_size)
 
 
 @lru_cache(maxsize=16)
-def _read_once(path: Path, digest: str) -> Sequence[Script]:
+def _read_once(path: Path, digest: str, size: int) -> Sequence[Script]:
     """The episodes that a header with this digest promises. A sweep's jobs share one copy."""
     _, scripts = _read(path, whole=True)
     if scripts_digest(scripts) != digest:
@@ -97,12 +97,13 @@ class ScriptedPool(Pool):
         self.header = read_header(path)
         self.digest = self.header.digest
         self.baselines = Baselines(self.header.random_mean, self.header.pool_mean)
+        self._file_size = path.stat().st_size
         self._task = task
         self._modality = modality
 
     @property
     def scripts(self) -> Sequence[Script]:
-        return _read_once(self.path, self.digest)
+        return _read_once(self.path, self.digest, self._file_size)
 
     def __len__(self) -> int:
         return self.header.size

@@ -71,6 +71,8 @@ class Cluster:
     def start_now(self, job):
         """Spares a test the pause that SLURM gives a requeued job."""
         wait_for(lambda: self.jobs().get(job) == "PENDING")
+        # A start within the second in which its credential was revoked is refused.
+        time.sleep(2.1)
         self.run("scontrol", "update", f"jobid={job}", "StartTime=now")
 
     def clear(self):
