@@ -1,6 +1,7 @@
 """Plays the episodes that a run still lacks, several at a time."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,8 @@ from lmact.run.stopping import Stop, Stopped
 from lmact.run.watch import Watch
 
 _log = logging.getLogger(__name__)
+# A request of many images makes thousands of short-lived objects, and so needless collections.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +65,8 @@ def play_episodes(
     limits = [model.most_concurrency or spec.concurrency for model in models.values()] or [1]
     workers = min(spec.concurrency, len(episodes), *limits)
     with ExitStack() as cleanup:
+        cleanup.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         budget = None
         if models and allowance.ledger and allowance.budget_usd is not None:
             budget = Budget(allowance.ledger, allowance.budget_usd)

@@ -74,14 +74,16 @@ class ContentBuilder:
         texts: list[str] = []
         for passage in prompt.passages():
             own, trailing = self._encode(passage)
-            for block in own:
-                if "text" in block:
-                    texts.append(block["text"])
-                    continue
-                if texts:
-                    blocks.append(_text("".join(texts)))
-                    texts.clear()
-                blocks.append(block)
+            # Within a passage no two texts are neighbours, so only its ends need joining.
+            first, last = 0, len(own)
+            if own and "text" in own[0]:
+                texts.append(own[0]["text"])
+                first = 1
+            if first < last:
+                last -= "text" in own[-1]
+                blocks += [_text("".join(texts))] if texts else []
+                blocks += own[first:last]
+                texts = [block["text"] for block in own[last:]]
             if trailing:
                 texts.append(trailing)
         if not blocks:
@@ -107,9 +109,16 @@ class ContentBuilder:
         return encoded
 
 
+class _NeverCopied(list[Block]):
+    """litellm copies a request's parameters deeply, several times, and changes none of these."""
+
+    def __deepcopy__(self, memo: object) -> "_NeverCopied":
+        return self
+
+
 def gemini_contents(blocks: list[Block]) -> list[dict[str, Any]]:
     """The blocks as litellm would send them to Gemini."""
-    return [{"role": "user", "parts": [_gemini_part(block) for block in blocks]}]
+    return [{"role": "user", "parts": _NeverCopied(map(_gemini_part, blocks))}]
 
 
 def _gemini_part(block: Block) -> dict[str, Any]:
