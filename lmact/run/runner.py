@@ -23,8 +23,6 @@ from lmact.run.stopping import Stop, Stopped
 from lmact.run.watch import Watch
 
 _log = logging.getLogger(__name__)
-# A request of many images makes thousands of short-lived objects, and so needless collections.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,8 +63,6 @@ def play_episodes(
     limits = [model.most_concurrency or spec.concurrency for model in models.values()] or [1]
     workers = min(spec.concurrency, len(episodes), *limits)
     with ExitStack() as cleanup:
-        cleanup.callback(gc.set_threshold, *gc.get_threshold())
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         budget = None
         if models and allowance.ledger and allowance.budget_usd is not None:
             budget = Budget(allowance.ledger, allowance.budget_usd)
@@ -87,6 +83,9 @@ def play_episodes(
             engine_thread=cleanup.enter_context(ThreadPoolExecutor(1)) if models else None,
             on_step=on_step,
         )
+        # Requests of many images set off full collections, which need not walk all of litellm.
+        gc.freeze()
+        cleanup.callback(gc.unfreeze)
         given_up = run_to_end(_play_all(arena, iter(episodes), workers, on_episode))
     watch.judge_cache()
     return stop.reason or next(iter(given_up), None)

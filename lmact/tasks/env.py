@@ -2,8 +2,9 @@
 
 import random
 import string
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import gymnasium
@@ -34,15 +35,15 @@ class AnyText(gymnasium.spaces.Text):
 class ActionText(AnyText):
     """Any string may be sent, but a sample is legal in the current state."""
 
-    def __init__(self, legal_actions: Callable[[], LegalActions | None]) -> None:
+    def __init__(self, env: "TaskEnv") -> None:
         super().__init__()
-        self._legal_actions = legal_actions
+        # A cycle would keep each finished episode's engine until a full garbage collection.
+        self._env = weakref.ref(env)
 
     def sample(self, mask: Any = None, probability: Any = None) -> str:
-        legal = self._legal_actions()
-        if legal is None:
+        if (env := self._env()) is None or not env._playing:
             return super().sample()
-        return legal.sample(random.Random(int(self.np_random.integers(2**62))))
+        return env.legal_actions().sample(random.Random(int(self.np_random.integers(2**62))))
 
 
 class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
@@ -69,7 +70,7 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
         # Kept by a game whose success cannot be told from its final score and `success_score`.
         self.success: bool | None = None
         self._playing = False
-        self.action_space = ActionText(lambda: self.legal_actions() if self._playing else None)
+        self.action_space = ActionText(self)
         if modality == "image":
             self.observation_space = gymnasium.spaces.Box(0, 255, (*task.image_size, 3), np.uint8)
         else:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import weakref
 
 import pytest
 
@@ -43,6 +44,17 @@ def test_the_shipped_pool_is_full_distinct_strong_and_replays(name):
         for index in (0, size // 2, size - 1):
             rewards = [step.reward for step in shown.demonstration(index).steps]
             assert sum(rewards) == pytest.approx(scores[index], abs=task.reward_tolerance)
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_finished_environment_is_freed_at_once(name):
+    env = lmact.make_env(name)
+    env.reset(seed=0)
+    env.step(env.action_space.sample())
+    gone = weakref.ref(env)
+    env.task.shut_down()
+    del env
+    assert gone() is None
 
 
 def test_shipped_data_stays_under_15_mb():
