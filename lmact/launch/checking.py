@@ -1,6 +1,7 @@
 """Checks every job of a sweep before anything is spent."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -18,11 +19,13 @@ from lmact.launch.jobs import Job
 from lmact.launch.launchers import Launcher, read_launcher
 from lmact.launch.settings import Settings, read_settings
 from lmact.launch.sweep import Sweep
+from lmact.results.folder import RunFolder
 from lmact.results.labels import flatten
 from lmact.run.planning import Planner
 from lmact.run.spec import RunSpec
 from lmact.tasks.base import canonical_modality
 
+_log = logging.getLogger(__name__)
 _ONE_PER_LAUNCH = ("budget_usd", "output_dir", "wandb")
 
 
@@ -45,7 +48,7 @@ def prepared(
             engines.callback(task.shut_down)
             task.check()
         made = (_job(*pair, progress) for pair in zip(configs, settings, strict=True))
-        jobs = list({job.folder: job for job in made}.values())
+        jobs = _one_job_per_run(made)
         for job in jobs:
             if to_run and job.episodes_left and not job.skipped:
                 job.spec.policy.check()
@@ -56,6 +59,19 @@ def prepared(
         if to_run:
             _check_prices(jobs)
         yield Sweep(jobs=jobs, launcher=launcher, experiment=configs[0].experiment)
+
+
+def _one_job_per_run(jobs: Iterable[Job]) -> list[Job]:
+    kept: dict[RunFolder, Job] = {}
+    for job in jobs:
+        twin = kept.setdefault(job.folder, job)
+        # A `prompt=best` that found no ablation lands on the folder of `prompt=plain`.
+        if bool(twin.skipped) != bool(job.skipped):
+            _log.warning("Skipped: %s", twin.skipped or job.skipped)
+            kept[job.folder] = job if twin.skipped else twin
+        elif job.spec.episodes > twin.spec.episodes:
+            kept[job.folder] = job
+    return list(kept.values())
 
 
 def _one_launcher(configs: Sequence[JobConfig]) -> Launcher:

@@ -77,6 +77,13 @@ def test_best_is_the_winner_of_the_matching_stored_ablation(tmp_path):
             assert evaluate(tmp_path, setting, "prompt=best", other)["status"] == "skipped"
 
 
+@pytest.mark.parametrize("prompts", ["plain,best", "best,plain"])
+def test_jobs_for_one_run_merge_into_the_fullest(tmp_path, prompts, caplog):
+    (run,) = sweep(tmp_path, f"prompt={prompts} episodes=3,1")
+    assert (run["status"], run["episodes"]) == ("complete", 3)
+    assert "experiment=ablation" in caplog.text
+
+
 def test_a_callers_own_hydra_state_survives(tmp_path):
     with initialize(version_base="1.3"):
         assert evaluate(tmp_path, SMALL)["status"] == "complete"
