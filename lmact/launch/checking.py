@@ -19,6 +19,7 @@ from lmact.launch.jobs import Job
 from lmact.launch.launchers import Launcher, read_launcher
 from lmact.launch.settings import Settings, read_settings
 from lmact.launch.sweep import Sweep
+from lmact.policies.in_context import InContext
 from lmact.results.folder import RunFolder
 from lmact.results.labels import flatten
 from lmact.run.planning import Planner
@@ -137,10 +138,17 @@ def _labels(config: JobConfig, settings: Settings) -> dict[str, Any]:
     return labels
 
 
+def _owner(settings: Settings, group: str) -> Any:
+    """The dataclass whose fields are the `task.*` or the `model.*` keys."""
+    if group == "task":
+        return settings.task
+    return settings.policy.model if isinstance(settings.policy, InContext) else settings.policy
+
+
 def _is_unused(settings: Settings, key: str) -> bool:
     """Whether the identity leaves it out though it is set, like a coach that is switched off."""
     group, name, *_ = key.split(".")
-    owner = settings.task if group == "task" else getattr(settings.policy, "model", settings.policy)
+    owner = _owner(settings, group)
     field = owner.__dataclass_fields__.get(name)
     if field is None or callable(field.default_factory):
         return False
@@ -149,8 +157,7 @@ def _is_unused(settings: Settings, key: str) -> bool:
 
 def _is_operational(settings: Settings, key: str) -> bool:
     group, *steps = key.split(".")
-    policy = settings.policy
-    node = settings.task if group == "task" else getattr(policy, "model", policy)
+    node = _owner(settings, group)
     for step in steps:
         field = getattr(node, "__dataclass_fields__", {}).get(step)
         if field and field.metadata.get("operational"):
