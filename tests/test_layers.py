@@ -8,7 +8,7 @@ LAYERS = [
     ("__init__", "__main__"),
     *[("cli",), ("launch",), ("report", "tracking"), ("analysis",), ("run",), ("results",)],
     *[("policies",), ("models",), ("prompts",), ("demos",), ("tasks",)],
-    *[("core", "files", "identity", "text"), ("errors", "__version__")],
+    *[("core", "cores", "files", "identity", "text"), ("errors", "__version__")],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

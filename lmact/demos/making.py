@@ -3,7 +3,6 @@
 import json
 import multiprocessing
 import multiprocessing.util
-import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +18,7 @@ from typing import TypeAlias
 from filelock import FileLock
 
 from lmact.core import derive_seed, digest, random_stream
+from lmact.cores import usable_cores
 from lmact.demos.scripts import PoolHeader, Script, scripts_digest, write_pool
 from lmact.errors import ImpossibleSetting
 from lmact.files import cache_dir
@@ -125,7 +125,7 @@ def _play_all(
     progress(label, len(scripts), count)
     with draft.open("a") as file:
         missing = [index for index in range(count) if index not in scripts]
-        for script in _play(games, missing, workers or _usable_cores()):
+        for script in _play(games, missing, workers or usable_cores()):
             # The line break comes first, to end a line that an earlier crash tore.
             file.write("\n" + json.dumps(asdict(script)))
             file.flush()
@@ -180,7 +180,3 @@ def _start_worker(games: _Games) -> None:
 
 def _play_in_worker(index: int) -> Script:
     return _worker_games.play(index)
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,6 +1,5 @@
 """Turns a results folder into a static site."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from signal import SIG_IGN, SIGINT, signal
 
+from lmact.cores import usable_cores
 from lmact.report.arranging import arrange
 from lmact.report.charts import Chart
 from lmact.report.episodes import export_episodes
@@ -70,8 +70,8 @@ def _draw(chart: Chart, site: Path) -> list[str]:
 
 @contextmanager
 def _workers(jobs: int) -> Iterator[Executor]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    processes = min(cores or 1, jobs // _JOBS_PER_PROCESS, _MOST_PROCESSES)
+    cores = usable_cores()
+    processes = min(cores, jobs // _JOBS_PER_PROCESS, _MOST_PROCESSES)
     workers: Executor = (
         ProcessPoolExecutor(processes, get_context("spawn"), signal, (SIGINT, SIG_IGN))
         if processes > 1

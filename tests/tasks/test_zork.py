@@ -120,7 +120,7 @@ class TestOnTheInterpreter:
         self, cottage, tmp_path, monkeypatch
     ):
         monkeypatch.setattr(making, "RANDOM_EPISODES", 2)
-        monkeypatch.setattr(making, "_usable_cores", lambda: 1)
+        monkeypatch.setattr(making, "usable_cores", lambda: 1)
         path = tmp_path / "walkthrough.txt"
         path.write_bytes("North\r\n\r\ntake coin \r\njump\r\nsleep\r\n".encode("utf-16"))
         run = evaluate(
