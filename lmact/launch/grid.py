@@ -118,8 +118,7 @@ def _configure(
     tree.pop("arms", None)
     plain = presets.compose({k: v for k, v in choices.items() if k != "experiment"})
     refused = {}
-    # A preset such as `model.player=x` is chosen before its own keys are set.
-    for key in sorted(overrides.keys() - choices.keys(), key=lambda key: key.count(".")):
+    for key in sorted((key for key in overrides if key not in choices), key=_outermost_first):
         if error := _override(presets, tree, plain, key, overrides[key]):
             refused[key] = error
     if tree.get("replay") is True and "shots" not in overrides:
@@ -140,6 +139,11 @@ def _configure(
         changed={key: value for key, value in after.items() if before.get(key) != value},
     )
     return config, refused
+
+
+def _outermost_first(key: str) -> tuple[int, bool]:
+    """A preset such as `model.player=x`, or a class, is chosen before its own keys are set."""
+    return key.count("."), not key.endswith(TARGET)
 
 
 def _override(

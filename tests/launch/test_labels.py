@@ -1,4 +1,7 @@
 from dataclasses import dataclass
+from itertools import permutations
+
+import pytest
 
 import lmact
 from tests.support.running import evaluate
@@ -12,6 +15,9 @@ class Named(lmact.SimplePolicy):
         return turn.legal_actions[0]
 
 
-def test_a_users_policy_may_have_a_setting_named_model(tmp_path):
-    summary = evaluate(tmp_path, f"model._target_={__name__}.Named model.model=large episodes=1")
+@pytest.mark.parametrize(
+    "words", list(permutations([f"model._target_={__name__}.Named", "model.model=large"]))
+)
+def test_a_users_policy_may_have_a_setting_named_model_typed_before_or_after_it(tmp_path, words):
+    summary = evaluate(tmp_path, *words, "episodes=1")
     assert (summary["status"], summary["variant"]["model.model"]) == ("complete", "large")
