@@ -1,7 +1,9 @@
 """Caching leaves the prompt as it is, and Gemini's caches are made, renewed and deleted."""
 
 import asyncio
+import json
 import time
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -9,8 +11,10 @@ from hypothesis import strategies as st
 
 from lmact.core import Passage, Prompt, Request
 from lmact.models.api import named_caches
+from lmact.models.api.connection import Connection
 from lmact.models.api.content import ContentBuilder
-from lmact.models.api.library import load_litellm
+from lmact.models.api.gemini_bodies import with_contents
+from lmact.models.api.parameters import call_arguments
 from lmact.models.base import Outage, Rejected
 from tests.support.api_models import (
     FORMATS,
@@ -223,10 +227,43 @@ def test_a_cache_that_cannot_be_deleted_is_charged_until_it_expires(caplog):
     assert "could not be deleted" in caplog.text
 
 
-def test_a_request_is_never_sent_with_the_stand_in_for_its_contents(monkeypatch):
-    litellm = load_litellm()
-    complete = litellm.acompletion
-    monkeypatch.setattr(litellm, "acompletion", lambda extra_body, **rest: complete(**rest))
-    with Provider() as provider, pytest.raises(Rejected, match="leave the prompt out"):
-        send(preset("gemini-pro", provider), REQUESTS[0])
-    assert provider.count == 0
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"image_detail": None, "reasoning_effort": "low"},
+        {"extra": {"top_p": 0.9, "extra_body": {"labels": {"team": "é"}}}},
+    ],
+)
+def test_a_request_that_names_a_cache_is_the_one_litellm_would_send(settings):
+    requests = [replace(REQUESTS[2], temperature=each) for each in (None, 0.5, None)]
+
+    async def work(client):
+        connection = Connection("gemini", 60)
+        for request in requests:
+            await client.complete(request)
+            layout = ContentBuilder(model.image_detail).layout(request.prompt)
+            arguments = call_arguments(model, model._route) | {
+                "messages": [{"role": "user", "content": layout.blocks[layout.frozen_end :]}],
+                "cached_content": provider.seen[-1].body["cachedContent"],
+                "api_key": model._route.key(),
+            }
+            warmth = {"temperature": request.temperature} if request.temperature else {}
+            await connection.complete(arguments | warmth)
+        await connection.close()
+
+    with Provider() as provider:
+        model = preset("gemini-pro", provider, **settings)
+        with_client(model, work)
+    sent = [(seen.model, seen.body, seen.headers | {"content-length": 0}) for seen in provider.seen]
+    assert len(sent) == 6
+    assert sent[::2] == sent[1::2]
+    assert sent[0] == sent[4] != sent[2]
+
+
+@given(st.lists(st.text(st.characters()), max_size=4))
+def test_any_text_reaches_gemini_as_it_is(texts):
+    blocks = [{"type": "text", "text": text} for text in texts]
+    contents = [{"role": "user", "parts": [{"text": text} for text in texts]}]
+    expected = json.dumps({"contents": contents, "ttl": "9s"})
+    assert json.loads(with_contents({"ttl": "9s"}, blocks)) == json.loads(expected)

@@ -7,6 +7,7 @@ import threading
 import time
 import traceback
 import weakref
+from dataclasses import replace
 from email.utils import formatdate
 
 import httpx
@@ -20,6 +21,7 @@ from lmact.models.api.replies import read_response
 from lmact.models.base import Outage, Rejected
 from tests.support.api_models import (
     FORMATS,
+    episode,
     loopback_only,  # noqa: F401
     preset,
     question,
@@ -29,6 +31,13 @@ from tests.support.api_models import (
 from tests.support.provider import Answer, Provider
 
 each_format = pytest.mark.parametrize("name", FORMATS.values())
+# A request that names a Gemini cache is sent by other code than the rest.
+(WITH_CACHE,) = episode(shots=1, steps=1, images=True, demonstration_steps=20)
+each_way = pytest.mark.parametrize(
+    ("name", "asked"),
+    [*((name, question()) for name in FORMATS.values()), ("gemini-pro", WITH_CACHE)],
+    ids=[*FORMATS, "gemini-cache"],
+)
 GEMINI_QUOTA = "You exceeded your current quota, please check your plan and billing details."
 
 
@@ -37,26 +46,26 @@ def gemini_limit(quota):
     return Answer(status=429, body={"error": {"message": GEMINI_QUOTA, "details": details}})
 
 
-def outcomes(name, answers, **settings):
+def outcomes(name, answers, asked=None, **settings):
     """What each answer comes to. Each must take exactly one request."""
 
     async def work(client):
         found = []
         for _ in answers:
             try:
-                found.append(await client.complete(question()))
+                found.append(await client.complete(asked or question()))
             except (Outage, Rejected) as error:
                 found.append(error)
         return found
 
     with Provider(lambda seen: answers[seen.number]) as provider:
         found = with_client(preset(name, provider, **settings), work)
-    assert provider.count == len(answers)
+    assert [bool(seen.stored) for seen in provider.seen] == [asked is WITH_CACHE] * len(answers)
     return found
 
 
-@each_format
-def test_passing_faults_are_outages(name):
+@each_way
+def test_passing_faults_are_outages(name, asked):
     # Each with its wait, and whether it may have been billed.
     cases = [
         (Answer(status=429, headers={"Retry-After": "7"}), 7, False),
@@ -84,13 +93,13 @@ def test_passing_faults_are_outages(name):
         ),
         (Answer(text="left", headers={"content-length": 9999, "connection": "close"}), None, True),
     ]
-    found = outcomes(name, [answer for answer, *_ in cases])
+    found = outcomes(name, [answer for answer, *_ in cases], asked)
     assert [type(outcome) for outcome in found] == [Outage] * len(cases)
     assert [(o.retry_after, o.maybe_billed) for o in found] == [case[1:] for case in cases]
 
 
-@each_format
-def test_lasting_faults_name_their_cause(name):
+@each_way
+def test_lasting_faults_name_their_cause(name, asked):
     no_quota = {"error": {"message": GEMINI_QUOTA, "code": "insufficient_quota"}}
     cases = [
         (Answer(status=401), "wants a key. Set .*_API_KEY"),
@@ -109,13 +118,15 @@ def test_lasting_faults_name_their_cause(name):
         (Answer(status=422, text="No such field"), "refused.*No such field"),
         (Answer(status=307, headers={"location": "/elsewhere"}), "redirects.*/elsewhere"),
     ]
-    for outcome, (_, message) in zip(outcomes(name, [a for a, _ in cases]), cases, strict=True):
+    for outcome, (_, message) in zip(
+        outcomes(name, [a for a, _ in cases], asked), cases, strict=True
+    ):
         with pytest.raises(Rejected, match=message):
             raise outcome
 
 
-@each_format
-def test_the_models_own_failures_are_paid_replies(name):
+@each_way
+def test_the_models_own_failures_are_paid_replies(name, asked):
     cases = [
         (Answer(text=""), "", "stop"),
         (Answer(text=None), "", "stop"),
@@ -126,17 +137,34 @@ def test_the_models_own_failures_are_paid_replies(name):
         (Answer(text=" left\n", reasoning_tokens=50), " left\n", "stop"),
         (Answer(text="<think>Action: up?</think>left"), "left", "stop"),
     ]
+
+    async def work(client):
+        replies = [await client.complete(asked) for _ in cases]
+        return replies, await client.release(asked.prompt.frozen_digest)
+
     with Provider(lambda seen: cases[seen.number][0]) as provider:
-        replies = send(preset(name, provider), *[question()] * len(cases))
+        replies, refund = with_client(preset(name, provider), work)
     assert [(reply.text, reply.finish) for reply in replies] == [case[1:] for case in cases]
     assert [vars(reply.usage) for reply in replies] == [seen.usage for seen in provider.seen]
-    assert sum(reply.cost_usd for reply in replies) == pytest.approx(provider.billed_usd)
+    cost = refund + sum(reply.cost_usd for reply in replies)
+    # Storage is billed by the time, which the two sides read at different moments.
+    assert cost == pytest.approx(provider.billed_usd, abs=1e-4 if refund else 1e-9)
 
 
 @pytest.mark.parametrize("name", ["gpt", "gemini-pro"])
 def test_no_choices_after_thinking_to_the_limit_is_cut_off(name):
     [reply] = outcomes(name, [Answer(finish="no_choices", reasoning_tokens=8189)])
     assert (reply.text, reply.finish, reply.usage.output) == ("", "length", 8189)
+
+
+def test_a_reply_that_gemini_offers_to_continue_is_cut_off():
+    content = {"role": "model", "parts": [{"text": "Reasoning: we"}]}
+    candidate = {"content": content, "finishReason": "CONTINUATION", "continuationToken": "more"}
+    counts = {"promptTokenCount": 9, "candidatesTokenCount": 3}
+    part = Answer(body={"candidates": [candidate], "usageMetadata": counts})
+    for asked in (question(), WITH_CACHE):
+        (reply,) = outcomes("gemini-pro", [part], asked)
+        assert (reply.text, reply.finish, reply.usage.output) == ("Reasoning: we", "length", 3)
 
 
 def test_each_providers_way_of_refusing_is_a_refusal():
@@ -166,10 +194,10 @@ def test_missing_usage_is_estimated_with_one_warning(name, caplog):
     assert caplog.text.count("reported no usage") == 1
 
 
-@each_format
-def test_a_time_out_may_have_been_billed(name):
+@each_way
+def test_a_time_out_may_have_been_billed(name, asked):
     with Provider(Answer(delay=30)) as provider, pytest.raises(Outage, match="timed out") as raised:
-        send(preset(name, provider, timeout=0.2), question())
+        send(preset(name, provider, timeout=1), asked)
     assert raised.value.maybe_billed
 
 
@@ -188,6 +216,8 @@ def test_a_requests_own_temperature_is_sent_or_refused():
         send(preset("gpt-4o", provider), warm)
         with pytest.raises(Rejected, match="temperature"):
             send(preset("gpt", provider), warm)
+        with pytest.raises(Rejected, match="temperature"):
+            send(preset("gemini-flash", provider), replace(WITH_CACHE, temperature=0.7))
     assert [seen.body["temperature"] for seen in provider.seen] == [0.7]
 
 
@@ -201,13 +231,15 @@ def test_a_prompt_that_ollama_cut_short_is_not_a_move():
             send(model, question("word " * 6000))
 
 
-@each_format
-def test_a_key_that_the_server_echoes_reaches_no_error_or_log(name, monkeypatch, caplog, capfd):
+@each_way
+def test_a_key_that_the_server_echoes_reaches_no_error_or_log(
+    name, asked, monkeypatch, caplog, capfd
+):
     key = "sk-do-not-show-0123456789"
     monkeypatch.setenv("LAB_LOGIN", key)
     caplog.set_level(logging.DEBUG)
     echoes = [Answer(status=status, text=f"{'x' * 380} {key}\x1b[2J") for status in (401, 400, 500)]
-    errors = outcomes(name, [*echoes, Answer(body={"error": key})], api_key_env="LAB_LOGIN")
+    errors = outcomes(name, [*echoes, Answer(body={"error": key})], asked, api_key_env="LAB_LOGIN")
     assert "Check LAB_LOGIN" in str(errors[0])
     assert [(error.__cause__, error.__context__) for error in errors] == [(None, None)] * 4
     shown = "".join(line for error in errors for line in traceback.format_exception(error))
@@ -226,8 +258,8 @@ def test_connections_do_not_limit_concurrency():
     assert len({reply.text for reply in replies}) == 130
 
 
-@each_format
-def test_a_sent_request_is_freed_without_a_collection(name, monkeypatch):
+@each_way
+def test_a_sent_request_is_freed_without_a_collection(name, asked, monkeypatch):
     requests = []
     build = httpx.AsyncClient.build_request
 
@@ -237,8 +269,8 @@ def test_a_sent_request_is_freed_without_a_collection(name, monkeypatch):
 
     async def work(client):
         for _ in range(3):
-            await client.complete(question())
-        return [request() is None for request in requests[:2]]
+            await client.complete(asked)
+        return [request() is None for request in requests[-3:-1]]
 
     monkeypatch.setattr(httpx.AsyncClient, "build_request", watch)
     gc.disable()

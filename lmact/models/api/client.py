@@ -5,9 +5,10 @@ import logging
 from typing import Any
 
 from lmact.core import Prompt, Reply, Request, Usage
-from lmact.models.api.connection import STAND_IN, Connection
-from lmact.models.api.content import Block, ContentBuilder, gemini_contents
+from lmact.models.api.connection import Connection
+from lmact.models.api.content import Block, ContentBuilder
 from lmact.models.api.faults import Fault, classify
+from lmact.models.api.gemini_bodies import RequestForm
 from lmact.models.api.named_caches import NamedCaches
 from lmact.models.api.parameters import call_arguments
 from lmact.models.api.replies import Reading
@@ -43,6 +44,7 @@ class ApiClient(Client):
         self._caches = None
         if caching == "named":
             self._caches = NamedCaches(self._connection, route, self._key or "", tariff, counter)
+        self._forms: dict[float | None, RequestForm] = {}
         self._warned_of_usage = False
 
     async def complete(self, request: Request) -> Reply:
@@ -92,25 +94,33 @@ class ApiClient(Client):
         frozen, rest = layout.blocks[: layout.frozen_end], layout.blocks[layout.frozen_end :]
         # A request that names a lost cache is refused unbilled, so it may go again at once.
         while self._caches and rest and (name := await self._caches.name_for(prompt, frozen)):
-            # litellm would take longer over converting the images than over all else.
-            body = self._settings.extra.get("extra_body", {}) | {"contents": gemini_contents(rest)}
-            outcome = await self._ask(request, STAND_IN, cached_content=name, extra_body=body)
+            outcome = await self._ask_with_cache(request, name, rest)
             if not (isinstance(outcome, Fault) and outcome.cache_gone):
                 return outcome
             self._caches.forget(prompt.frozen_digest, name)
         return await self._ask(request, layout.marked(self._caching))
 
-    async def _ask(
-        self, request: Request, content: str | list[Block], **more: Any
-    ) -> Reading | Fault:
-        arguments: dict[str, Any] = {**self._arguments, **more}
+    async def _ask(self, request: Request, content: str | list[Block]) -> Reading | Fault:
+        arguments = self._arguments_at(request.temperature)
         arguments["messages"] = [{"role": "user", "content": content}]
-        if request.temperature is not None:
-            arguments["temperature"] = request.temperature
         if self._settings.caching and self._route.provider == self._route.family == "openai":
             # Requests with one key go to the machine that holds their prefix.
             arguments["prompt_cache_key"] = request.prompt.frozen_digest
         return await self._connection.complete(arguments)
+
+    async def _ask_with_cache(
+        self, request: Request, name: str, blocks: list[Block]
+    ) -> Reading | Fault:
+        if (form := self._forms.get(request.temperature)) is None:
+            try:
+                form = RequestForm.of(self._arguments_at(request.temperature))
+            except Exception as error:
+                return Fault(400, str(error))
+            self._forms[request.temperature] = form
+        return await self._connection.post(form.url, form.headers, form.body(name, blocks))
+
+    def _arguments_at(self, temperature: float | None) -> dict[str, Any]:
+        return self._arguments | ({} if temperature is None else {"temperature": temperature})
 
     def _estimate(self, prompt: Prompt, reading: Reading) -> Usage:
         if not self._warned_of_usage:

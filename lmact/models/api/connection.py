@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -15,8 +16,6 @@ from lmact.models.api.library import load_litellm
 from lmact.models.api.replies import Reading, read_response
 from lmact.models.api.route import KEY_VARIABLES
 
-# The message of a request whose real contents replace it through `extra_body`.
-STAND_IN = "lmact-contents-go-here"
 # litellm calls these through OpenAI's SDK, which takes no connection of ours.
 _SDK_PROVIDERS = ("azure", "text-completion")
 _THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
@@ -24,7 +23,6 @@ _THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
 
 @dataclass
 class _Attempt:
-    replaced: bool
     url: httpx.URL | None = None
     response: httpx.Response | None = None
 
@@ -52,7 +50,7 @@ class Connection:
         self._bypassed = False
 
     async def complete(self, arguments: dict[str, Any]) -> Reading | Fault:
-        attempt = _Attempt(replaced=arguments["messages"][0]["content"] is STAND_IN)
+        attempt = _Attempt()
         watching = _attempt.set(attempt)
         unlogged = self._lean.unlogged.set(True)
         try:
@@ -75,13 +73,16 @@ class Connection:
             response, attempt.response = attempt.response, None
         return self._read(response, parsed)
 
-    async def call(self, method: str, url: str, headers: dict[str, str], body: Any) -> Any:
+    async def post(self, url: httpx.URL, headers: httpx.Headers, body: bytes) -> Reading | Fault:
+        """Like `complete`, for a request that is already written."""
+        response = await self._exchange("POST", url, headers, body)
+        return response if isinstance(response, Fault) else self._read(response, None)
+
+    async def call(self, method: str, url: str, headers: dict[str, str], body: bytes | None) -> Any:
         """The JSON answer to a request that litellm has no function for, or a `Fault`."""
-        try:
-            async with asyncio.timeout(self._timeout):
-                response = await self._http.request(method, url, headers=headers, json=body)
-        except Exception as error:
-            return self._unanswered(error, dispatched=True)
+        response = await self._exchange(method, url, headers, body)
+        if isinstance(response, Fault):
+            return response
         answer = _json(response)
         return answer if response.is_success and isinstance(answer, dict) else _fault(response)
 
@@ -90,6 +91,15 @@ class Connection:
         if self._bypassed:
             # For some models litellm opens connections of its own.
             await self._litellm.close_litellm_async_clients()
+
+    async def _exchange(
+        self, method: str, url: httpx.URL | str, headers: Mapping[str, str], body: bytes | None
+    ) -> httpx.Response | Fault:
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await self._http.request(method, url, headers=headers, content=body)
+        except Exception as error:
+            return self._unanswered(error, dispatched=True)
 
     def _read(self, response: httpx.Response | None, parsed: Any) -> Reading | Fault:
         reading = None
@@ -130,8 +140,6 @@ class Connection:
 
 async def _inspect_request(request: httpx.Request) -> None:
     if attempt := _attempt.get(None):
-        if attempt.replaced and STAND_IN.encode() in request.content:
-            raise RuntimeError("this version of litellm would leave the prompt out")
         # litellm answers some errors by changing the request and sending it again.
         if attempt.url == request.url and request.method == "POST":
             raise RuntimeError("litellm tried to send a request twice")
@@ -139,10 +147,10 @@ async def _inspect_request(request: httpx.Request) -> None:
 
 
 async def _keep_response(response: httpx.Response) -> None:
+    await response.aread()
+    # Its own stream refers back to it, which would hold the prompt until a full collection.
+    response.stream = httpx.ByteStream(response.content)
     if attempt := _attempt.get(None):
-        await response.aread()
-        # Its own stream refers back to it, which would hold the prompt until a full collection.
-        response.stream = httpx.ByteStream(response.content)
         attempt.response = response
 
 

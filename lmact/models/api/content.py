@@ -109,28 +109,6 @@ class ContentBuilder:
         return encoded
 
 
-class _NeverCopied(list[Block]):
-    """litellm copies a request's parameters deeply, several times, and changes none of these."""
-
-    def __deepcopy__(self, memo: object) -> "_NeverCopied":
-        return self
-
-
-def gemini_contents(blocks: list[Block]) -> list[dict[str, Any]]:
-    """The blocks as litellm would send them to Gemini."""
-    return [{"role": "user", "parts": _NeverCopied(map(_gemini_part, blocks))}]
-
-
-def _gemini_part(block: Block) -> dict[str, Any]:
-    if "text" in block:
-        return {"text": block["text"]}
-    image = block["image_url"]
-    part = {"inline_data": {"data": image["url"].partition(",")[2], "mime_type": "image/png"}}
-    if "detail" in image:
-        part["media_resolution"] = {"level": f"MEDIA_RESOLUTION_{image['detail'].upper()}"}
-    return part
-
-
 def _text(text: str) -> Block:
     return {"type": "text", "text": text}
 

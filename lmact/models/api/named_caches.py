@@ -1,6 +1,7 @@
 """Gemini's explicit caches: one for each frozen prefix, kept alive while in use, then deleted."""
 
 import asyncio
+import json
 import logging
 import time
 from contextlib import suppress
@@ -10,8 +11,9 @@ from urllib.parse import urlsplit
 
 from lmact.core import Prompt, Usage
 from lmact.models.api.connection import Connection
-from lmact.models.api.content import Block, gemini_contents
+from lmact.models.api.content import Block
 from lmact.models.api.faults import Fault, classify, quote
+from lmact.models.api.gemini_bodies import with_contents
 from lmact.models.api.route import Route
 from lmact.models.api.tariff import CACHE_SECONDS, Tariff
 from lmact.models.api.tokens import TokenCounter
@@ -113,7 +115,7 @@ class NamedCaches:
         lifetime = {"ttl": f"{CACHE_SECONDS:g}s"}
         now = time.time()
         if cache.name and now < cache.expires:
-            answer = await self._call("PATCH", cache.name, lifetime)
+            answer = await self._call("PATCH", cache.name, json.dumps(lifetime).encode())
             if not isinstance(answer, Fault):
                 cache.expires = now + CACHE_SECONDS
                 self._charge(cache, self._storage(cache, cache.expires))
@@ -130,8 +132,7 @@ class NamedCaches:
             # That is usual at few shots, and `plan` expects it.
             cache.unavailable = True
             return None
-        contents = gemini_contents(frozen)
-        body = {"model": f"models/{self._route.model}", "contents": contents, **lifetime}
+        body = with_contents({"model": f"models/{self._route.model}", **lifetime}, frozen)
         answer = await self._call("POST", "cachedContents", body)
         if isinstance(answer, Fault):
             return self._not_made(cache, answer)
@@ -170,9 +171,10 @@ class NamedCaches:
         seconds, cache.counted_until = until - cache.counted_until, until
         return self._tariff.storage(cache.tokens, seconds) if self._tariff else 0.0
 
-    async def _call(self, method: str, path: str, body: Any) -> Any:
+    async def _call(self, method: str, path: str, body: bytes | None) -> Any:
         url = self._base._replace(path=f"{self._base.path}/{path}").geturl()
-        return await self._connection.call(method, url, {"x-goog-api-key": self._key}, body)
+        headers = {"x-goog-api-key": self._key, "content-type": "application/json"}
+        return await self._connection.call(method, url, headers, body)
 
     def _warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:

@@ -8,6 +8,7 @@ from typing import Any, get_args
 from lmact.errors import LmactError
 from lmact.models.api.faults import quote
 from lmact.models.api.library import load_litellm
+from lmact.models.api.rehearsal import rehearse
 from lmact.models.api.route import KEY_VARIABLES, PLACEHOLDER_KEY, Route
 from lmact.models.api.settings import ApiSettings, Effort, nested_names
 
@@ -119,36 +120,17 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 def _as_sent(route: Route, parameters: dict[str, Any]) -> dict[str, Any] | str:
     """What litellm would make of these parameters, or its reason for refusing. Sends nothing."""
-    import httpx
-
-    litellm = load_litellm()
-    bodies: list[dict[str, Any]] = []
-
-    def keep(request: httpx.Request) -> httpx.Response:
-        bodies.append(json.loads(request.content))
-        return httpx.Response(400, json={"error": {"message": "not sent"}})
-
     try:
         if route.provider not in KEY_VARIABLES:
             # A rehearsal could make other providers log in, so only their mapping is asked.
             return dict(
-                litellm.get_optional_params(
+                load_litellm().get_optional_params(
                     model=route.model, custom_llm_provider=route.provider, **parameters
                 )
             )
-        with httpx.Client(transport=httpx.MockTransport(keep)) as offline:
-            litellm.completion(
-                model=route.litellm_id,
-                messages=[{"role": "user", "content": "."}],
-                api_base="http://rehearsal.invalid/v1",
-                api_key=PLACEHOLDER_KEY,
-                client=litellm.llms.custom_httpx.http_handler.HTTPHandler(client=offline),
-                max_retries=0,
-                drop_params=False,
-                **parameters,
-            )
+        nowhere = {"api_base": "http://rehearsal.invalid/v1", "api_key": PLACEHOLDER_KEY}
+        call = {"model": route.litellm_id, "max_retries": 0, "drop_params": False}
+        return dict(json.loads(rehearse(call | nowhere | parameters).content))
     except Exception as error:
-        if not bodies:
-            # The rest of litellm's message advises dropping the parameter.
-            return quote(re.split(r"\s*To drop", str(error))[0], None)
-    return bodies[0]
+        # The rest of litellm's message advises dropping the parameter.
+        return quote(re.split(r"\s*To drop", str(error))[0], None)

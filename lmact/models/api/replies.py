@@ -9,7 +9,8 @@ from typing import Any
 
 from lmact.core import Finish, Usage
 
-_LENGTH = {"length", "max_tokens", "model_length", "model_context_window_exceeded"}
+# Gemini's "continuation" offers the rest of a long reply in a further request, which we never send.
+_LENGTH = {"continuation", "length", "max_tokens", "model_length", "model_context_window_exceeded"}
 _REFUSAL = {
     "blocklist",
     "content_filter",
