@@ -14,6 +14,8 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
+from lmact.errors import LmactError
+
 Pixels: TypeAlias = NDArray[np.uint8]
 
 
@@ -43,11 +45,16 @@ class Image:
 
     @classmethod
     def from_pixels(cls, pixels: Pixels) -> "Image":
+        if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
+            raise LmactError(
+                "An image is a uint8 array of shape (height, width, 3), "
+                f"not {pixels.dtype} of shape {pixels.shape}."
+            )
         height, width, _ = pixels.shape
         hashed = hashlib.sha256(b"%dx%d" % (width, height))
         hashed.update(np.ascontiguousarray(pixels).data)
         encoded = io.BytesIO()
-        _smallest_lossless(PIL.Image.fromarray(pixels)).save(encoded, "PNG")
+        _smallest_lossless(pixels).save(encoded, "PNG")
         return cls(hashed.hexdigest()[:24], width, height, encoded.getvalue())
 
     def pixels(self) -> Pixels:
@@ -61,16 +68,21 @@ class Image:
         return f"<image {self.width}x{self.height} {self.digest[:8]}>"
 
 
-def _smallest_lossless(picture: PIL.Image.Image) -> PIL.Image.Image:
-    counted = picture.getcolors(256)
-    if counted is None:
-        return picture
-    # Pillow's own quantiser merges similar colours.
-    palette = np.array([(*colour, 255) for _, colour in counted], np.uint8)  # type: ignore[misc]
-    packed = np.sort(palette.view("<u4").ravel())
-    indices = np.searchsorted(packed, np.asarray(picture.convert("RGBA")).view("<u4")[..., 0])
-    indexed = PIL.Image.fromarray(indices.astype(np.uint8))
-    indexed.putpalette(packed.view(np.uint8).reshape(-1, 4)[:, :3].tobytes())
+def _smallest_lossless(pixels: Pixels) -> PIL.Image.Image:
+    """With a palette if 256 colours will do. Pillow's own quantiser merges similar colours."""
+    count = pixels.size // 3
+    # Each pixel is read as one number together with the byte after it, which is then dropped.
+    colours = np.ndarray(count, "<u4", pixels.tobytes() + b"\0", strides=3) & 0xFFFFFF
+    # A game's picture has far fewer runs of one colour than it has pixels.
+    run_ends = np.append(np.flatnonzero(colours[1:] != colours[:-1]), count - 1)
+    runs = colours[run_ends]
+    ordered = np.sort(runs)
+    palette = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    if len(palette) > 256:
+        return PIL.Image.fromarray(pixels)
+    indices = palette.searchsorted(runs).astype(np.uint8).repeat(np.diff(run_ends, prepend=-1))
+    indexed = PIL.Image.fromarray(indices.reshape(pixels.shape[:2]))
+    indexed.putpalette(palette.astype("<u4").tobytes(), "RGBX")
     return indexed
 
 

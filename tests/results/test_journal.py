@@ -86,3 +86,21 @@ def test_an_image_is_stored_without_loss(pixels, noisy):
         folder, image = RunFolder(Path(path)), Image.from_pixels(pixels)
         loaded = folder.load(folder.store(image))
     assert loaded == image and np.array_equal(loaded.pixels(), pixels)
+
+
+@pytest.mark.parametrize("colours", [1, 2, 256, 257])
+def test_an_image_keeps_every_colour_in_any_memory_layout(colours):
+    shades = np.arange(600).reshape(20, 30) % colours
+    pixels = np.stack([shades // 256, shades % 256, shades % 7], -1).astype(np.uint8)
+    for view in (pixels, pixels[::-1], pixels[..., ::-1], pixels.swapaxes(0, 1)):
+        assert np.array_equal(Image.from_pixels(view).pixels(), view)
+        assert Image.from_pixels(view) == Image.from_pixels(view.copy())
+
+
+@pytest.mark.parametrize(
+    ("shape", "kind"),
+    [((4, 4, 3), float), ((4, 4, 4), np.uint8), ((4, 4), np.uint8), ((0, 4, 3), np.uint8)],
+)
+def test_what_is_not_an_rgb_image_is_refused(shape, kind):
+    with pytest.raises(LmactError, match="An image is a uint8 array"):
+        Image.from_pixels(np.zeros(shape, kind))
