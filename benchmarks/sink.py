@@ -2,8 +2,9 @@
 
 import asyncio
 import multiprocessing
+import random
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 
@@ -11,11 +12,11 @@ from aiohttp import web
 
 
 @contextmanager
-def sink(reply: str, delay: float = 0.0, gather: int = 1) -> Iterator[str]:
-    """Its address. Each reply waits `delay` seconds, and until `gather` requests are in flight."""
+def sink(replies: Sequence[str], delay: float = 0.0, gather: int = 1) -> Iterator[str]:
+    """Its address. Each random reply waits `delay` seconds, and until `gather` are in flight."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    process = context.Process(target=_serve, args=(theirs, reply, delay, gather), daemon=True)
+    process = context.Process(target=_serve, args=(theirs, replies, delay, gather), daemon=True)
     process.start()
     try:
         yield f"http://127.0.0.1:{ours.recv()}"
@@ -24,31 +25,26 @@ def sink(reply: str, delay: float = 0.0, gather: int = 1) -> Iterator[str]:
         process.join()
 
 
-def _serve(pipe: Connection, reply: str, delay: float, gather: int) -> None:
-    openai = {
+def _openai(reply: str) -> dict[str, object]:
+    message = {"role": "assistant", "content": reply}
+    return {
         "id": "1",
         "object": "chat.completion",
         "created": 0,
         "model": "sink",
-        "choices": [
-            {
-                "index": 0,
-                "finish_reason": "stop",
-                "message": {"role": "assistant", "content": reply},
-            }
-        ],
+        "choices": [{"index": 0, "finish_reason": "stop", "message": message}],
         "usage": {"prompt_tokens": 9, "completion_tokens": 1, "total_tokens": 10},
     }
-    gemini = {
-        "candidates": [
-            {"content": {"role": "model", "parts": [{"text": reply}]}, "finishReason": "STOP"}
-        ],
-        "usageMetadata": {
-            "promptTokenCount": 9,
-            "cachedContentTokenCount": 8,
-            "totalTokenCount": 9,
-        },
-    }
+
+
+def _gemini(reply: str) -> dict[str, object]:
+    content = {"role": "model", "parts": [{"text": reply}]}
+    counts = {"promptTokenCount": 9, "cachedContentTokenCount": 8, "totalTokenCount": 9}
+    return {"candidates": [{"content": content, "finishReason": "STOP"}], "usageMetadata": counts}
+
+
+def _serve(pipe: Connection, replies: Sequence[str], delay: float, gather: int) -> None:
+    rng = random.Random(0)
     cache = {"name": "cachedContents/1", "usageMetadata": {"totalTokenCount": 8}}
     crowd = asyncio.Barrier(gather)
     times: list[float] = []
@@ -65,7 +61,8 @@ def _serve(pipe: Connection, reply: str, delay: float, gather: int) -> None:
             await asyncio.wait_for(crowd.wait(), 120)
         await asyncio.sleep(delay)
         times.append(time.monotonic())
-        return web.json_response(gemini if "generateContent" in request.path else openai)
+        wrap = _gemini if "generateContent" in request.path else _openai
+        return web.json_response(wrap(rng.choice(replies)))
 
     async def main() -> None:
         application = web.Application()

@@ -19,7 +19,12 @@ from lmact.launch.checking import prepared
 from lmact.prompts.templates import passage
 from lmact.run.planning import Planner
 
-REPLIES = {"cheetah": "[0.5, -0.5, 0.5, 0.1, 0.2, 0.3]", "phoenix": "?", "chess": "?"}
+# Legal where time is measured, since an illegal reply is not diagnosed and so costs less.
+REPLIES = {
+    "cheetah": ["[0.5, -0.5, 0.5, 0.1, 0.2, 0.3]"],
+    "phoenix": ["left", "right", "fire", "leftfire", "rightfire"],
+    "chess": ["?"],
+}
 # The OpenAI format with no limits, which sends the whole prompt at every step.
 WHOLE_PROMPT = "model=api model.id=openai/sink model.prices.input=1 model.prices.output=1"
 CPU_EPISODES = 100
@@ -49,6 +54,8 @@ def cpu() -> Iterator[Row]:
             for name, model, peer in formats:
                 size = f"task={task} shots=16 episodes={CPU_EPISODES} wandb.mode=offline"
                 used = run_lmact(f"{size} {model} model.api_base={address}")
+                if used.summary["illegal_action_rate"]:
+                    raise SystemExit(f"The sink's replies are not legal in {task}.")
                 ours = 1000 * used.cpu_seconds / used.summary["calls"]
                 bare = _peer(sys.executable, peer, requests.name, address)
                 figure = f"{ours / bare:.2f}x ({ours:.1f} ms; bare litellm {bare:.1f} ms)"
@@ -79,7 +86,7 @@ def memory() -> Iterator[Row]:
 
 
 def disk() -> Iterator[Row]:
-    with sink("?") as address:
+    with sink(REPLIES["phoenix"]) as address:
         setting = f"task=phoenix episodes=2 max_steps=20 {WHOLE_PROMPT} model.api_base={address}"
         one, sixteen = (run_lmact(f"{setting} shots={shots}").disk_bytes for shots in (1, 16))
     per_id = (sixteen - one) / (2 * 15)
