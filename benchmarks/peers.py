@@ -15,7 +15,8 @@ from pathlib import Path
 
 # A prompt is a list of texts and data addresses of images.
 Parts = list[str]
-EPISODES = 2
+# At once, as many as lmact plays by default.
+EPISODES = 16
 
 
 def bare_litellm(frozen: Parts, steps: list[Parts], address: str, gemini: bool) -> float:

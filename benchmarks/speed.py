@@ -53,11 +53,13 @@ def cpu() -> Iterator[Row]:
             )
             for name, model, peer in formats:
                 size = f"task={task} shots=16 episodes={CPU_EPISODES} wandb.mode=offline"
+                # A shared machine's speed drifts, so the peer runs on either side of lmact.
+                before = _peer(sys.executable, peer, requests.name, address)
                 used = run_lmact(f"{size} {model} model.api_base={address}")
+                bare = (before + _peer(sys.executable, peer, requests.name, address)) / 2
                 if used.summary["illegal_action_rate"]:
                     raise SystemExit(f"The sink's replies are not legal in {task}.")
                 ours = 1000 * used.cpu_seconds / used.summary["calls"]
-                bare = _peer(sys.executable, peer, requests.name, address)
                 figure = f"{ours / bare:.2f}x ({ours:.1f} ms; bare litellm {bare:.1f} ms)"
                 yield Row(
                     f"CPU per step, {task}, {name}", figure, f"{target}x", ours <= target * bare
