@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import resource
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -49,4 +48,10 @@ def _run(overrides: list[str]) -> Used:
             raise SystemExit(f"{' '.join(overrides)}: {summary['reason']}")
         files = [path for path in Path(summary["folder"]).rglob("*") if path.is_file()]
         disk = sum(path.stat().st_size for path in files)
-    return Used(summary, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, disk)
+    return Used(summary, seconds, _peak_megabytes(), disk)
+
+
+def _peak_megabytes() -> float:
+    """Not `ru_maxrss`, which a new process inherits from its parent."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024

@@ -88,12 +88,13 @@ def memory() -> Iterator[Row]:
 
 
 def disk() -> Iterator[Row]:
-    with sink(REPLIES["phoenix"]) as address:
+    # With one reply, both runs play the same episodes.
+    with sink(["fire"]) as address:
         setting = f"task=phoenix episodes=2 max_steps=20 {WHOLE_PROMPT} model.api_base={address}"
         one, sixteen = (run_lmact(f"{setting} shots={shots}").disk_bytes for shots in (1, 16))
     per_id = (sixteen - one) / (2 * 15)
     figure = f"{one:,} and {sixteen:,} bytes: {per_id:.0f} for each id"
-    yield Row("disk, phoenix at 1 and 16 shots", figure, "the ids alone", per_id < 16)
+    yield Row("disk, phoenix at 1 and 16 shots", figure, "the ids alone", 0 < per_id < 16)
 
 
 def start() -> Iterator[Row]:
