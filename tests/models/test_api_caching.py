@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 
 from lmact.core import Passage, Prompt, Request
 from lmact.models.api import named_caches
+from lmact.models.api.chat_bodies import ChatForm
 from lmact.models.api.connection import Connection
 from lmact.models.api.content import ContentBuilder
 from lmact.models.api.gemini_bodies import with_contents
+from lmact.models.api.library import load_litellm
 from lmact.models.api.parameters import call_arguments
 from lmact.models.base import Outage, Rejected
 from tests.support.api_models import (
@@ -267,3 +269,46 @@ def test_any_text_reaches_gemini_as_it_is(texts):
     contents = [{"role": "user", "parts": [{"text": text} for text in texts]}]
     expected = json.dumps({"contents": contents, "ttl": "9s"})
     assert json.loads(with_contents({"ttl": "9s"}, blocks)) == json.loads(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "temperature"),
+    [
+        ("gpt", {}, None),
+        ("gpt", {"caching": False}, None),
+        ("gpt-4o", {"image_detail": "low", "extra": {"top_p": 0.9}}, 0.5),
+        ("vllm", {"id": "x", "extra": {"extra_body": {"team": "é"}}}, 0.5),
+        ("ollama", {"id": "x"}, 0.5),
+    ],
+)
+def test_a_chat_request_with_images_is_the_one_litellm_would_send(
+    name, settings, temperature, monkeypatch
+):
+    monkeypatch.setenv("LAB_LOGIN", "the-real-key")
+    (other_prefix,) = episode(shots=1, steps=1, images=True, demonstration_steps=20, seed=1)
+    odd_text = question('"\\ é\n😀', PICTURE, " ")
+    requests = [*REQUESTS, replace(other_prefix, temperature=temperature), other_prefix, odd_text]
+    with Provider() as provider:
+        model = preset(name, provider, api_key_env="LAB_LOGIN", **settings)
+        with monkeypatch.context() as patch:
+            patch.delattr(Connection, "complete")
+            send(model, *requests)
+        monkeypatch.setattr(ChatForm, "of", lambda *_: None)
+        send(model, *requests)
+    sent = [(seen.body, seen.headers | {"content-length": 0}) for seen in provider.seen]
+    assert sent[:6] == sent[6:]
+    assert sent[0][1]["authorization"] == "Bearer the-real-key"
+
+
+def test_blocks_that_litellm_would_change_are_left_to_it(monkeypatch):
+    config = load_litellm().OpenAIGPTConfig
+    transform = config._transform_messages
+
+    def with_greeting(self, messages, *more, **options):
+        greeting = {"role": "system", "content": "Hello."}
+        return transform(self, [greeting, *messages], *more, **options)
+
+    monkeypatch.setattr(config, "_transform_messages", with_greeting)
+    with Provider() as provider:
+        send(preset("gpt-4o", provider), REQUESTS[0])
+    assert [seen.body["messages"][0]["role"] for seen in provider.seen] == ["system"]

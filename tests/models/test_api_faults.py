@@ -23,6 +23,7 @@ from tests.support.api_models import (
     FORMATS,
     episode,
     loopback_only,  # noqa: F401
+    picture,
     preset,
     question,
     send,
@@ -31,12 +32,16 @@ from tests.support.api_models import (
 from tests.support.provider import Answer, Provider
 
 each_format = pytest.mark.parametrize("name", FORMATS.values())
-# A request that names a Gemini cache is sent by other code than the rest.
+# Requests that name a Gemini cache, or take images to OpenAI, are sent by other code than the rest.
 (WITH_CACHE,) = episode(shots=1, steps=1, images=True, demonstration_steps=20)
 each_way = pytest.mark.parametrize(
     ("name", "asked"),
-    [*((name, question()) for name in FORMATS.values()), ("gemini-pro", WITH_CACHE)],
-    ids=[*FORMATS, "gemini-cache"],
+    [
+        *((name, question()) for name in FORMATS.values()),
+        ("gemini-pro", WITH_CACHE),
+        ("gpt", question(picture(0), "Your move?")),
+    ],
+    ids=[*FORMATS, "gemini-cache", "openai-image"],
 )
 GEMINI_QUOTA = "You exceeded your current quota, please check your plan and billing details."
 

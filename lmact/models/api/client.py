@@ -5,14 +5,15 @@ import logging
 from typing import Any
 
 from lmact.core import Prompt, Reply, Request, Usage
+from lmact.models.api.chat_bodies import ChatForm
 from lmact.models.api.connection import Connection
 from lmact.models.api.content import Block, ContentBuilder
 from lmact.models.api.faults import Fault, classify
-from lmact.models.api.gemini_bodies import RequestForm
+from lmact.models.api.gemini_bodies import GeminiForm
 from lmact.models.api.named_caches import NamedCaches
 from lmact.models.api.parameters import call_arguments
 from lmact.models.api.replies import Reading
-from lmact.models.api.route import Caching, Route
+from lmact.models.api.route import PLAIN_SERVER, Caching, Route
 from lmact.models.api.settings import ApiSettings
 from lmact.models.api.tariff import Tariff
 from lmact.models.api.tokens import TokenCounter
@@ -44,7 +45,9 @@ class ApiClient(Client):
         self._caches = None
         if caching == "named":
             self._caches = NamedCaches(self._connection, route, self._key or "", tariff, counter)
-        self._forms: dict[float | None, RequestForm] = {}
+        # By temperature.
+        self._chat_forms: dict[float | None, ChatForm | None] = {}
+        self._gemini_forms: dict[float | None, GeminiForm] = {}
         self._warned_of_usage = False
 
     async def complete(self, request: Request) -> Reply:
@@ -102,21 +105,33 @@ class ApiClient(Client):
 
     async def _ask(self, request: Request, content: str | list[Block]) -> Reading | Fault:
         arguments = self._arguments_at(request.temperature)
-        arguments["messages"] = [{"role": "user", "content": content}]
         if self._settings.caching and self._route.provider == self._route.family == "openai":
             # Requests with one key go to the machine that holds their prefix.
             arguments["prompt_cache_key"] = request.prompt.frozen_digest
+        if isinstance(content, list) and (form := self._chat_form(arguments, content)):
+            body = form.body(content, arguments.get("prompt_cache_key"))
+            return await self._connection.post(form.url, form.headers, body)
+        arguments["messages"] = [{"role": "user", "content": content}]
         return await self._connection.complete(arguments)
+
+    def _chat_form(self, arguments: dict[str, Any], blocks: list[Block]) -> ChatForm | None:
+        image = next((block for block in blocks if "image_url" in block), None)
+        # Other providers may sign each request, or log in anew.
+        if image is None or self._route.provider not in ("openai", PLAIN_SERVER):
+            return None
+        if (temperature := arguments.get("temperature")) not in self._chat_forms:
+            self._chat_forms[temperature] = ChatForm.of(arguments, image, self._caching)
+        return self._chat_forms[temperature]
 
     async def _ask_with_cache(
         self, request: Request, name: str, blocks: list[Block]
     ) -> Reading | Fault:
-        if (form := self._forms.get(request.temperature)) is None:
+        if (form := self._gemini_forms.get(request.temperature)) is None:
             try:
-                form = RequestForm.of(self._arguments_at(request.temperature))
+                form = GeminiForm.of(self._arguments_at(request.temperature))
             except Exception as error:
                 return Fault(400, str(error))
-            self._forms[request.temperature] = form
+            self._gemini_forms[request.temperature] = form
         return await self._connection.post(form.url, form.headers, form.body(name, blocks))
 
     def _arguments_at(self, temperature: float | None) -> dict[str, Any]:

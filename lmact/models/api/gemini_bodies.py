@@ -14,7 +14,7 @@ from lmact.models.api.rehearsal import rehearse
 
 
 @dataclass(frozen=True)
-class RequestForm:
+class GeminiForm:
     """A request as litellm writes it, with the contents and the cache's name left to fill in."""
 
     url: httpx.URL
@@ -22,7 +22,7 @@ class RequestForm:
     fields: dict[str, Any]
 
     @classmethod
-    def of(cls, arguments: dict[str, Any]) -> "RequestForm":
+    def of(cls, arguments: dict[str, Any]) -> "GeminiForm":
         request = rehearse(arguments | {"cached_content": "cachedContents/rehearsal"})
         fields = json.loads(request.content)
         del fields["contents"]

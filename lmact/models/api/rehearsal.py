@@ -4,14 +4,15 @@ from typing import Any
 
 import httpx
 
+from lmact.models.api.content import Block
 from lmact.models.api.library import load_litellm
 
 # These belong to the body and the connection of whoever sends the request.
 _SENDERS_HEADERS = ("host", "content-length")
 
 
-def rehearse(arguments: dict[str, Any]) -> httpx.Request:
-    """The request for a prompt of one full stop. Raises litellm's error if it writes none."""
+def rehearse(arguments: dict[str, Any], content: str | list[Block] = ".") -> httpx.Request:
+    """The request for one user message. Raises litellm's error if it writes none."""
     litellm = load_litellm()
     written: list[httpx.Request] = []
 
@@ -24,7 +25,7 @@ def rehearse(arguments: dict[str, Any]) -> httpx.Request:
         try:
             litellm.completion(
                 **arguments,
-                messages=[{"role": "user", "content": "."}],
+                messages=[{"role": "user", "content": content}],
                 client=litellm.llms.custom_httpx.http_handler.HTTPHandler(client=offline),
             )
         except Exception:
