@@ -60,7 +60,7 @@ class Image:
     def pixels(self) -> Pixels:
         return np.asarray(PIL.Image.open(io.BytesIO(self.png)).convert("RGB"))
 
-    @cached_property
+    @property
     def base64(self) -> str:
         return base64.b64encode(self.png).decode()
 

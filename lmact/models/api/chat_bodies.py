@@ -45,9 +45,12 @@ class ChatForm:
 
     def body(self, blocks: list[Block], cache_key: str | None) -> bytes:
         fields = self.fields | ({"prompt_cache_key": cache_key} if cache_key else {})
-        content = ",".join(map(_block, blocks))
         others = json.dumps(fields, separators=(",", ":")).removeprefix("{")
-        return f'{{"messages":[{{"role":"user","content":[{content}]}}],{others}'.encode()
+        # One join, since each further copy of so large a body would leave a hole in the heap.
+        pieces = [_block(block).encode() for block in blocks]
+        pieces[0] = b'{"messages":[{"role":"user","content":[' + pieces[0]
+        pieces[-1] += f"]}}],{others}".encode()
+        return b",".join(pieces)
 
 
 def _block(block: Block) -> str:
