@@ -5,24 +5,15 @@ litellm would check and serialise every one of their thousands of blocks again a
 
 import copy
 import json
-from dataclasses import dataclass
 from typing import Any
 
-import httpx
-
 from lmact.models.api.content import Block, Layout
+from lmact.models.api.forms import RequestForm, user_turn
 from lmact.models.api.rehearsal import rehearse
 from lmact.models.api.route import PLACEHOLDER_KEY, Caching
 
 
-@dataclass(frozen=True)
-class ChatForm:
-    """A request as litellm writes it, with the message and the cache key left to fill in."""
-
-    url: httpx.URL
-    headers: httpx.Headers
-    fields: dict[str, Any]
-
+class ChatForm(RequestForm):
     @classmethod
     def of(cls, arguments: dict[str, Any], image: Block, caching: Caching) -> "ChatForm | None":
         """None unless litellm passes on texts and images, marked or not, just as they are."""
@@ -45,12 +36,7 @@ class ChatForm:
 
     def body(self, blocks: list[Block], cache_key: str | None) -> bytes:
         fields = self.fields | ({"prompt_cache_key": cache_key} if cache_key else {})
-        others = json.dumps(fields, separators=(",", ":")).removeprefix("{")
-        # One join, since each further copy of so large a body would leave a hole in the heap.
-        pieces = [_block(block).encode() for block in blocks]
-        pieces[0] = b'{"messages":[{"role":"user","content":[' + pieces[0]
-        pieces[-1] += f"]}}],{others}".encode()
-        return b",".join(pieces)
+        return user_turn("messages", "content", map(_block, blocks), fields)
 
 
 def _block(block: Block) -> str:

@@ -4,23 +4,14 @@ litellm would take longer over converting their images than all else in a step t
 """
 
 import json
-from dataclasses import dataclass
 from typing import Any
 
-import httpx
-
 from lmact.models.api.content import Block
+from lmact.models.api.forms import RequestForm, user_turn
 from lmact.models.api.rehearsal import rehearse
 
 
-@dataclass(frozen=True)
-class GeminiForm:
-    """A request as litellm writes it, with the contents and the cache's name left to fill in."""
-
-    url: httpx.URL
-    headers: httpx.Headers
-    fields: dict[str, Any]
-
+class GeminiForm(RequestForm):
     @classmethod
     def of(cls, arguments: dict[str, Any]) -> "GeminiForm":
         request = rehearse(arguments | {"cached_content": "cachedContents/rehearsal"})
@@ -34,9 +25,7 @@ class GeminiForm:
 
 def with_contents(fields: dict[str, Any], blocks: list[Block]) -> bytes:
     """A JSON object of the blocks, as litellm would send them, and at least one other field."""
-    parts = ",".join(map(_part, blocks))
-    others = json.dumps(fields, separators=(",", ":")).removeprefix("{")
-    return f'{{"contents":[{{"role":"user","parts":[{parts}]}}],{others}'.encode()
+    return user_turn("contents", "parts", map(_part, blocks), fields)
 
 
 def _part(block: Block) -> str:
