@@ -35,7 +35,7 @@ def run_lmact(overrides: str) -> Used:
 
 def _run(overrides: list[str]) -> Used:
     from lmact.launch.api import make_env
-    from lmact.models.api.library import load_tokenizer
+    from lmact.models.api.litellm_internals import load_tokenizer
 
     load_tokenizer()
     task = next(word for word in overrides if word.startswith("task="))

@@ -205,3 +205,5 @@ class Reply:
     cost_usd: float | None = None
     # As the provider reported it.
     model_version: str | None = None
+    # The provider's own word for the kind of a refusal.
+    refusal_category: str | None = None

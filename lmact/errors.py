@@ -15,17 +15,29 @@ class ImpossibleSetting(LmactError):
 
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN)(_|$)|SECRET|PASSWORD", re.IGNORECASE)
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
-_URL_PARAMETER = re.compile(r"([?&][\w-]*(?:key|token|secret|sig)[\w-]*=)[^&\s'\"]+", re.IGNORECASE)
+# The query or fragment of an address, which may lack its scheme, up to any closing punctuation.
+_URL_QUERY = re.compile(
+    r"""(://[^\s?#]{1,2000}(?=[?#])|[\w/\]](?=\?[\w.%-]+=))([?#](?:\S*[^\s'".,;:)])?)"""
+)
+_QUERY_VALUE = re.compile(r"([?&#])([\w.%-]*=(?!=|$))?[^&#]+")
 _SHORTEST_SECRET = 8
 
 
 def redact(text: str, *secrets: str) -> str:
-    """Hides `secrets`, the environment's keys, and credentials written into addresses."""
+    """Hides `secrets`, the environment's keys, and an address's credentials and query values."""
     known = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
     for secret in sorted({*secrets, *known}, key=len, reverse=True):
         if len(secret.strip()) >= _SHORTEST_SECRET:
             text = text.replace(secret.strip(), "***")
-    return _URL_PARAMETER.sub(r"\1***", _URL_CREDENTIALS.sub("***", text))
+    text = _URL_QUERY.sub(lambda url: url[1] + _QUERY_VALUE.sub(r"\1\2***", url[2]), text)
+    return _URL_CREDENTIALS.sub("***", text)
+
+
+def excerpt(text: str, longest: int) -> str:
+    """The start of a provider's or a model's text, on one line and without control characters."""
+    words = " ".join(text[: 10 * longest].split())
+    shown = "".join(character if character.isprintable() else "?" for character in words[:longest])
+    return shown + "..." * (len(words) > longest)
 
 
 def missing_extra(what: str, extra: str) -> LmactError:

@@ -17,3 +17,10 @@ limits:
 # Dollars per million tokens and hour, which litellm lacks: ai.google.dev/gemini-api/docs/pricing
 prices:
   cache_storage: 1.0
+  # The introductory prices end, by the same page. This holds for the id under any preset.
+  change:
+    id: gemini/gemini-3.8-flash
+    date: 2027-01-01
+    input: 1.5
+    output: 7.5
+    cache_read: 0.15

@@ -9,7 +9,7 @@ from lmact import __version__
 from lmact.errors import LmactError
 
 # Each has a module of its name here, with a `main(arguments) -> exit status`.
-_COMMANDS = ("plan", "report", "doctor", "demos", "baselines", "wandb", "plan-errors")
+_COMMANDS = ("plan", "prices", "report", "doctor", "demos", "baselines", "wandb", "plan-errors")
 BAD_INPUT = 2
 INTERRUPTED = 130
 

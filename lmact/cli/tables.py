@@ -26,7 +26,7 @@ def show_results(summaries: Sequence[Summary]) -> None:
             _percent(summary["illegal_action_rate"]),
             _percent(summary["repeat_action_fraction"]),
             dollars(summary["cost_usd"]) if paid and summary["calls"] else "",
-            "" if summary["status"] == "complete" else summary["status"],
+            status(summary),
         ]
         for summary in summaries
     ]
@@ -34,6 +34,11 @@ def show_results(summaries: Sequence[Summary]) -> None:
     show_runs(summaries, header, rows)
     if paid and len(summaries) > 1:
         say(f"Total cost of these runs: {dollars(total_cost(s['cost_usd'] for s in summaries))}")
+
+
+def status(summary: Summary) -> str:
+    words = [summary["status"]] * (summary["status"] != "complete")
+    return ", ".join(words + ["see warning"] * bool(summary["warnings"]))
 
 
 def show_plan(jobs: Sequence[Job]) -> None:
@@ -53,13 +58,26 @@ def show_plan(jobs: Sequence[Job]) -> None:
                 "" if job.most_shots is None else f"{job.most_shots:,}",
                 f"{estimate.requests:,}" if estimate else "",
                 *(dollars(amount) if estimate else "" for amount in amounts),
+                *_under_rate_limits(job),
             ]
         )
     header = ("tokens", "images", "bytes", "fits", "most\nshots", "requests")
     costs = ("input,\nno cache", "input,\ncached", "output,\nat most")
-    status = [{"status": "skipped" if j.skipped else "planned", "reason": j.skipped} for j in jobs]
-    runs = [{**job.description, **own} for job, own in zip(jobs, status, strict=True)]
-    show_runs(runs, (*header, *costs), rows)
+    runs = [
+        job.description | {"status": "skipped" if job.skipped else "planned", "reason": job.skipped}
+        for job in jobs
+    ]
+    show_runs(runs, (*header, *costs, "episodes\nat once", "hours,\nat least"), rows)
+    models = (model for job in jobs for model in job.spec.policy.models().values())
+    for prices in dict.fromkeys(filter(None, (model.describe_prices() for model in models))):
+        say(f"Prices of {prices}")
+
+
+def _under_rate_limits(job: Job) -> list[str]:
+    if not (estimate := job.estimate) or not estimate.rate_limited_seconds:
+        return ["", ""]
+    at_once = estimate.episodes_at_once(job.spec.concurrency)
+    return [f"{at_once:,}", f"{estimate.rate_limited_seconds / 3600:,.1f}"]
 
 
 def estimate_in_words(jobs: Sequence[Job]) -> str:
@@ -90,7 +108,7 @@ def priced_total(jobs: Sequence[Job]) -> Forecast:
 
 
 def show_runs(runs: Sequence[Summary], header: Sequence[str], rows: Sequence[list[str]]) -> None:
-    """What all runs have in common goes above the table, and why any was skipped below it."""
+    """What all runs have in common goes above the table, and skips and warnings below it."""
     settings: list[dict[str, Any]] = [
         {**run, "variant": variant} for run, variant in zip(runs, variants(runs), strict=True)
     ]
@@ -99,13 +117,15 @@ def show_runs(runs: Sequence[Summary], header: Sequence[str], rows: Sequence[lis
     named = [[str(each[key]) for key in varying] for each in settings]
     table = [name + row for name, row in zip(named, rows, strict=True)]
     show_table([*varying, *header], table, len(varying) - 1)
-    skipped = defaultdict(list)
+    notes = defaultdict(list)
     for each in settings:
         if each["status"] == "skipped":
-            skipped[each["reason"]].append(_name(each, varying))
-    for reason, names in skipped.items():
+            notes["Skipped", f"{each['reason']}."].append(_name(each, varying))
+        for warning in each.get("warnings", ()):
+            notes["Warning", warning].append(_name(each, varying))
+    for (kind, note), names in notes.items():
         which = "; ".join(names) if len(names) <= _MOST_NAMED else f"{len(names)} settings"
-        say(f"Skipped ({which}): {reason}.")
+        say(f"{kind} ({which}): {note}")
 
 
 def _name(setting: dict[str, Any], keys: Sequence[str]) -> str:

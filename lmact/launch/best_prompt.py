@@ -12,6 +12,7 @@ from lmact.errors import ImpossibleSetting
 from lmact.prompts.builder import PromptSettings
 from lmact.results.folder import Summary, find_runs
 from lmact.results.labels import as_overrides, flatten
+from lmact.results.loading import current_summary
 from lmact.run.spec import RunSpec
 
 _log = logging.getLogger(__name__)
@@ -31,8 +32,10 @@ def best_prompt(spec: RunSpec, output_dir: Path) -> PromptSettings:
     ablations: defaultdict[str, dict[str, Summary]] = defaultdict(dict)
     wordings = {each.name: replace(spec, prompt=each).identity["wording"] for each in candidates}
     for folder in find_runs(spec.folder(output_dir).path.parent):
-        run = folder.read_summary()
-        if not run or (run["status"], run["shots"], run["replay"]) != ("complete", 1, False):
+        if "-1shot-" not in folder.path.name or not folder.read_summary():
+            continue
+        run = current_summary(folder)
+        if (run["status"], run["shots"], run["replay"]) != ("complete", 1, False):
             continue
         setting = _setting(run["identity"])
         same_wording = run["identity"]["wording"] == wordings.get(run["prompt"])

@@ -57,6 +57,8 @@ def prepared(
         for number, job in enumerate(jobs):
             progress("sizing the prompts", number, len(jobs))
             jobs[number] = _sized(job, most_shots, every=not to_run)
+        for caution in dict.fromkeys(caution for job in jobs for caution in job.cautions()):
+            _log.warning("%s", caution)
         if to_run:
             _check_prices(jobs)
         yield Sweep(jobs=jobs, launcher=launcher, experiment=configs[0].experiment)

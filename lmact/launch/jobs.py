@@ -4,23 +4,24 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from lmact.analysis.diagnosis import diagnose_episode
 from lmact.errors import LmactError, redact_tree
 from lmact.launch.settings import Options
-from lmact.models.base import Size
+from lmact.models.base import CACHE_IDLE_SECONDS, Size
 from lmact.results.folder import DamagedFile, Diagnosis, RunFolder, Summary
+from lmact.results.loading import NO_JOURNALS, checked_summary, lacks_journals, lost_episodes
 from lmact.results.metrics import EpisodeMetrics
 from lmact.results.summary import Tally, summarize
+from lmact.run.monitor import RunMonitor
 from lmact.run.observer import Observer
 from lmact.run.planning import Estimate
 from lmact.run.runner import Allowance, describe_failure, play_episodes
 from lmact.run.spec import RunSpec
 from lmact.run.stopping import Stop
-from lmact.run.watch import Watch
 from lmact.tracking.runs import WandbObserver
 
 _log = logging.getLogger(__name__)
@@ -52,23 +53,48 @@ class Job:
 
     @cached_property
     def episodes_left(self) -> int:
-        """When the sweep was checked."""
-        finished = set(self.stored_summary().get("episode_numbers", ()))
-        return len(set(range(self.spec.episodes)) - (finished & set(self.folder.episodes())))
+        """By the journals, when the sweep was checked."""
+        return self._on_disk[0]
+
+    def cautions(self) -> list[str]:
+        """What to warn of before the job spends anything."""
+        if self.skipped:
+            return []
+        models = self.spec.policy.models().values() if self.estimate else ()
+        found = [caution for model in models for caution in model.cautions()]
+        if problem := self._on_disk[1]:
+            found.append(f"{self.folder.path}: {problem}")
+        return found
 
     def stored_summary(self) -> Summary:
         """Empty if there is none, or only a damaged one, which the journals will replace."""
         with suppress(DamagedFile):
-            return self.folder.read_summary() or {}
+            return checked_summary(self.folder) or {}
         return {}
 
     def summary_without_running(self, reason: str) -> Summary:
         """How the run stands on disk, for a job that could not start or has died."""
         tally = Tally()
         with suppress(LmactError, OSError):
-            tally = Tally.read(self.folder, self.spec.episodes)
+            tally = Tally.read(self.folder, self.description).first(self.spec.episodes)
+            for episode in _unconfirmed(self.stored_summary(), tally):
+                del tally.finished[episode]
         summary = summarize(self.description, tally, reason=reason)
         return {**summary, "folder": str(self.folder.path)}
+
+    @cached_property
+    def _on_disk(self) -> tuple[int, str | None]:
+        """How many episodes are left, and what is amiss with the stored ones."""
+        stored = self.stored_summary()
+        if lacks_journals(self.folder, stored):
+            return 0, NO_JOURNALS
+        try:
+            tally = Tally.read(self.folder, self.description)
+        except LmactError as error:
+            # Running the job will refuse it, and nothing will be sent.
+            return 0, str(error)
+        episodes = self.spec.episodes
+        return episodes - len(tally.first(episodes).finished), lost_episodes(stored, tally)
 
 
 def run_job(job: Job, stop: Stop, observers: Sequence[Observer] = ()) -> Summary:
@@ -77,6 +103,8 @@ def run_job(job: Job, stop: Stop, observers: Sequence[Observer] = ()) -> Summary
         if job.skipped:
             return _skip(job)
         with job.folder.locked():
+            if lacks_journals(job.folder, stored := job.stored_summary()):
+                return _kept(job, stored)
             return _Run(job, stop, [*observers, WandbObserver(job.options.wandb)]).finish()
     except Exception as error:
         reason = describe_failure(error, job.folder.path)
@@ -88,11 +116,24 @@ def run_job(job: Job, stop: Stop, observers: Sequence[Observer] = ()) -> Summary
 
 def _skip(job: Job) -> Summary:
     summary = summarize(job.description, Tally(), reason=job.skipped, skipped=True)
-    # Episodes from before a limit was lowered keep their summary.
-    if not job.folder.episodes():
+    # A result from before a limit was lowered keeps its summary.
+    if not (job.folder.episodes() or job.stored_summary().get("scores")):
         job.folder.write_config(job.config)
         job.folder.write_summary(summary)
     return {**summary, "folder": str(job.folder.path)}
+
+
+def _kept(job: Job, stored: Summary) -> Summary:
+    summary = {**stored, "warnings": [*stored["warnings"], NO_JOURNALS]}
+    if stored["status"] == "complete" and stored["episodes"] >= job.spec.episodes:
+        return summary
+    return {**summary, "episodes": job.spec.episodes, "status": "incomplete", "reason": NO_JOURNALS}
+
+
+def _unconfirmed(stored: Summary, tally: Tally) -> list[int]:
+    """The journals that do not name their run, and that the summary does not know."""
+    known = dict(zip(stored.get("episode_numbers", ()), stored.get("scores", ()), strict=True))
+    return sorted(n for n in tally.unnamed if known.get(n) != tally.finished[n].score)
 
 
 class _Run:
@@ -101,12 +142,12 @@ class _Run:
         self._folder = job.folder
         self._stop = stop
         self._observers = observers
-        stored = job.stored_summary()
+        self._stored = job.stored_summary()
+        self._read_journals()
         # Asking for fewer episodes than are stored must not shrink the stored result.
-        self._episodes = max(job.spec.episodes, _finished_in_a_row(stored, job.folder))
-        self._tally = Tally.read(job.folder, self._episodes)
+        self._episodes = max(job.spec.episodes, self._tally.finished_in_a_row())
         versions = {pair for each in self._tally.spending() for pair in each.model_versions}
-        self._watch = Watch(stored.get("warnings", ()), versions)
+        self._monitor = RunMonitor(self._stored.get("warnings", ()), versions, self._on_warning)
         self._diagnosis: Diagnosis = {}
         with suppress(DamagedFile):
             known = job.folder.read_diagnosis()
@@ -115,18 +156,20 @@ class _Run:
 
     def finish(self) -> Summary:
         job, folder = self._job, self._folder
+        self._check_stored()
         folder.write_config({**job.config, "episodes": self._episodes})
         for warning in job.spec.pool.warnings:
-            self._watch.warn(warning)
+            self._monitor.warn(warning)
         summary = self._store()
         for observer in self._observers:
             observer.run_started(folder, summary)
-            for episode in self._tally.finished.values():
+            for episode in self._tally.first(self._episodes).finished.values():
                 observer.episode_finished(episode)
         reason = None
         try:
-            reason = self._play()
-            self._tally = Tally.read(folder, self._episodes)
+            if missing := [n for n in range(self._episodes) if n not in self._tally.finished]:
+                reason = self._stop.reason or self._play(missing)
+                self._read_journals()
             if job.options.diagnose:
                 self._diagnose()
         except Exception as error:
@@ -137,27 +180,51 @@ class _Run:
         finally:
             for observer in self._observers:
                 observer.run_finished(folder, summary)
-        if self._episodes > job.spec.episodes:
+        if self._episodes > (asked := job.spec.episodes):
             _log.info("%s keeps all its %d episodes.", folder.path, self._episodes)
-            summary = self._summarize(
-                Tally.read(folder, job.spec.episodes), job.spec.episodes, reason
-            )
+            summary = self._summarize(self._tally.first(asked), asked, reason)
         return {**summary, "folder": str(folder.path)}
 
-    def _play(self) -> str | None:
-        missing = [n for n in range(self._episodes) if n not in self._tally.finished]
-        if not missing or self._stop.reason:
-            return self._stop.reason
+    def _read_journals(self) -> None:
+        self._tally = Tally.read(self._folder, self._job.description)
+
+    def _check_stored(self) -> None:
+        """Before anything is overwritten."""
+        job, folder = self._job, self._folder
+        if unconfirmed := _unconfirmed(self._stored, self._tally):
+            monitor = RunMonitor((), ())
+            if reason := play_episodes(job.spec, folder, unconfirmed, self._stop, monitor):
+                raise LmactError(reason)
+        path = folder.path / "summary.json"
+        if lost_episodes(self._stored, self._tally) or (path.exists() and not self._stored):
+            kept = path.rename(path.with_name(f"summary-{time.strftime('%Y%m%d-%H%M%S')}.json"))
+            _log.warning("The summary is rebuilt from the journals. The old one is now %s.", kept)
+
+    def _play(self, missing: Sequence[int]) -> str | None:
+        spec, estimate, share = self._job.spec, self._job.estimate, self._job.allowance.rate_share
+        if estimate and estimate.seconds_per_step:
+            spec = replace(spec, concurrency=estimate.episodes_at_once(spec.concurrency, share))
+            if (seconds := estimate.seconds_per_step / share) > CACHE_IDLE_SECONDS:
+                self._monitor.warn(
+                    f"This job's share of the rate limits allows a step every {seconds:.0f} s, and "
+                    "a provider's cache may expire in between. Run fewer jobs at a time."
+                )
         return play_episodes(
-            self._job.spec,
+            spec,
             self._folder,
             missing,
+            self._stop,
+            self._monitor,
             allowance=self._job.allowance,
-            stop=self._stop,
-            watch=self._watch,
             on_step=self._on_step,
             on_episode=self._on_episode,
         )
+
+    def _on_warning(self) -> None:
+        """Whoever follows a job in another process reads its warnings in the summary."""
+        with suppress(OSError, LmactError):
+            self._read_journals()
+            self._store()
 
     def _on_step(self) -> None:
         for observer in self._observers:
@@ -171,7 +238,8 @@ class _Run:
             self._store()
 
     def _diagnose(self) -> None:
-        missing = sorted(self._tally.finished.keys() - self._diagnosis.keys())
+        finished = self._tally.first(self._episodes).finished
+        missing = sorted(finished.keys() - self._diagnosis.keys())
         try:
             for done, episode in enumerate(missing):
                 if self._stop.reason:
@@ -192,16 +260,11 @@ class _Run:
 
     def _summarize(self, tally: Tally, episodes: int, reason: str | None) -> Summary:
         # A mean over only some episodes would pass for the run's.
-        diagnosed = tally.finished.keys() <= self._diagnosis.keys()
+        diagnosed = tally.first(episodes).finished.keys() <= self._diagnosis.keys()
         return summarize(
             {**self._job.description, "episodes": episodes},
             tally,
             reason=reason,
-            warnings=self._watch.warnings,
+            warnings=self._monitor.warnings,
             diagnosis=self._diagnosis if diagnosed else None,
         )
-
-
-def _finished_in_a_row(stored: Summary, folder: RunFolder) -> int:
-    finished = set(stored.get("episode_numbers", ())) & set(folder.episodes())
-    return next(number for number in range(len(finished) + 1) if number not in finished)

@@ -7,13 +7,16 @@ from typing import Annotated, Any
 
 from annotated_types import Ge, Gt
 
-from lmact.core import Prompt, Reply, Request
+from lmact.core import Prompt, Reply, Request, Usage
 from lmact.errors import LmactError
 from lmact.identity import OPERATIONAL, identify
 
+# How long the shortest-lived of the providers' caches keeps an entry that is not read.
+CACHE_IDLE_SECONDS = 300.0
+
 
 class Outage(Exception):
-    """One attempt failed in a way that may pass: a rate limit, a 5xx, a time-out, a dropped line.
+    """One attempt failed in a way that may pass: a rate limit, a 5xx, a time-out, a lost reply.
 
     `maybe_billed` is true when the request may have been served although no reply arrived, and
     `unreachable` when no connection could be made.
@@ -34,7 +37,15 @@ class Outage(Exception):
 
 
 class Rejected(LmactError):
-    """No retry would help: a bad key, an unknown model, an oversized prompt. The run stops."""
+    """No retry would help, as with a bad key or an unknown model. The run stops."""
+
+
+class PromptTruncated(Rejected):
+    """The server read less than was sent."""
+
+
+class RequestRejected(Rejected):
+    """The cause may lie in this one prompt, so the run's other episodes go on."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,6 +153,39 @@ class Model(ABC):
     def expects_cache_hits(self, request: Request) -> bool:
         """Whether most of this request, one late in an episode, should be read from a cache."""
         return False
+
+    def planned_usage(self, request: Request, *, first: bool) -> Usage:
+        """The input that `forecast` expects for a request. It is asked at every step.
+
+        `first` is true for an episode's first request, which no cache is expected to hold.
+        """
+        return Usage(input=self.measure(request.prompt).tokens)
+
+    def planned_cost(self, request: Request, output_tokens: int, *, first: bool) -> float | None:
+        """What `forecast` expects one request to cost, to hold the bill against, or None."""
+        return None
+
+    def passes_max_tokens(self, usage: Usage) -> bool:
+        """Whether a reply shows that the server ignores `max_tokens`, a few marks aside."""
+        return usage.output > 1.05 * self.max_tokens + 16
+
+    def rate_limited_tokens(self, usage: Usage) -> int:
+        """The tokens of a request that the provider counts towards `tokens_per_minute`."""
+        return usage.input
+
+    def rate_limited_seconds(self, usage: Usage) -> float:
+        """How much of the rate limits' time a request takes up."""
+        tokens = self.rate_limited_tokens(usage)
+        limits = ((1, self.requests_per_minute), (tokens, self.tokens_per_minute))
+        return max((60 * amount / limit for amount, limit in limits if limit), default=0.0)
+
+    def describe_prices(self) -> str | None:
+        """The prices in use and their source, for `lmact plan`."""
+        return None
+
+    def cautions(self) -> list[str]:
+        """What to warn of before any money is spent, such as old prices."""
+        return []
 
     def identity(self) -> dict[str, Any]:
         return identify(self)

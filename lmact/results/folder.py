@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,11 +13,12 @@ import yaml
 from filelock import FileLock, Timeout
 
 from lmact.core import Image, Observation
-from lmact.errors import LmactError
+from lmact.errors import LmactError, redact_tree
 from lmact.files import write_atomically
 from lmact.results.journal import Journal, StoredObservation, check_format, read_journal
 
 FORMAT_VERSION = 1
+_RUN_NAME = re.compile(r".+-\d+shot-\w+-[0-9a-f]{12}")
 
 # The content of summary.json; docs/results.md lists the keys.
 Summary: TypeAlias = dict[str, Any]
@@ -89,7 +91,10 @@ class RunFolder:
         write_atomically(self.path / "config.yaml", yaml.safe_dump(document, sort_keys=False))
 
     def read_config(self) -> dict[str, Any]:
-        config: dict[str, Any] = yaml.safe_load((self.path / "config.yaml").read_bytes())
+        # Earlier releases stored some of an address's secrets.
+        config: dict[str, Any] = redact_tree(
+            yaml.safe_load((self.path / "config.yaml").read_bytes())
+        )
         return config
 
     def write_summary(self, summary: Summary) -> None:
@@ -125,9 +130,10 @@ class RunFolder:
 
 
 def find_runs(root: Path) -> Iterator[RunFolder]:
-    """Every run at or below `root`, without walking through their episodes and images."""
+    """Every run at or below `root`, whole or not, without walking through its own folders."""
     for folder, children, files in os.walk(root):
-        if "summary.json" in files and "config.yaml" in files:
+        parts = len({"summary.json", "config.yaml", "episodes"} & {*files, *children})
+        if parts + bool(_RUN_NAME.fullmatch(Path(folder).name)) >= 2:
             children.clear()
             yield RunFolder(Path(folder))
         children[:] = sorted(child for child in children if not child.startswith("."))

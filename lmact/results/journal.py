@@ -10,7 +10,8 @@ from typing import Any, Literal, TypeAlias
 from lmact.core import Finish, Reply, Usage
 from lmact.errors import LmactError
 
-FORMAT_VERSION = 1
+# Version 2 added `Header.run` and `Call.refusal_category`.
+FORMAT_VERSION = 2
 
 # Text, or {"image": digest} for a picture in the run's images/ folder.
 StoredObservation: TypeAlias = str | dict[str, str]
@@ -20,6 +21,8 @@ IllegalKind: TypeAlias = Literal["empty", "cut_off", "malformed", "illegal"]
 @dataclass(frozen=True, kw_only=True)
 class Header:
     format_version: int = FORMAT_VERSION
+    # The hash of the run's identity.
+    run: str | None = None
     episode: int
     seed: int
     # None in the replay control, which needs no engine.
@@ -41,6 +44,7 @@ class Call:
     cost_usd: float | None
     model_version: str | None
     seconds: float
+    refusal_category: str | None = None
 
     @classmethod
     def of(cls, reply: Reply, *, step: int, role: str, request: str, seconds: float) -> "Call":
@@ -54,6 +58,7 @@ class Call:
             cost_usd=reply.cost_usd,
             model_version=reply.model_version,
             seconds=round(seconds, 3),
+            refusal_category=reply.refusal_category,
         )
 
     def as_reply(self) -> Reply:
@@ -63,6 +68,7 @@ class Call:
             usage=Usage(**self.usage),
             cost_usd=self.cost_usd,
             model_version=self.model_version,
+            refusal_category=self.refusal_category,
         )
 
 
@@ -182,6 +188,8 @@ class JournalWriter:
 
     def append(self, record: Record) -> None:
         data = {each.name: getattr(record, each.name) for each in fields(record)}
+        if data.get("refusal_category", "") is None:
+            del data["refusal_category"]
         text = json.dumps({"type": _NAMES[type(record)], **data})
         line = b"\n" * self._line_open + text.encode() + b"\n"
         try:

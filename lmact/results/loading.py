@@ -10,12 +10,17 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError, model_validator
 
 from lmact.core import digest
-from lmact.errors import LmactError
+from lmact.errors import LmactError, redact_tree
 from lmact.results.folder import DamagedFile, Diagnosis, RunFolder, Summary, find_runs
 from lmact.results.labels import variants
-from lmact.results.summary import Tally, summarize
+from lmact.results.problems import from_earlier_release
+from lmact.results.summary import ForeignJournal, Tally, summarize
 
 _log = logging.getLogger(__name__)
+NO_JOURNALS = (
+    "This run has no journals, so its summary.json is kept as it is and nothing is played. "
+    "Restore episodes/ to check or continue it, or give a new tag to play it again."
+)
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ def read_results(root: Path) -> Results:
     summaries, damaged = [], {}
     for folder in find_runs(root.absolute()):
         try:
-            summaries.append(_current_summary(folder))
+            summaries.append(current_summary(folder))
         except (LmactError, OSError) as error:
             damaged[folder.path] = str(error)
             _log.warning("Left out %s: %s", folder.path, error)
@@ -54,9 +59,50 @@ def read_results(root: Path) -> Results:
     return Results(_labelled(summaries), damaged)
 
 
-def _current_summary(folder: RunFolder) -> Summary:
-    """A run that is going on, or was killed, has journals that are ahead of its summary."""
-    summary = folder.read_summary() or {}
+def current_summary(folder: RunFolder) -> Summary:
+    """The run as its journals show it. The stored summary only says what was run."""
+    stored = checked_summary(folder)
+    if stored is None:
+        raise DamagedFile(
+            "it has no summary.json. The run's command rebuilds it from the journals."
+        )
+    if stored["status"] == "skipped" and not folder.episodes():
+        return stored
+    if lacks_journals(folder, stored):
+        return _warned(stored, NO_JOURNALS)
+    try:
+        tally = Tally.read(folder, stored)
+    except LmactError as error:
+        if isinstance(error, ForeignJournal) or stored["status"] != "complete":
+            raise
+        return _warned(stored, f"These figures are those of summary.json alone. {error}")
+    for episode, score in zip(stored["episode_numbers"], stored["scores"], strict=True):
+        if episode in tally.unnamed and tally.finished[episode].score != score:
+            sign = "its score is not the summary's; the run's command checks which is right"
+            raise ForeignJournal(folder, episode, sign)
+    diagnosis: Diagnosis = {}
+    with suppress(DamagedFile):
+        diagnosis = folder.read_diagnosis()
+    episodes = max(stored["episodes"], tally.finished_in_a_row())
+    lost = lost_episodes(stored, tally)
+    summary = summarize(
+        {**stored, "episodes": episodes},
+        tally,
+        reason=lost or stored["reason"],
+        warnings=stored["warnings"],
+        diagnosis=diagnosis if tally.first(episodes).finished.keys() <= diagnosis.keys() else None,
+    )
+    if summary["scores"] == stored["scores"] and not diagnosis:
+        summary["diagnosis"] = stored["diagnosis"]
+    for warning in filter(None, [lost, *filter(from_earlier_release, summary["warnings"])]):
+        _log.warning("%s: %s", folder.path, warning)
+    return summary
+
+
+def checked_summary(folder: RunFolder) -> Summary | None:
+    """Raises `DamagedFile` unless it holds what readers rely on."""
+    if (summary := folder.read_summary()) is None:
+        return None
     try:
         _Stored.model_validate(summary)
     except ValidationError as error:
@@ -65,25 +111,30 @@ def _current_summary(folder: RunFolder) -> Summary:
             f"its summary.json is damaged ({'.'.join(map(str, first['loc']))}: {first['msg']}). "
             "The run's command rebuilds it from the journals."
         ) from None
-    # Summaries are often copied off a cluster without their journals.
-    if summary["status"] != "incomplete" or {*summary["episode_numbers"]} - {*folder.episodes()}:
-        return summary
-    diagnosis: Diagnosis = {}
-    with suppress(DamagedFile):
-        diagnosis = folder.read_diagnosis()
-    try:
-        tally = Tally.read(folder, summary["episodes"])
-        return summarize(
-            summary,
-            tally,
-            reason=summary["reason"],
-            warnings=summary["warnings"],
-            diagnosis=diagnosis if tally.finished.keys() <= diagnosis.keys() else None,
-        )
-    except (TypeError, ValueError, AttributeError) as error:
-        raise DamagedFile(
-            f"one of its journals holds a value of the wrong kind ({error})"
-        ) from None
+    # Earlier releases stored some of an address's secrets in messages.
+    return summary | {key: redact_tree(summary[key]) for key in ("reason", "warnings")}
+
+
+def lacks_journals(folder: RunFolder, stored: Summary) -> bool:
+    """Whether a result has only its summary, as it often has when copied off a cluster."""
+    return bool(stored.get("scores")) and not folder.episodes()
+
+
+def lost_episodes(stored: Summary, tally: Tally) -> str | None:
+    """What to tell the user if the summary lists episodes that the journals no longer hold."""
+    lost = sorted({*stored.get("episode_numbers", ())} - tally.finished.keys())
+    if not lost:
+        return None
+    numbers = ", ".join(map(str, lost[:5])) + ", ..." * (len(lost) > 5)
+    return (
+        f"The journals of {len(lost):,} finished episodes ({numbers}) are missing or cut short. "
+        "Restore them, or the run's command plays and pays for them again."
+    )
+
+
+def _warned(summary: Summary, warning: str) -> Summary:
+    _log.warning("%s: %s", summary["folder"], warning)
+    return {**summary, "warnings": [*summary["warnings"], warning]}
 
 
 def _labelled(summaries: list[Summary]) -> list[Summary]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 from lmact.results.journal import Journal
+from lmact.results.problems import ReplyCounts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +20,7 @@ class Spending:
     cost_usd: float | None
     # Pairs of a role and a version that its provider reported.
     model_versions: frozenset[tuple[str, str]]
+    replies: ReplyCounts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +63,7 @@ def measure_spending(journal: Journal) -> Spending:
         model_versions=frozenset(
             (call.role, call.model_version) for call in journal.calls if call.model_version
         ),
+        replies=ReplyCounts.of(journal),
     )
 
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, get_args
 
+from lmact.core import derive_seed, digest
+from lmact.errors import LmactError
 from lmact.results.folder import FORMAT_VERSION, Diagnosis, RunFolder, Summary
 from lmact.results.intervals import interval95, standard_error
-from lmact.results.journal import IllegalKind, read_journal
+from lmact.results.journal import Header, IllegalKind, read_journal
 from lmact.results.metrics import (
     EpisodeMetrics,
     Spending,
@@ -16,30 +18,73 @@ from lmact.results.metrics import (
     measure_spending,
     total_cost,
 )
+from lmact.results.problems import carried_over, journal_warnings
+
+
+class ForeignJournal(LmactError):
+    def __init__(self, folder: RunFolder, episode: int, sign: str) -> None:
+        super().__init__(
+            f"{folder.journal_path(episode)} is not this run's journal of episode {episode}: "
+            f"{sign}. Move it away, or restore the right one"
+        )
 
 
 @dataclass
 class Tally:
-    """The finished episodes of a run, and all that it has spent, on unfinished ones too."""
+    """A run's finished episodes, and all that it has spent, as its journals show them."""
 
     finished: dict[int, EpisodeMetrics] = field(default_factory=dict)
-    other_spending: list[Spending] = field(default_factory=list)
+    # By unfinished episode, and under -1 for the calls that episodes share.
+    other_spending: dict[int, Spending] = field(default_factory=dict)
+    # The finished episodes whose journals, in version 1, do not name their run.
+    unnamed: set[int] = field(default_factory=set)
 
     @classmethod
-    def read(cls, folder: RunFolder, episodes: int) -> "Tally":
-        tally = cls(other_spending=[measure_spending(read_journal(folder.shared_journal_path))])
+    def read(cls, folder: RunFolder, description: Mapping[str, Any]) -> "Tally":
+        """Raises `ForeignJournal` for one that does not belong to the run described."""
+        tally = cls(other_spending={-1: measure_spending(read_journal(folder.shared_journal_path))})
         for episode in folder.episodes():
-            if episode >= episodes:
-                break
             journal = folder.journal(episode)
-            if journal.finished:
-                tally.finished[episode] = measure_episode(journal)
-            else:
-                tally.other_spending.append(measure_spending(journal))
+            if journal.header and (sign := _foreign(journal.header, episode, description)):
+                raise ForeignJournal(folder, episode, sign)
+            try:
+                if journal.header and journal.finished:
+                    tally.finished[episode] = measure_episode(journal)
+                    tally.unnamed |= set() if journal.header.run else {episode}
+                else:
+                    tally.other_spending[episode] = measure_spending(journal)
+            except (TypeError, ValueError, AttributeError) as error:
+                path = folder.journal_path(episode)
+                raise LmactError(f"{path} holds a value of the wrong kind ({error})") from None
         return tally
 
+    def first(self, episodes: int) -> "Tally":
+        return Tally(
+            {number: each for number, each in self.finished.items() if number < episodes},
+            {number: each for number, each in self.other_spending.items() if number < episodes},
+            {number for number in self.unnamed if number < episodes},
+        )
+
+    def finished_in_a_row(self) -> int:
+        return next(n for n in range(len(self.finished) + 1) if n not in self.finished)
+
     def spending(self) -> list[Spending]:
-        return [*(each.spending for each in self.finished.values()), *self.other_spending]
+        finished = {number: each.spending for number, each in self.finished.items()}
+        return [each for _, each in sorted((self.other_spending | finished).items())]
+
+
+def _foreign(header: Header, episode: int, description: Mapping[str, Any]) -> str | None:
+    identity = description["identity"]
+    if header.episode != episode:
+        return f"it holds episode {header.episode}"
+    if header.run:
+        own = description.get("run") or digest(identity)[:12]
+        return None if header.run == own else f"it is from the run {header.run}"
+    if header.seed != derive_seed(identity.get("seed", 0), episode, "episode"):
+        return "it was played with another seed"
+    if len(header.demonstrations) != description["shots"]:
+        return f"it was played with {len(header.demonstrations)} shots"
+    return None
 
 
 def summarize(
@@ -52,14 +97,18 @@ def summarize(
     diagnosis: Diagnosis | None = None,
 ) -> Summary:
     """`description` says what was run. An earlier summary of the same run serves as one."""
-    episodes = [tally.finished[index] for index in sorted(tally.finished)]
+    episodes = [each for _, each in sorted(tally.first(description["episodes"]).finished.items())]
+    spending = tally.spending()
+    # A lone model, unlike a policy of several, is shown the whole episode at each step.
+    lone_model = "id" in description["identity"]["model"]
+    found = journal_warnings((each.replies for each in spending), growing_prompts=lone_model)
     complete = len(episodes) >= description["episodes"] and not skipped
     return {
         "format_version": FORMAT_VERSION,
         **description,
         "status": "skipped" if skipped else "complete" if complete else "incomplete",
         "reason": None if complete else reason or "still running, or its process was killed",
-        "warnings": list(dict.fromkeys(warnings)),
+        "warnings": list(dict.fromkeys([*carried_over(warnings), *found])),
         "episodes_completed": len(episodes),
         "episode_numbers": [each.episode for each in episodes],
         **_scores([each.score for each in episodes], description),
@@ -67,7 +116,7 @@ def summarize(
         **_behaviour(episodes, replay=description["replay"]),
         **_replay_accuracy(episodes if description["replay"] else []),
         "diagnosis": _diagnosis([(diagnosis or {}).get(each.episode, []) for each in episodes]),
-        **_spending(tally.spending()),
+        **_spending(spending),
     }
 
 

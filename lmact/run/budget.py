@@ -27,7 +27,7 @@ class Budget:
     """One run's use of a launch's ledger.
 
     A request's worst case is reserved before it is sent, and replaced by its real cost afterwards.
-    What a dead process had reserved counts as spent, since its requests may have been billed.
+    A request whose reply was lost may have been billed, so its worst case counts as "uncertain".
     """
 
     def __init__(self, folder: Path, cap_usd: float) -> None:
@@ -46,8 +46,8 @@ class Budget:
             while not await asyncio.to_thread(self._try_to_reserve, worst_usd):
                 await stop.sleep(_WAIT_SECONDS)
 
-    async def settle(self, reserved_usd: float, spent_usd: float) -> None:
-        await asyncio.to_thread(self._settle, reserved_usd, spent_usd)
+    async def settle(self, reserved_usd: float, spent_usd: float, uncertain_usd: float = 0) -> None:
+        await asyncio.to_thread(self._settle, reserved_usd, spent_usd, uncertain_usd)
 
     def close(self) -> None:
         self._alive.release()
@@ -55,31 +55,34 @@ class Budget:
     def _try_to_reserve(self, worst_usd: float) -> bool:
         with self._ledger() as ledger:
             reserved = ledger["reserved"]
-            if ledger["spent"] + _total(reserved) + worst_usd <= self._cap:
+            if _used(ledger) + _total(reserved) + worst_usd <= self._cap:
                 reserved.setdefault(self._owner, []).append(worst_usd)
                 return True
             for owner in [owner for owner in reserved if not self._is_alive(owner)]:
-                ledger["spent"] += math.fsum(reserved.pop(owner))
-            if _total(reserved) or ledger["spent"] + worst_usd <= self._cap:
+                ledger["uncertain"] += math.fsum(reserved.pop(owner))
+            if _total(reserved) or _used(ledger) + worst_usd <= self._cap:
                 return False
+        uncertain = f"up to ${ledger['uncertain']:.4g} may have been for requests that failed, "
         raise BudgetSpent(
-            f"budget_usd={self._cap:g} is reached: ${ledger['spent']:.4g} is spent, and the next "
-            f"request could cost up to ${worst_usd:.4g}"
+            f"budget_usd={self._cap:g} is reached: ${ledger['spent']:.4g} was billed, "
+            f"{uncertain if ledger['uncertain'] else ''}and the next request could cost up to "
+            f"${worst_usd:.4g}"
         )
 
-    def _settle(self, reserved_usd: float, spent_usd: float) -> None:
+    def _settle(self, reserved_usd: float, spent_usd: float, uncertain_usd: float) -> None:
         with self._ledger() as ledger:
             own = ledger["reserved"].get(self._owner, [])
             if reserved_usd in own:
                 own.remove(reserved_usd)
             ledger["spent"] += spent_usd
+            ledger["uncertain"] += uncertain_usd
 
     @contextmanager
     def _ledger(self) -> Iterator[dict[str, Any]]:
         path = self._folder / "budget.json"
         with FileLock(self._folder / "budget.lock").acquire(poll_interval=0.002):
-            empty = {"format_version": _FORMAT_VERSION, "spent": 0.0, "reserved": {}}
-            ledger = json.loads(path.read_text()) if path.exists() else empty
+            ledger = {"format_version": _FORMAT_VERSION, "spent": 0, "uncertain": 0, "reserved": {}}
+            ledger |= json.loads(path.read_text()) if path.exists() else {}
             yield ledger
             write_atomically(path, json.dumps(ledger))
 
@@ -94,6 +97,10 @@ class Budget:
                 return False
         except Timeout:
             return True
+
+
+def _used(ledger: dict[str, Any]) -> float:
+    return float(ledger["spent"] + ledger["uncertain"])
 
 
 def _total(reserved: dict[str, list[float]]) -> float:

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from lmact.core import Reply, Request, derive_seed
 from lmact.errors import LmactError
+from lmact.models.base import PromptTruncated
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Call, Charge, JournalWriter
-from lmact.run.lines import Line
+from lmact.run.model_caller import ModelCaller
+from lmact.run.monitor import RunMonitor
 from lmact.run.spare_space import SpareSpace
-from lmact.run.watch import Watch
 
 
 class JournalMismatch(LmactError):
@@ -23,16 +24,20 @@ class JournalMismatch(LmactError):
         )
 
 
-class Switchboard:
-    """A run's lines, by role, and the calls that its episodes share."""
+class RunCalls:
+    """A run's models, by role, and the calls that its episodes share."""
 
     def __init__(
-        self, lines: Mapping[str, Line], folder: RunFolder, spare: SpareSpace, watch: Watch
+        self,
+        callers: Mapping[str, ModelCaller],
+        folder: RunFolder,
+        spare: SpareSpace,
+        monitor: RunMonitor,
     ) -> None:
-        self.lines = lines
+        self.callers = callers
         self.spare = spare
         self._folder = folder
-        self._watch = watch
+        self.monitor = monitor
         self._shared: JournalWriter | None = None
         self._shared_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -45,9 +50,13 @@ class Switchboard:
             if reply.cost_usd != 0:
                 await asyncio.to_thread(writer.sync)
 
-        line = self.lines[role]
-        reply = await line.call(request, record)
-        self._watch.note(role, line.model, request, reply, first=first)
+        caller = self.callers[role]
+        try:
+            reply = await caller.call(request, record, first=first)
+        except PromptTruncated:
+            self.monitor.note_truncation()
+            raise
+        self.monitor.note_reply(role, caller.model, request, reply, first=first)
         return reply
 
     async def shared_call(self, role: str, request: Request) -> Call:
@@ -64,24 +73,24 @@ class Switchboard:
         return call
 
     async def close(self) -> None:
-        for line in dict.fromkeys(self.lines.values()):
-            await line.close()
+        for caller in dict.fromkeys(self.callers.values()):
+            await caller.close()
         if self._shared:
             self._shared.close()
 
 
 class EpisodeCalls:
-    """The `Ask` of one episode."""
+    """What one episode's policy calls to ask a model, as `Briefing.ask`."""
 
-    def __init__(self, board: Switchboard, writer: JournalWriter, path: Path, seed: int) -> None:
+    def __init__(self, calls: RunCalls, writer: JournalWriter, path: Path, seed: int) -> None:
         self.step = 0
-        self._board = board
+        self._calls = calls
         self._writer = writer
         self._path = path
         self._seed = seed
         self._stored = {(call.step, call.role): call for call in writer.journal.calls}
         self._asked: set[tuple[int, str]] = set()
-        self._held: set[tuple[Line, str]] = set()
+        self._held: set[tuple[ModelCaller, str]] = set()
         self._in_flight: list[asyncio.Task[Reply]] = []
 
     async def __call__(self, role: str, request: Request, *, shared: bool = False) -> Reply:
@@ -99,26 +108,29 @@ class EpisodeCalls:
         self._in_flight = [*(each for each in self._in_flight if not each.done()), task]
         return await asyncio.shield(task)
 
+    def of_step(self) -> list[Call]:
+        return [call for call in self._writer.journal.calls if call.step == self.step]
+
     async def finish(self, *, abandon: bool) -> None:
         """Waits for the replies still in flight, then frees what providers kept for the episode."""
         if abandon:
             for task in self._in_flight:
                 task.cancel()
         await asyncio.gather(*self._in_flight, return_exceptions=True)
-        for line, prefix in self._held:
-            if cost := await line.let_go(prefix):
-                self._board.spare.append(self._writer, Charge(cost_usd=cost))
+        for caller, prefix in self._held:
+            if cost := await caller.let_go(prefix):
+                self._calls.spare.append(self._writer, Charge(cost_usd=cost))
 
     async def _ask(self, role: str, request: Request, shared: bool) -> Reply:
-        line, prefix, step = self._board.lines[role], request.prompt.frozen_digest, self.step
-        if first := (line, prefix) not in self._held:
-            self._held.add((line, prefix))
-            line.hold(prefix)
+        caller, prefix, step = self._calls.callers[role], request.prompt.frozen_digest, self.step
+        if first := (caller, prefix) not in self._held:
+            self._held.add((caller, prefix))
+            caller.hold(prefix)
         if not shared:
             seeded = replace(request, seed=derive_seed(self._seed, step, role))
-            return await self._board.call(self._writer, step, role, seeded, first=first)
+            return await self._calls.call(self._writer, step, role, seeded, first=first)
         # Its usage and cost are counted once, in the run's shared journal.
-        paid = await self._board.shared_call(role, request)
+        paid = await self._calls.shared_call(role, request)
         copy = replace(paid, step=step, usage={}, cost_usd=0.0, seconds=0.0)
-        self._board.spare.append(self._writer, copy)
+        self._calls.spare.append(self._writer, copy)
         return copy.as_reply()

@@ -14,8 +14,8 @@ from lmact.policies.base import Briefing, Decision, Turn
 from lmact.prompts.builder import PromptBuilder
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Header, Journal, JournalWriter, Move, StoredObservation
-from lmact.run.calls import EpisodeCalls, JournalMismatch, Switchboard
-from lmact.run.games import Game, Outcome, open_game
+from lmact.run.calls import EpisodeCalls, JournalMismatch, RunCalls
+from lmact.run.episode_env import EpisodeEnv, Outcome, open_env
 from lmact.run.spec import RunSpec
 from lmact.run.stopping import Stop
 
@@ -23,13 +23,13 @@ _T = TypeVar("_T")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Arena:
+class RunContext:
     """What the episodes of a run share."""
 
     spec: RunSpec
     folder: RunFolder
     prompts: PromptBuilder
-    board: Switchboard
+    calls: RunCalls
     stop: Stop
     # The one thread for engines and rendering, or None where no request could be stalled.
     engine_thread: Executor | None
@@ -42,92 +42,94 @@ class Arena:
 
 
 class Episode:
-    def __init__(self, arena: Arena, number: int) -> None:
-        self._arena = arena
-        self._spec = arena.spec
+    def __init__(self, context: RunContext, number: int) -> None:
+        self._context = context
+        self._spec = context.spec
         self._number = number
-        self._path = arena.folder.journal_path(number)
-        self._seed = arena.spec.dealer.episode_seed(number)
-        self._drawn = arena.spec.dealer.draw(number, arena.spec.shots)
-        self._names = arena.spec.dealer.action_names(number)
+        self._path = context.folder.journal_path(number)
+        self._seed = context.spec.dealer.episode_seed(number)
+        self._drawn = context.spec.dealer.draw(number, context.spec.shots)
+        self._names = context.spec.dealer.action_names(number)
 
     async def play(self) -> Journal:
-        arena, spec = self._arena, self._spec
+        context, spec = self._context, self._spec
         async with AsyncExitStack() as cleanup:
             self._writer = JournalWriter(self._path)
             cleanup.callback(self._writer.close)
-            calls = EpisodeCalls(arena.board, self._writer, self._path, self._seed)
-            cleanup.push_async_callback(lambda: calls.finish(abandon=arena.stop.abandoned))
+            calls = EpisodeCalls(context.calls, self._writer, self._path, self._seed)
+            cleanup.push_async_callback(lambda: calls.finish(abandon=context.stop.abandoned))
             demonstrations = await self._demonstrations()
-            game, observation = await arena.on_engine(self._begin)
-            cleanup.push_async_callback(arena.on_engine, game.close)
+            env, observation = await context.on_engine(self._begin)
+            cleanup.push_async_callback(context.on_engine, env.close)
             briefing = Briefing(
                 task=spec.task,
                 modality=spec.modality,
                 demonstrations=demonstrations,
-                prompts=arena.prompts,
+                prompts=context.prompts,
                 ask=calls,
                 rng=random_stream(self._seed, "policy"),
             )
             act = spec.policy.begin(briefing)
             history: list[Step] = []
             while True:
-                arena.stop.check()
+                context.stop.check()
                 calls.step = len(history)
                 turn = Turn(
                     observation=observation,
-                    legal_actions=game.legal_actions,
+                    legal_actions=env.legal_actions,
                     history=tuple(history),
-                    expert_action=game.expert_action,
+                    expert_action=env.expert_action,
                 )
                 decision = await act(turn)
-                move, following = await arena.on_engine(
-                    partial(self._advance, game, decision, len(history))
+                move, following = await context.on_engine(
+                    partial(self._advance, env, decision, len(history))
                 )
-                arena.on_step()
+                context.calls.monitor.note_step(calls.of_step(), move, replay=spec.replay)
+                context.on_step()
                 if move.done or following is None:
                     return self._writer.journal
                 reward = None if spec.replay else move.reward
-                history.append(Step(observation, game.shown(move.action), reward))
+                history.append(Step(observation, env.shown(move.action), reward))
                 observation = following
 
     async def _demonstrations(self) -> Sequence[Demonstration]:
-        arena, spec = self._arena, self._spec
+        context, spec = self._context, self._spec
         if not spec.policy.reads_demonstrations:
             return ()
         demonstrations = []
         # One at a time, so that other episodes' steps get their turn on the engine thread.
         for index in self._drawn:
-            arena.stop.check()
-            demonstrations.append(await arena.on_engine(partial(spec.demonstration, index)))
+            context.stop.check()
+            demonstrations.append(await context.on_engine(partial(spec.demonstration, index)))
         return spec.dealer.as_shown(self._number, demonstrations, self._names)
 
-    def _begin(self) -> tuple[Game, Observation]:
+    def _begin(self) -> tuple[EpisodeEnv, Observation]:
         spec, stored = self._spec, self._writer.journal.header
         ids = [spec.pool.id(index) for index in self._drawn]
-        game = open_game(spec, self._number, stored.start if stored else None)
-        assert game.observation is not None
+        env = open_env(spec, self._number, stored.start if stored else None)
+        assert env.observation is not None
         if stored:
             if (stored.seed, list(stored.demonstrations)) != (self._seed, ids):
-                raise JournalMismatch(self._path, "it was dealt other demonstrations or chances")
-            return game, self._as_recorded(stored.observation, game.observation, 0)
+                raise JournalMismatch(self._path, "it was given other demonstrations or chances")
+            return env, self._as_recorded(stored.observation, env.observation, 0)
         header = Header(
+            run=spec.run_hash,
             episode=self._number,
             seed=self._seed,
-            start=game.start,
+            start=env.start,
             demonstrations=ids,
             action_names=self._names,
-            observation=self._arena.folder.store(game.observation),
+            observation=self._context.folder.store(env.observation),
         )
         self._writer.append(header)
-        return game, game.observation
+        return env, env.observation
 
     def _advance(
-        self, game: Game, decision: Decision, step: int
+        self, env: EpisodeEnv, decision: Decision, step: int
     ) -> tuple[Move, Observation | None]:
         if not isinstance(decision.action, str):
             raise LmactError(f"A policy's action must be text, not {decision.action!r}.")
-        outcome, observation = game.play(decision), game.observation
+        outcome, observation = env.play(decision), env.observation
         if step < len(self._writer.journal.moves):
             move = self._writer.journal.moves[step]
             self._check_outcome(move, outcome)
@@ -142,7 +144,9 @@ class Episode:
             reward=outcome.reward,
             done=outcome.done,
             success=outcome.success,
-            next_observation=None if observation is None else self._arena.folder.store(observation),
+            next_observation=None
+            if observation is None
+            else self._context.folder.store(observation),
             notes=decision.notes,
             counts=decision.counts,
         )
@@ -160,7 +164,7 @@ class Episode:
 
     def _as_recorded(self, stored: StoredObservation, live: Observation, step: int) -> Observation:
         """Where the task tolerates a small difference, the journal's text stands."""
-        if self._arena.folder.store(live) == stored:
+        if self._context.folder.store(live) == stored:
             return live
         if isinstance(stored, str) and self._spec.task.same_observation(stored, live):
             return stored

@@ -1,4 +1,4 @@
-"""Sizes and costs of a run, found by rehearsing an episode against stand-in replies."""
+"""Sizes and costs of a run, found by a dry run of one episode against stand-in replies."""
 
 import random
 from collections import defaultdict
@@ -8,9 +8,9 @@ from functools import cached_property
 from statistics import fmean
 
 from lmact.core import LegalActions, Reply, Request, Step
-from lmact.models.base import Forecast, Size
+from lmact.models.base import CACHE_IDLE_SECONDS, Forecast, Size
 from lmact.policies.base import Briefing, Turn
-from lmact.run.games import ReplayGame, open_game
+from lmact.run.episode_env import ReplayEnv, open_env
 from lmact.run.loops import run_to_end
 from lmact.run.spec import RunSpec
 
@@ -35,6 +35,16 @@ class Estimate:
     input_tokens: int
     # None where a price is unknown.
     cost: Forecast | None
+    # How long the rate limits make the run at least, and how much of that its largest step takes.
+    rate_limited_seconds: float = 0.0
+    seconds_per_step: float = 0.0
+
+    def episodes_at_once(self, concurrency: int, rate_share: float = 1.0) -> int:
+        """As many as get their turn under the rate limits well before their caches expire."""
+        if not self.seconds_per_step:
+            return concurrency
+        served = CACHE_IDLE_SECONDS / 2 * rate_share / self.seconds_per_step
+        return max(1, min(concurrency, int(served)))
 
 
 class Planner:
@@ -95,6 +105,7 @@ class Planner:
         warm = 0 if spec.demos.resample and spec.shots else episodes - 1
         cost: Forecast | None = _NO_COST
         count = tokens = 0
+        seconds = per_step = 0.0
         for role, requests in self.rehearse(usual, spec.shots).items():
             model = self._models[role]
             repeats = 0 if role in self._shared_roles else warm
@@ -104,16 +115,27 @@ class Planner:
             cost = _add(cost, model.forecast(requests), episodes - warm)
             if repeats:
                 cost = _add(cost, model.forecast(requests, warm=True), repeats)
-        return Estimate(requests=count, input_tokens=tokens, cost=cost)
+            if model.tokens_per_minute or model.requests_per_minute:
+                usages = (model.planned_usage(each, first=each is requests[0]) for each in requests)
+                first, *later = map(model.rate_limited_seconds, usages)
+                seconds += times * (first + sum(later))
+                per_step += max(later, default=0.0)
+        return Estimate(
+            requests=count,
+            input_tokens=tokens,
+            cost=cost,
+            rate_limited_seconds=seconds,
+            seconds_per_step=per_step,
+        )
 
     def first_requests(self) -> dict[str, list[Request]]:
         """What each role is asked at the very first step of the run."""
-        with closing(open_game(self._spec, 0)) as game:
-            assert game.observation is not None
+        with closing(open_env(self._spec, 0)) as env:
+            assert env.observation is not None
             script = [
                 (
-                    Step(game.observation, game.legal_actions.sample(random.Random(0))),
-                    game.legal_actions,
+                    Step(env.observation, env.legal_actions.sample(random.Random(0))),
+                    env.legal_actions,
                 )
             ]
             return self.rehearse(0, self._spec.shots, script, short_replies=True)
@@ -144,7 +166,7 @@ class Planner:
             rng=random.Random(0),
         )
         if script is None and spec.replay and demonstrations:
-            legal = ReplayGame(demonstrations[0], spec.max_steps, names).legal_actions
+            legal = ReplayEnv(demonstrations[0], spec.max_steps, names).legal_actions
             script = [(step, legal) for step in demonstrations[0].steps[: spec.max_steps]]
         run_to_end(self._act_out(briefing, script or self._longest_episode))
         return dict(requests)

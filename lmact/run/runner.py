@@ -3,26 +3,28 @@
 import asyncio
 import gc
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from lmact.errors import LmactError, redact
+from lmact.models.base import RequestRejected
 from lmact.results.folder import RunFolder
 from lmact.results.metrics import EpisodeMetrics, measure_episode
 from lmact.run.budget import Budget
-from lmact.run.calls import Switchboard
-from lmact.run.episode import Arena, Episode
-from lmact.run.lines import Line, RequestFailed
+from lmact.run.calls import RunCalls
+from lmact.run.episode import Episode, RunContext
 from lmact.run.loops import run_to_end
+from lmact.run.model_caller import ModelCaller, RequestFailed
+from lmact.run.monitor import RunMonitor
 from lmact.run.spare_space import SpareSpace, describe_disk_error
 from lmact.run.spec import RunSpec
 from lmact.run.stopping import Stop, Stopped
-from lmact.run.watch import Watch
 
 _log = logging.getLogger(__name__)
+_FAILED_EPISODES_BEFORE_GIVING_UP = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,16 +51,20 @@ def play_episodes(
     spec: RunSpec,
     folder: RunFolder,
     episodes: Sequence[int],
-    *,
-    allowance: Allowance,
     stop: Stop,
-    watch: Watch,
-    on_step: Callable[[], None],
-    on_episode: Callable[[EpisodeMetrics], None],
+    monitor: RunMonitor,
+    *,
+    allowance: Allowance | None = None,
+    on_step: Callable[[], None] = lambda: None,
+    on_episode: Callable[[EpisodeMetrics], None] = lambda episode: None,
 ) -> str | None:
-    """Returns why not all of them finished, or None. The caller holds the folder's lock."""
+    """Returns why not all of them finished, or None. The caller holds the folder's lock.
+
+    Without an `allowance` no model is called, which is enough to check that journals replay.
+    """
     stop = Stop(parent=stop)
-    models = spec.policy.models()
+    models = spec.policy.models() if allowance else {}
+    allowance = allowance or Allowance()
     # Without a model there is nothing to wait for, so one episode at a time is the quickest.
     limits = [model.most_concurrency or spec.concurrency for model in models.values()] or [1]
     workers = min(spec.concurrency, len(episodes), *limits)
@@ -69,16 +75,16 @@ def play_episodes(
             cleanup.callback(budget.close)
         spare = SpareSpace(folder.path, workers * len(models), stop)
         cleanup.callback(spare.free)
-        lines: dict[str, Line] = {}
+        callers: dict[str, ModelCaller] = {}
         for role, model in models.items():
             # Roles that share a model share its rate limits and caches.
-            same = next((line for line in lines.values() if line.model == model), None)
-            lines[role] = same or Line(model, stop, budget, allowance.rate_share)
-        arena = Arena(
+            same = next((caller for caller in callers.values() if caller.model == model), None)
+            callers[role] = same or ModelCaller(model, stop, budget, allowance.rate_share)
+        context = RunContext(
             spec=spec,
             folder=folder,
             prompts=spec.prompt_builder(),
-            board=Switchboard(lines, folder, spare, watch),
+            calls=RunCalls(callers, folder, spare, monitor),
             stop=stop,
             engine_thread=cleanup.enter_context(ThreadPoolExecutor(1)) if models else None,
             on_step=on_step,
@@ -86,33 +92,51 @@ def play_episodes(
         # Requests of many images set off full collections, which need not walk all of litellm.
         gc.freeze()
         cleanup.callback(gc.unfreeze)
-        given_up = run_to_end(_play_all(arena, iter(episodes), workers, on_episode))
-    watch.judge_cache()
-    return stop.reason or next(iter(given_up), None)
+        failed = run_to_end(_play_all(context, episodes, workers, on_episode))
+    monitor.judge_bill()
+    if stop.reason or not failed:
+        return stop.reason
+    numbers = sorted(failed)
+    which = ", ".join(map(str, numbers[:10])) + ", ..." * (len(numbers) > 10)
+    return f"episode{'s' * (len(numbers) > 1)} {which} could not go on: {failed[numbers[0]]}"
 
 
 async def _play_all(
-    arena: Arena, waiting: Iterator[int], workers: int, on_episode: Callable[[EpisodeMetrics], None]
-) -> list[str]:
-    given_up: list[str] = []
+    context: RunContext,
+    episodes: Sequence[int],
+    workers: int,
+    on_episode: Callable[[EpisodeMetrics], None],
+) -> dict[int, str]:
+    """Returns why each episode failed that failed by itself."""
+    waiting, begun = iter(episodes), set(context.folder.episodes())
+    failed: dict[int, str] = {}
+    finished, working = 0, workers
 
     async def work() -> None:
+        nonlocal finished, working
         for number in waiting:
             try:
-                arena.stop.check()
-                on_episode(measure_episode(await Episode(arena, number).play()))
+                context.stop.check()
+                on_episode(measure_episode(await Episode(context, number).play()))
+                finished += 1
             except Stopped:
                 return
-            except RequestFailed as error:
-                given_up.append(f"episode {number} {error}")
+            except (RequestFailed, RequestRejected) as error:
+                failed[number] = redact(str(error))
+                # While most fail, the cause is probably common to all, so fewer are begun. Those
+                # that an earlier launch left do not count, or they would hold up the rest for ever.
+                new = len(failed.keys() - begun)
+                if new > finished and (working > 1 or new >= _FAILED_EPISODES_BEFORE_GIVING_UP):
+                    working -= 1
+                    return
             except Exception as error:
-                arena.stop.request(describe_failure(error, arena.folder.path))
+                context.stop.request(describe_failure(error, context.folder.path))
                 return
 
     tasks = [asyncio.create_task(work()) for _ in range(workers)]
 
     async def cancel_if_abandoned() -> None:
-        await arena.stop.until_abandoned()
+        await context.stop.until_abandoned()
         for task in tasks:
             task.cancel()
 
@@ -121,5 +145,5 @@ async def _play_all(
         await asyncio.wait(tasks)
     finally:
         canceller.cancel()
-        await arena.board.close()
-    return given_up
+        await context.calls.close()
+    return failed

@@ -86,9 +86,13 @@ class RunSpec:
             **{key: value for key, value in optional.items() if value},
         }
 
+    @property
+    def run_hash(self) -> str:
+        return digest(self.identity)[:12]
+
     def folder(self, output_dir: Path) -> RunFolder:
         words = [self.modality, f"{self.shots}shot", "replay" if self.replay else self.prompt.name]
-        name = "-".join([*words, digest(self.identity)[:12]])
+        name = "-".join([*words, self.run_hash])
         names = (self.task.name, self.policy.name, name)
         return RunFolder(output_dir.joinpath(*(re.sub(r"[^\w.-]|^\.", "_", n) for n in names)))
 
@@ -106,6 +110,7 @@ class RunSpec:
             "variant": self._variant(),
             "series": digest({key: value for key, value in identity.items() if key != "shots"}),
             "identity": identity,
+            "run": self.run_hash,
             "lmact_version": __version__,
             "episodes": self.episodes,
             "baselines": baselines and asdict(baselines),

@@ -10,7 +10,7 @@ from lmact.results.metrics import EpisodeMetrics, measure_episode
 # Settings, which are in the run's config, and lists, which are in its history.
 _NOT_RESULTS = (
     "format_version lmact_version folder task model modality shots prompt replay variant series "
-    "identity episodes score_range success_score scores episode_numbers"
+    "identity run episodes score_range success_score scores episode_numbers"
 )
 _COLUMNS = (
     "task model modality shots prompt replay status reason episodes_completed score_mean score_sem "

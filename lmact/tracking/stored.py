@@ -11,6 +11,7 @@ import yaml
 from lmact.errors import LmactError
 from lmact.results.folder import RunFolder, find_runs
 from lmact.results.journal import check_format
+from lmact.results.loading import current_summary
 from lmact.tracking.contents import sweep_rows
 from lmact.tracking.courier import Delivery, Receipt, dismiss_couriers
 from lmact.tracking.record import Record
@@ -59,8 +60,8 @@ def send_stored(
 
 def _send_run(path: Path, overrides: Mapping[str, Any]) -> Receipt | None:
     folder = RunFolder(path)
-    summary = folder.read_summary()
-    if not summary or summary["status"] == "skipped":
+    summary = current_summary(folder)
+    if summary["status"] == "skipped":
         return None
     settings = WandbSettings(**{**folder.read_config().get("wandb", {}), **overrides})
     return Delivery("run", path, settings).finish(summary)
@@ -69,7 +70,7 @@ def _send_run(path: Path, overrides: Mapping[str, Any]) -> Receipt | None:
 def _send_sweep(path: Path, overrides: Mapping[str, Any]) -> Receipt | None:
     document = json.loads((path / "sweep.json").read_bytes())
     check_format(path / "sweep.json", document, FORMAT_VERSION)
-    stored = (RunFolder(path.parents[1] / run).read_summary() for run in document["runs"])
-    if not (rows := sweep_rows([summary for summary in stored if summary])):
+    folders = (RunFolder(path.parents[1] / run) for run in document["runs"])
+    if not (rows := sweep_rows([current_summary(each) for each in folders if each.read_summary()])):
         return None
     return Delivery("sweep", path, WandbSettings(**{**document["wandb"], **overrides})).finish(rows)

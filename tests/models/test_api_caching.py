@@ -11,12 +11,11 @@ from hypothesis import strategies as st
 
 from lmact.core import Passage, Prompt, Request
 from lmact.models.api import named_caches
-from lmact.models.api.chat_bodies import ChatForm
 from lmact.models.api.connection import Connection
 from lmact.models.api.content import ContentBuilder
-from lmact.models.api.gemini_bodies import with_contents
-from lmact.models.api.library import load_litellm
+from lmact.models.api.litellm_internals import load_litellm
 from lmact.models.api.parameters import call_arguments
+from lmact.models.api.request_templates import ChatTemplate, gemini_body
 from lmact.models.base import Outage, Rejected
 from tests.support.api_models import (
     FORMATS,
@@ -241,7 +240,7 @@ def test_a_request_that_names_a_cache_is_the_one_litellm_would_send(settings):
     requests = [replace(REQUESTS[2], temperature=each) for each in (None, 0.5, None)]
 
     async def work(client):
-        connection = Connection("gemini", 60)
+        connection = Connection(model._route, 60)
         for request in requests:
             await client.complete(request)
             layout = ContentBuilder(model.image_detail).layout(request.prompt)
@@ -268,7 +267,7 @@ def test_any_text_reaches_gemini_as_it_is(texts):
     blocks = [{"type": "text", "text": text} for text in texts]
     contents = [{"role": "user", "parts": [{"text": text} for text in texts]}]
     expected = json.dumps({"contents": contents, "ttl": "9s"})
-    assert json.loads(with_contents({"ttl": "9s"}, blocks)) == json.loads(expected)
+    assert json.loads(gemini_body({"ttl": "9s"}, blocks)) == json.loads(expected)
 
 
 @pytest.mark.parametrize(
@@ -293,7 +292,7 @@ def test_a_chat_request_with_images_is_the_one_litellm_would_send(
         with monkeypatch.context() as patch:
             patch.delattr(Connection, "complete")
             send(model, *requests)
-        monkeypatch.setattr(ChatForm, "of", lambda *_: None)
+        monkeypatch.setattr(ChatTemplate, "of", lambda *_: None)
         send(model, *requests)
     sent = [(seen.body, seen.headers | {"content-length": 0}) for seen in provider.seen]
     assert sent[:6] == sent[6:]

@@ -1,10 +1,12 @@
 """Sizes, fit, forecasts and bounds, against the loopback provider's own bill."""
 
+import datetime
+
 import pytest
 
 from lmact.core import Usage
 from lmact.models.api import Prices, tokens
-from lmact.models.api.tariff import find_tariff
+from lmact.models.api.pricing import find_pricing
 from lmact.models.base import Size
 from tests.support.api_models import (
     FORMATS,
@@ -156,5 +158,5 @@ def test_a_tier_starts_above_its_threshold_in_either_notation():
     suffixed = cheap | {f"{name}_above_1k_tokens": price for name, price in dear.items()}
     ranged = {"tiered_pricing": [cheap | {"range": [0, 1000]}, dear | {"range": [1000, 5000]}]}
     for facts in (suffixed, ranged):
-        tariff = find_tariff(facts, Prices())
-        assert [tariff.cost(Usage(input=n, output=1)) for n in (0, 1000, 1001)] == [10, 1010, 2032]
+        pricing = find_pricing(facts, Prices(), [], datetime.date.max)
+        assert [pricing.cost(Usage(input=n, output=1)) for n in (0, 1000, 1001)] == [10, 1010, 2032]

@@ -138,9 +138,10 @@ def test_the_models_own_failures_are_paid_replies(name, asked):
         (Answer(text="Reasoning: we", finish="length"), "Reasoning: we", "length"),
         (Answer(text=None, finish="length", reasoning_tokens=8192), "", "length"),
         (Answer(text=None, finish="refusal"), "", "refusal"),
-        (Answer(finish="no_choices"), "", "stop"),
         (Answer(text=" left\n", reasoning_tokens=50), " left\n", "stop"),
         (Answer(text="<think>Action: up?</think>left"), "left", "stop"),
+        (Answer(text="It is near.\n</think>\n\nleft"), "left", "stop"),
+        (Answer(text="<think>Action: up"), "", "length"),
     ]
 
     async def work(client):
@@ -165,7 +166,7 @@ def test_no_choices_after_thinking_to_the_limit_is_cut_off(name):
 def test_a_reply_that_gemini_offers_to_continue_is_cut_off():
     content = {"role": "model", "parts": [{"text": "Reasoning: we"}]}
     candidate = {"content": content, "finishReason": "CONTINUATION", "continuationToken": "more"}
-    counts = {"promptTokenCount": 9, "candidatesTokenCount": 3}
+    counts = {"promptTokenCount": 6000, "candidatesTokenCount": 3}
     part = Answer(body={"candidates": [candidate], "usageMetadata": counts})
     for asked in (question(), WITH_CACHE):
         (reply,) = outcomes("gemini-pro", [part], asked)

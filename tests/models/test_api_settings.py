@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from lmact.errors import LmactError
-from lmact.models.api.library import load_litellm
+from lmact.models.api.litellm_internals import load_litellm
 from lmact.models.api.route import find_route, normalise_address
 from lmact.models.base import Outage
 from tests.support.api_models import PRESETS, loopback_only, picture, preset, question, send  # noqa: F401

@@ -62,7 +62,7 @@ def store_run(
     folder.write_config({"prompt": {"wording": wording or {"ask": "Act."}}})
     for episode, score in scores.items():
         store_episode(folder, episode, score, start=start, reply=reply, notes=notes, cost=cost)
-    folder.write_summary(summarize(description, Tally.read(folder, description["episodes"])))
+    folder.write_summary(summarize(description, Tally.read(folder, description)))
     return folder
 
 
@@ -70,7 +70,14 @@ def store_episode(folder, episode, score, *, start="start", reply="up", notes=No
     writer = JournalWriter(folder.journal_path(episode))
     start = f"{start} {episode}"
     writer.append(
-        Header(episode=episode, seed=0, start=start, demonstrations=[], observation=reply)
+        Header(
+            run=folder.path.name[:12],
+            episode=episode,
+            seed=0,
+            start=start,
+            demonstrations=[],
+            observation=reply,
+        )
     )
     call = {"role": "agent", "request": "", "finish": "stop", "model_version": None, "seconds": 1}
     writer.append(Call(step=0, reply=reply, usage={"input": 9}, cost_usd=cost, **call))

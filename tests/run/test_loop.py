@@ -168,7 +168,7 @@ def test_a_rate_limit_pauses_the_whole_run_for_its_retry_after(tmp_path):
     assert len(arrivals) == 5 and arrivals[2] - arrivals[0] >= 2
 
 
-@pytest.mark.parametrize("limit", ["requests_per_minute=300", "tokens_per_minute=15000"])
+@pytest.mark.parametrize("limit", ["requests_per_minute=300", "tokens_per_minute=600000"])
 def test_rate_limits_space_the_requests(tmp_path, limit):
     started = time.monotonic()
     with Provider("up") as provider:
@@ -207,7 +207,7 @@ def test_a_change_of_model_version_is_warned_of_across_resumes(tmp_path):
 
 def test_a_poor_cache_hit_rate_is_warned_of(tmp_path):
     setting = "task=cheetah model=claude-sonnet shots=1 episodes=1 max_steps=4"
-    with Provider("x") as provider:
+    with Provider("[0, 0, 0, 0, 0, 0]") as provider:
         good = evaluate(tmp_path, setting, f"model.api_base={provider.url}")
     assert good["warnings"] == [] and good["tokens"]["cached"] > 0.7 * good["tokens"]["input"]
     message = {"type": "message", "role": "assistant", "model": "m", "stop_reason": "end_turn"}

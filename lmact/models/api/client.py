@@ -2,29 +2,33 @@
 
 import asyncio
 import logging
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
-from lmact.core import Prompt, Reply, Request, Usage
-from lmact.models.api.chat_bodies import ChatForm
+from lmact.core import Finish, Prompt, Reply, Request, Usage
+from lmact.errors import redact
 from lmact.models.api.connection import Connection
 from lmact.models.api.content import Block, ContentBuilder
 from lmact.models.api.faults import Fault, classify
-from lmact.models.api.gemini_bodies import GeminiForm
 from lmact.models.api.named_caches import NamedCaches
 from lmact.models.api.parameters import call_arguments
+from lmact.models.api.pricing import Pricing
 from lmact.models.api.replies import Reading
+from lmact.models.api.request_templates import ChatTemplate, GeminiTemplate
 from lmact.models.api.route import PLAIN_SERVER, Caching, Route
 from lmact.models.api.settings import ApiSettings
-from lmact.models.api.tariff import Tariff
 from lmact.models.api.tokens import TokenCounter
-from lmact.models.base import Client, Rejected
+from lmact.models.api.truncation import TruncationCheck
+from lmact.models.base import Client, PromptTruncated, Rejected
+from lmact.models.thinking import read_answer
 
 log = logging.getLogger(__name__)
 
-# No tokenizer is this much thriftier than the one that we estimate with.
-_LEAST_SHARE_READ = 0.75
 # A reply that gives no reason for ending was cut off if it used this share of `max_tokens`.
 _SHARE_AT_CUT_OFF = 0.95
+# A shorter secret could be a move, or a word of the model's own.
+_SHORTEST_SECRET_IN_A_REPLY = 8
 
 
 class ApiClient(Client):
@@ -34,45 +38,57 @@ class ApiClient(Client):
         route: Route,
         caching: Caching,
         counter: TokenCounter,
-        tariff: Tariff | None,
+        pricing: Callable[[], Pricing | None],
     ) -> None:
         self._settings, self._route, self._caching = settings, route, caching
-        self._counter, self._tariff = counter, tariff
-        self._key = route.key()
-        self._arguments = call_arguments(settings, route) | {"api_key": self._key}
+        self._counter, self._pricing = counter, pricing
+        self._arguments = call_arguments(settings, route) | {"api_key": route.key()}
+        self._secrets = [s for s in route.secrets() if len(s) >= _SHORTEST_SECRET_IN_A_REPLY]
         self._content = ContentBuilder(settings.image_detail)
-        self._connection = Connection(route.provider, settings.timeout)
+        self._connection = Connection(route, settings.timeout)
+        self._truncation = TruncationCheck(counter) if settings.detect_truncation else None
         self._caches = None
         if caching == "named":
-            self._caches = NamedCaches(self._connection, route, self._key or "", tariff, counter)
+            self._caches = NamedCaches(self._connection, route, pricing, counter)
         # By temperature.
-        self._chat_forms: dict[float | None, ChatForm | None] = {}
-        self._gemini_forms: dict[float | None, GeminiForm] = {}
+        self._chat_templates: dict[float | None, ChatTemplate | None] = {}
+        self._gemini_templates: dict[float | None, GeminiTemplate] = {}
+        # By prefix: what was billed for responses that could not be used.
+        self._wasted: defaultdict[str, float] = defaultdict(float)
         self._warned_of_usage = False
 
     async def complete(self, request: Request) -> Reply:
-        outcome = await self._send(request)
-        if isinstance(outcome, Fault):
-            if not outcome.filtered:
-                raise classify(outcome, self._route, self._key)
-            outcome = Reading("", "refusal", Usage(), None)
-        usage = outcome.usage or await asyncio.to_thread(self._estimate, request.prompt, outcome)
-        if self._route.truncates:
-            await asyncio.to_thread(self._refuse_truncation, request.prompt, usage)
-        prefix = request.prompt.frozen_digest
+        reading = await self._send(request)
+        if isinstance(reading, Fault):
+            if not reading.filtered:
+                raise classify(reading, self._route)
+            reading = Reading("", ["content_filter"], Usage(), None)
+        prefix, pricing = request.prompt.frozen_digest, self._pricing()
+        try:
+            finish = self._finish(reading)
+            self._refuse_truncation(request.prompt, reading.usage)
+        except Exception:
+            self._wasted[prefix] += pricing.cost(reading.usage or Usage()) if pricing else 0.0
+            raise
+        usage = reading.usage or await asyncio.to_thread(self._estimate, request.prompt, reading)
         upkeep = self._caches.collect(prefix, served=True) if self._caches else 0.0
-        spent = usage.output >= _SHARE_AT_CUT_OFF * self._settings.max_tokens
+        answer = read_answer(reading.text)
+        for secret in self._secrets:
+            answer = answer and answer.replace(secret, "***")
+        category = reading.category or reading.reasons[-1] if finish == "refusal" else None
         return Reply(
-            text=outcome.text,
-            finish=outcome.finish or ("length" if spent else "stop"),
+            text=answer or "",
+            finish="length" if answer is None and finish == "stop" else finish,
             usage=usage,
-            cost_usd=self._tariff.cost(usage) + upkeep if self._tariff else None,
-            model_version=outcome.model_version,
+            cost_usd=pricing.cost(usage) + upkeep if pricing else None,
+            model_version=reading.model_version and redact(reading.model_version, *self._secrets),
+            refusal_category=category and redact(category, *self._secrets),
         )
 
     def cost_of_failure(self, request: Request) -> float:
         prefix = request.prompt.frozen_digest
-        return self._caches.collect(prefix, served=False) if self._caches else 0.0
+        upkeep = self._caches.collect(prefix, served=False) if self._caches else 0.0
+        return upkeep + self._wasted.pop(prefix, 0.0)
 
     async def release(self, frozen_digest: str) -> float:
         return await self._caches.release(frozen_digest) if self._caches else 0.0
@@ -108,31 +124,33 @@ class ApiClient(Client):
         if self._settings.caching and self._route.provider == self._route.family == "openai":
             # Requests with one key go to the machine that holds their prefix.
             arguments["prompt_cache_key"] = request.prompt.frozen_digest
-        if isinstance(content, list) and (form := self._chat_form(arguments, content)):
-            body = form.body(content, arguments.get("prompt_cache_key"))
-            return await self._connection.post(form.url, form.headers, body)
+        if isinstance(content, list) and (template := self._chat_template(arguments, content)):
+            body = template.body(content, arguments.get("prompt_cache_key"))
+            return await self._connection.post(template.url, template.headers, body)
         arguments["messages"] = [{"role": "user", "content": content}]
         return await self._connection.complete(arguments)
 
-    def _chat_form(self, arguments: dict[str, Any], blocks: list[Block]) -> ChatForm | None:
+    def _chat_template(self, arguments: dict[str, Any], blocks: list[Block]) -> ChatTemplate | None:
         image = next((block for block in blocks if "image_url" in block), None)
         # Other providers may sign each request, or log in anew.
         if image is None or self._route.provider not in ("openai", PLAIN_SERVER):
             return None
-        if (temperature := arguments.get("temperature")) not in self._chat_forms:
-            self._chat_forms[temperature] = ChatForm.of(arguments, image, self._caching)
-        return self._chat_forms[temperature]
+        if (temperature := arguments.get("temperature")) not in self._chat_templates:
+            self._chat_templates[temperature] = ChatTemplate.of(arguments, image, self._caching)
+        return self._chat_templates[temperature]
 
     async def _ask_with_cache(
         self, request: Request, name: str, blocks: list[Block]
     ) -> Reading | Fault:
-        if (form := self._gemini_forms.get(request.temperature)) is None:
+        if (template := self._gemini_templates.get(request.temperature)) is None:
             try:
-                form = GeminiForm.of(self._arguments_at(request.temperature))
+                template = GeminiTemplate.of(self._arguments_at(request.temperature))
             except Exception as error:
                 return Fault(400, str(error))
-            self._gemini_forms[request.temperature] = form
-        return await self._connection.post(form.url, form.headers, form.body(name, blocks))
+            self._gemini_templates[request.temperature] = template
+        return await self._connection.post(
+            template.url, template.headers, template.body(name, blocks)
+        )
 
     def _arguments_at(self, temperature: float | None) -> dict[str, Any]:
         return self._arguments | ({} if temperature is None else {"temperature": temperature})
@@ -150,11 +168,23 @@ class ApiClient(Client):
             output = self._settings.max_tokens
         return Usage(input=self._counter.measure(prompt).tokens, output=output)
 
-    def _refuse_truncation(self, prompt: Prompt, usage: Usage) -> None:
-        sent = self._counter.least_tokens(prompt.passages())
-        if usage.input < _LEAST_SHARE_READ * sent:
-            raise Rejected(
-                f"{self._route.model} read only {usage.input:,} of about {sent:,} tokens: the "
-                "server cut the prompt short. Start Ollama with a larger OLLAMA_CONTEXT_LENGTH and "
-                "give the same number as model.limits.context, or use fewer shots."
+    def _finish(self, reading: Reading) -> Finish:
+        """Raises unless the provider says that the model finished, ran out of tokens or refused."""
+        if reading.finish:
+            return reading.finish
+        written = reading.usage.output if reading.usage else 0
+        if not reading.reasons and written >= _SHARE_AT_CUT_OFF * self._settings.max_tokens:
+            return "length"
+        reasons = " and ".join(reading.reasons)
+        ending = f"it ended with {reasons}" if reasons else "it gives no reason for ending"
+        raise classify(Fault(200, ending, cost_known=reading.usage is not None), self._route)
+
+    def _refuse_truncation(self, prompt: Prompt, usage: Usage | None) -> None:
+        read = usage.input if usage else 0
+        if read and self._truncation and (least := self._truncation.shortfall(prompt, read)):
+            raise PromptTruncated(
+                f"{self._route.model} read only {read:,} tokens of a prompt that has at least "
+                f"{least:,}, so the server left out text or images. Give it a larger context "
+                "(OLLAMA_CONTEXT_LENGTH for Ollama) and set model.limits.context to that, or use "
+                "fewer shots. If the server only miscounts, set model.detect_truncation=false."
             )

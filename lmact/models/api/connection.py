@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -12,13 +11,9 @@ from typing import Any
 import httpx
 
 from lmact.models.api.faults import Fault
-from lmact.models.api.library import load_litellm
-from lmact.models.api.replies import Reading, read_response
-from lmact.models.api.route import KEY_VARIABLES
-
-# litellm calls these through OpenAI's SDK, which takes no connection of ours.
-_SDK_PROVIDERS = ("azure", "text-completion")
-_THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
+from lmact.models.api.litellm_internals import Caller, response_headers
+from lmact.models.api.replies import Reading, read_response, reasons_in
+from lmact.models.api.route import KEY_VARIABLES, Route
 
 
 @dataclass
@@ -31,42 +26,24 @@ _attempt: ContextVar[_Attempt] = ContextVar("attempt")
 
 
 class Connection:
-    def __init__(self, provider: str, timeout: float) -> None:
-        self._litellm = load_litellm()
-        from lmact.models.api import lean_litellm
-
-        self._lean = lean_litellm
-        self._provider, self._timeout = provider, timeout
-        # litellm's own client, for its proxy and certificate settings. A redirect would take the
-        # key along.
-        self._http: httpx.AsyncClient = lean_litellm.Handler(
-            timeout=timeout,
-            event_hooks={"request": [_inspect_request], "response": [_keep_response]},
-            follow_redirects=False,
-        ).client
-        # Given a client, litellm does not try a failed connection again.
-        handler = lean_litellm.Handler(timeout=timeout, client=self._http)
-        self._handler = None if provider.startswith(_SDK_PROVIDERS) else handler
+    def __init__(self, route: Route, timeout: float) -> None:
+        self._provider, self._query, self._timeout = route.provider, route.query, timeout
+        hooks = {"request": [_inspect_request, self._add_query], "response": [_keep_response]}
+        self._litellm = Caller(route.provider, timeout, hooks)
+        self._http = self._litellm.http
         self._bypassed = False
 
     async def complete(self, arguments: dict[str, Any]) -> Reading | Fault:
         attempt = _Attempt()
         watching = _attempt.set(attempt)
-        unlogged = self._lean.unlogged.set(True)
         try:
             async with asyncio.timeout(self._timeout):
-                parsed = await self._litellm.acompletion(
-                    **arguments,
-                    client=self._handler,
-                    timeout=self._timeout,
-                    litellm_logging_obj=self._lean.CallRecord(arguments["model"]),
-                )
+                parsed = await self._litellm.complete(arguments)
         except Exception as error:
             if attempt.response is None:
                 return self._unanswered(error, dispatched=attempt.url is not None)
             parsed = None
         finally:
-            self._lean.unlogged.reset(unlogged)
             _attempt.reset(watching)
             self._bypassed |= attempt.url is None
             # Cancelled timers keep the attempt alive, and its response holds the whole prompt.
@@ -90,7 +67,12 @@ class Connection:
         await self._http.aclose()
         if self._bypassed:
             # For some models litellm opens connections of its own.
-            await self._litellm.close_litellm_async_clients()
+            await self._litellm.close_other_clients()
+
+    async def _add_query(self, request: httpx.Request) -> None:
+        if self._query:
+            both = "&".join(filter(None, [request.url.query.decode(), self._query]))
+            request.url = httpx.URL(f"{request.url.copy_with(query=None)}?{both}")
 
     async def _exchange(
         self, method: str, url: httpx.URL | str, headers: Mapping[str, str], body: bytes | None
@@ -102,22 +84,21 @@ class Connection:
             return self._unanswered(error, dispatched=True)
 
     def _read(self, response: httpx.Response | None, parsed: Any) -> Reading | Fault:
-        reading = None
+        body = None if response is None else _json(response)
         if response is not None:
-            if not response.is_success:
-                return _fault(response)
-            body = _json(response)
-            reading = read_response(body)
+            if response.is_success and (reading := read_response(body)):
+                return reading
             # Only a format that we do not know is left to litellm, which reads errors as replies.
             known = not isinstance(body, dict) or body.get("error") or "choices" in body
-            if reading is None and (known or parsed is None or not parsed.usage.prompt_tokens):
+            if known or not response.is_success or parsed is None:
                 return _fault(response)
-        reading = reading or read_response(parsed.model_dump(warnings=False))
-        if reading is None:
-            return Fault(200, "a response that could not be read")
-        # A server without a reasoning parser leaves the model's hidden thinking in the reply.
-        thinking = _THINKING.match(reading.text)
-        return replace(reading, text=reading.text[thinking.end() :]) if thinking else reading
+        reading = read_response(parsed)
+        if reading is None or reading.usage is None:
+            return Fault(200, "no usage") if response is None else _fault(response)
+        reasons = [*reading.reasons, *reasons_in(body)]
+        # litellm also says "stop" where the provider says nothing.
+        silent = reasons == ["stop"] and not reading.text and not reading.usage.output
+        return replace(reading, reasons=[] if silent else reasons)
 
     def _unanswered(self, error: Exception, *, dispatched: bool) -> Fault:
         causes = _causes(error)
@@ -132,10 +113,9 @@ class Connection:
             if isinstance(cause, httpx.HTTPStatusError):
                 return _fault(cause.response)
         status = getattr(error, "status_code", None)
-        headers = getattr(error, "litellm_response_headers", None) or {}
         if self._provider in KEY_VARIABLES or not isinstance(status, int):
             status = 400
-        return Fault(status, str(error), httpx.Headers(headers))
+        return Fault(status, str(error), response_headers(error))
 
 
 async def _inspect_request(request: httpx.Request) -> None:

@@ -7,15 +7,15 @@ import json
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 
-from lmact.errors import redact
+from lmact.errors import excerpt, redact
 from lmact.models.api.route import PLACEHOLDER_KEY, Route
-from lmact.models.base import Outage, Rejected
+from lmact.models.base import Outage, Rejected, RequestRejected
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
@@ -26,7 +26,11 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 _NO_CREDIT = _any_of(
     r"insufficient[_ ](quota|credits|balance|funds)",
     r"credit balance|credits are depleted|billing_hard_limit|spend(ing)? (cap|limit)",
-    r"specified API usage limits|\blimit(: |=)0\b",
+    r"API usage limits|spend_limit|\blimit(: |=)0\b",
+)
+_ACCOUNT_CLOSED = _any_of(
+    r"pup_limited_disabled|organization_on_hold|account_deactivated",
+    r"(account|organization) (has been|is) (disabled|suspended|deactivated)",
 )
 _DAILY_QUOTA = _any_of(r"quotaId\W+\w*PerDay")
 _OVER_RATE_LIMIT = _any_of(r"request too large for .{0,200}per min")
@@ -45,12 +49,26 @@ _NO_MODEL = _any_of(r"model_not_found|(unknown|invalid) model|model.{0,120}(not 
 _NO_VISION = _any_of(r"image input is not supported|not a multimodal model")
 _FILTERED = _any_of(
     r"content_filter|content_policy_violation|content filtering policy",
-    r"flagged as potentially violating",
+    r"flagged as potentially violating|requires moderation.{0,80}flagged",
+    r"content exists risk|data_?inspection_?failed|ResponsibleAIPolicyViolation",
+    r"(inappropriate|unsafe or sensitive) content|considered high risk",
 )
 _CACHE_GONE = _any_of(r"cached? ?content.{0,80}(not found|expired)")
 _RETRY_DELAY = re.compile(r"retryDelay\W+(\d+(?:\.\d+)?)s")
 _GATEWAY_TIMEOUTS = (502, 504, 524)
 _LONGEST_QUOTE = 400
+_SHORTEST_ECHO = 3
+# The causes that may lie in one prompt, and not hold for the others.
+_PROMPT_TOO_LARGE = (
+    "the prompt is too large",
+    "Use fewer shots or steps. To skip such settings beforehand, set "
+    "model.limits.context, model.limits.images or model.limits.request_bytes.",
+)
+_OVER_A_MINUTE = (
+    "one request is more than the account's tokens per minute",
+    "Use fewer shots, or ask the provider for a higher limit.",
+)
+_REFUSED = ("the request was refused", "Change the model setting that the provider names.")
 
 
 @dataclass(frozen=True)
@@ -62,30 +80,34 @@ class Fault:
     text: str
     headers: Mapping[str, str] = field(default_factory=dict)
     sent: bool = True
+    # Whether the response reported its usage, so that its cost is already counted.
+    cost_known: bool = False
 
     @property
     def filtered(self) -> bool:
         """Whether a safety filter refused the prompt, which some providers report as an error."""
-        return self.status == 400 and bool(_FILTERED.search(self.text))
+        return self.status in (400, 403, 422, 451) and bool(_FILTERED.search(self.text))
 
     @property
     def cache_gone(self) -> bool:
         return self.status in (400, 403, 404) and bool(_CACHE_GONE.search(self.text))
 
 
-def classify(fault: Fault, route: Route, key: str | None) -> Outage | Rejected:
-    said = quote(fault.text, key)
+def classify(fault: Fault, route: Route) -> Outage | Rejected:
+    said = quote(fault.text, route.secrets())
     status = fault.status
     if status is None:
-        where = f" at {redact(route.api_base, key or '')}" if route.api_base else ""
+        where = f" at {redact(route.api_base, *route.secrets())}" if route.api_base else ""
         message = f"No answer from {route.model}{where}: {said}"
         return Outage(message, maybe_billed=fault.sent, unreachable=not fault.sent)
-    if 200 <= status < 300:
+    lasting = _account_problem(status, fault.text)
+    if not lasting and 200 <= status < 300:
         message = f"{route.model} answered with something other than a reply: {said}"
-        return Outage(message, retry_after=retry_after(fault), maybe_billed=True)
-    if lasting := _lasting_cause(status, fault.text, route, key):
-        cause, fix = lasting
-        return Rejected(f"{route.model}: {cause}. {fix} (HTTP {status}: {said})")
+        return Outage(message, retry_after=retry_after(fault), maybe_billed=not fault.cost_known)
+    if lasting := lasting or _lasting_cause(status, fault.text, route):
+        alone = lasting in (_PROMPT_TOO_LARGE, _OVER_A_MINUTE, _REFUSED)
+        message = f"{route.model}: {lasting[0]}. {lasting[1]} (HTTP {status}: {said})"
+        return RequestRejected(message) if alone else Rejected(message)
     return Outage(
         f"{route.model} answered HTTP {status}: {said}",
         retry_after=retry_after(fault),
@@ -93,29 +115,30 @@ def classify(fault: Fault, route: Route, key: str | None) -> Outage | Rejected:
     )
 
 
-def _lasting_cause(status: int, text: str, route: Route, key: str | None) -> tuple[str, str] | None:
+def _account_problem(status: int, text: str) -> tuple[str, str] | None:
     if status == 402 or _NO_CREDIT.search(text):
         return "the account has no credit or quota left", "Add some, then run the command again."
     if _DAILY_QUOTA.search(text):
         return "the quota for today is used up", "Run the command again when it is renewed."
+    if _ACCOUNT_CLOSED.search(text):
+        return "the account is limited or disabled", "Ask the provider why."
+    return None
+
+
+def _lasting_cause(status: int, text: str, route: Route) -> tuple[str, str] | None:
     if _OVER_RATE_LIMIT.search(text):
-        cause = "one request is more than the account's tokens per minute"
-        return cause, "Use fewer shots, or ask the provider for a higher limit."
+        return _OVER_A_MINUTE
     if status == 429:
         return None
     if status == 413 or _TOO_LARGE.search(text):
-        fix = (
-            "Use fewer shots or steps. To skip such settings beforehand, set "
-            "model.limits.context, model.limits.images or model.limits.request_bytes."
-        )
-        return "the prompt is too large", fix
+        return _PROMPT_TOO_LARGE
     if _NO_VISION.search(text):
         return "it takes no images", "Choose a text modality, or set model.vision=false."
     if status >= 500 or status in (408, 409, 425, 499) or _BUSY.search(text):
         return None
     if status in (401, 403) or _BAD_KEY.search(text):
         variable = route.key_variables[0] if route.key_variables else "the provider's key variable"
-        if key == PLACEHOLDER_KEY:
+        if route.key() == PLACEHOLDER_KEY:
             return (
                 "the server wants a key",
                 f"Set {variable}, or name another in model.api_key_env.",
@@ -125,16 +148,21 @@ def _lasting_cause(status: int, text: str, route: Route, key: str | None) -> tup
         return "no such model or address", "Check model.id and model.api_base."
     if status < 400:
         return "the address redirects elsewhere", "Give the final address as model.api_base."
-    return "the request was refused", "Change the model setting that the provider names."
+    return _REFUSED
 
 
-def quote(text: str, key: str | None) -> str:
+def quote(text: str, secrets: Sequence[str] = ()) -> str:
     """The gist of an error, on one line, with no secret and no control character."""
-    with suppress(ValueError, TypeError, KeyError, RecursionError):
-        text = str(json.loads(text)["error"]["message"])
-    text = " ".join(redact(text, key or "")[: 10 * _LONGEST_QUOTE].split())
-    text = "".join(character if character.isprintable() else "?" for character in text)
-    return text[:_LONGEST_QUOTE] + ("..." if len(text) > _LONGEST_QUOTE else "") or "no message"
+    # OpenRouter wraps the error of the server behind it in one of its own.
+    for _ in range(2):
+        with suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            error = json.loads(text)["error"]
+            inner = (error.get("metadata") or {}).get("raw") or error["message"]
+            text = inner if isinstance(inner, str) else json.dumps(inner)
+    text = redact(text, *secrets)
+    for secret in (secret for secret in secrets if len(secret) >= _SHORTEST_ECHO):
+        text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
+    return excerpt(text, _LONGEST_QUOTE) or "no message"
 
 
 def retry_after(fault: Fault) -> float | None:

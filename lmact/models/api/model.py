@@ -1,35 +1,41 @@
 """Any model that litellm can call."""
 
+import datetime
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
 
-from lmact.core import Prompt, Request
+from lmact.core import Prompt, Request, Usage
 from lmact.errors import LmactError
-from lmact.models.api.forecast import forecast
-from lmact.models.api.library import load_tokenizer
+from lmact.models.api import price_table
+from lmact.models.api.forecast import Forecaster
+from lmact.models.api.litellm_internals import load_tokenizer
 from lmact.models.api.parameters import check_parameters
+from lmact.models.api.pricing import CACHE_SECONDS, Pricing, find_pricing, price_changes
 from lmact.models.api.route import Caching, Route, find_route
-from lmact.models.api.settings import ApiSettings, Prices
-from lmact.models.api.tariff import CACHE_SECONDS, Tariff, find_tariff
+from lmact.models.api.settings import ApiSettings, PriceChange, Prices
 from lmact.models.api.tokens import HEADROOM, TokenCounter, token_counter
 from lmact.models.base import Client, Forecast, Size
 
 _MOST_OF_A_PROMPT = 0.75
+_DAYS_UNTIL_PRICES_ARE_OLD = 60
+# How far ahead a retirement or a change of price is announced.
+_NOTICE = datetime.timedelta(days=30)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ApiModel(ApiSettings):
     def check(self) -> None:
-        if self.api_key_env and not os.environ.get(self.api_key_env, "").strip():
-            raise LmactError(
-                f"model.api_key_env names {self.api_key_env}, which is not set: "
-                f"run `export {self.api_key_env}=...`."
-            )
+        for key, variable in self.variables.items():
+            if not os.environ.get(variable, "").strip():
+                raise LmactError(
+                    f"{key} names {variable}, which is not set: run `export {variable}=...`."
+                )
         self._route.key()
-        if self._tariff is None and self.prices != Prices(cache_storage=self.prices.cache_storage):
+        self._route.headers()
+        if self._pricing() is None and self._has_own_prices:
             raise LmactError(
                 f"litellm has no price for {self.id}, so give both model.prices.input and "
                 "model.prices.output, in dollars per million tokens."
@@ -68,27 +74,68 @@ class ApiModel(ApiSettings):
         return None
 
     def forecast(self, requests: Sequence[Request], *, warm: bool = False) -> Forecast | None:
-        if self._tariff is None:
+        if (pricing := self._pricing()) is None:
             return None
-        return forecast(
-            requests,
-            warm=warm,
-            caching=self._caching,
-            smallest=self._route.smallest_cache,
-            counter=self._counter,
-            tariff=self._tariff,
-            max_tokens=self.max_tokens,
-        )
+        return self._forecaster.episode(requests, pricing, self.max_tokens, warm=warm)
+
+    def planned_usage(self, request: Request, *, first: bool) -> Usage:
+        return self._forecaster.step_usage(request.prompt, first=first)
+
+    def planned_cost(self, request: Request, output_tokens: int, *, first: bool) -> float | None:
+        if (pricing := self._pricing()) is None:
+            return None
+        output = min(output_tokens, self.max_tokens)
+        return self._forecaster.step_cost(request.prompt, pricing, output, first=first)
 
     def worst_cost(self, request: Request) -> float | None:
-        if self._tariff is None:
+        if (pricing := self._pricing()) is None:
             return None
         prompt = request.prompt
-        cost = self._tariff.most(self._counter.most_tokens(prompt.passages()), self.max_tokens)
+        cost = pricing.most(self._counter.most_tokens(prompt.passages()), self.max_tokens)
         if self._caching == "named":
             frozen = self._counter.most_tokens(prompt.frozen)
-            cost += self._tariff.most(frozen, 0) + self._tariff.storage(frozen, CACHE_SECONDS)
+            cost += pricing.most(frozen, 0) + pricing.storage(frozen, CACHE_SECONDS)
         return cost
+
+    def rate_limited_tokens(self, usage: Usage) -> int:
+        if self._route.provider == "anthropic":
+            return usage.input - usage.cached
+        if self._route.provider == "azure":
+            return usage.input + self.max_tokens
+        return max(usage.input, self.max_tokens) if self._route.family == "openai" else usage.input
+
+    def describe_prices(self) -> str | None:
+        if (pricing := self._pricing()) is None:
+            return None
+        today, table = price_table.today(), price_table.current_table()
+        sources = ["model.prices"] * self._has_own_prices
+        sources += [f"the change of {each.date}" for each in self._changes if each.date <= today]
+        if self._uses_table:
+            sources.append(f"litellm's table of {table.date}, {(today - table.date).days} days old")
+        hourly = pricing.storage(1_000_000, 3600)
+        storage = f"; ${hourly:g} an hour to store" if self._caching == "named" else ""
+        return f"{self.id}, per million tokens: {pricing}{storage} (from {' and '.join(sources)})."
+
+    def cautions(self) -> list[str]:
+        today, facts, found = price_table.today(), self._route.facts, []
+        age = (today - price_table.current_table().date).days
+        if self._uses_table and age > _DAYS_UNTIL_PRICES_ARE_OLD:
+            found.append(
+                f"litellm's prices are {age} days old, and the plan and the budget are only as "
+                "right as they are. Run: lmact prices --update"
+            )
+        if (end := str(facts.get("deprecation_date") or "9999")) <= str(today + _NOTICE):
+            tense = "was" if end <= str(today) else "will be"
+            heir = f" Its successor is {heir}." if (heir := facts.get("successor_model")) else ""
+            found.append(f"litellm lists that {self.id} {tense} retired on {end}.{heir}")
+        scheduled = [each["effective_at"][:10] for each in facts.get("scheduled_pricing", ())]
+        for day in [*map(datetime.date.fromisoformat, scheduled), *(c.date for c in self._changes)]:
+            if today < day <= today + _NOTICE and self._pricing(day) != self._pricing():
+                found.append(
+                    f"From {day}, {self.id} costs {self._pricing(day)} per million tokens. "
+                    "The plan is at today's prices, and the budget follows the change."
+                )
+        return found
 
     def expects_cache_hits(self, request: Request) -> bool:
         # Other providers may cache without saying so in their usage.
@@ -105,15 +152,42 @@ class ApiModel(ApiSettings):
         from lmact.models.api.client import ApiClient
 
         load_tokenizer()
-        return ApiClient(self, self._route, self._caching, self._counter, self._tariff)
+        return ApiClient(self, self._route, self._caching, self._counter, self._pricing)
+
+    def _pricing(self, day: datetime.date | None = None) -> Pricing | None:
+        """Asked anew for each request, since a run may outlast a price."""
+        if (day := day or price_table.today()) not in self._pricings:
+            self._pricings[day] = find_pricing(self._route.facts, self.prices, self._changes, day)
+        return self._pricings[day]
+
+    @cached_property
+    def _pricings(self) -> dict[datetime.date, Pricing | None]:
+        return {}
+
+    @property
+    def _changes(self) -> list[PriceChange]:
+        return price_changes(self.prices, self.id, self._route.litellm_id)
+
+    @property
+    def _has_own_prices(self) -> bool:
+        return replace(self.prices, cache_storage=None, change=None) != Prices()
+
+    @property
+    def _uses_table(self) -> bool:
+        return bool(self._route.facts) and None in (self.prices.input, self.prices.output)
 
     @cached_property
     def _route(self) -> Route:
         return find_route(self)
 
     @cached_property
-    def _tariff(self) -> Tariff | None:
-        return find_tariff(self._route.facts, self.prices)
+    def _forecaster(self) -> Forecaster:
+        return Forecaster(
+            caching=self._caching,
+            smallest=self._route.smallest_cache,
+            counter=self._counter,
+            rate_limited_seconds=self.rate_limited_seconds,
+        )
 
     @property
     def _counter(self) -> TokenCounter:

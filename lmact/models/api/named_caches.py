@@ -3,19 +3,20 @@
 import asyncio
 import json
 import logging
+import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
 
 from lmact.core import Prompt, Usage
 from lmact.models.api.connection import Connection
 from lmact.models.api.content import Block
 from lmact.models.api.faults import Fault, classify, quote
-from lmact.models.api.gemini_bodies import with_contents
+from lmact.models.api.pricing import CACHE_SECONDS, Pricing
+from lmact.models.api.request_templates import gemini_body
 from lmact.models.api.route import Route
-from lmact.models.api.tariff import CACHE_SECONDS, Tariff
 from lmact.models.api.tokens import TokenCounter
 from lmact.models.base import Outage
 
@@ -46,15 +47,16 @@ class NamedCaches:
         self,
         connection: Connection,
         route: Route,
-        key: str,
-        tariff: Tariff | None,
+        pricing: Callable[[], Pricing | None],
         counter: TokenCounter,
     ) -> None:
-        self._connection, self._route, self._key = connection, route, key
-        self._tariff, self._counter = tariff, counter
+        self._connection, self._route = connection, route
+        self._pricing, self._counter = pricing, counter
+        self._headers = {"x-goog-api-key": route.key() or "", "content-type": "application/json"}
+        self._headers |= route.headers()
         # litellm calls Gemini 3 and later in this version, which has a detail for each image.
         version = "v1beta" if route.is_gemini_2 else "v1alpha"
-        self._base = urlsplit(route.api_base or f"{_GOOGLE}/{version}")
+        self._base = route.api_base or f"{_GOOGLE}/{version}"
         self._caches: dict[str, _Cache] = {}
         self._offered = True
         self._warned: set[str] = set()
@@ -70,7 +72,7 @@ class NamedCaches:
         if cache.upkeep is None or cache.upkeep.done():
             cache.upkeep = asyncio.create_task(self._keep_alive(cache, prompt, frozen))
         if fault := await asyncio.shield(cache.upkeep):
-            raise classify(fault, self._route, self._key)
+            raise classify(fault, self._route)
         return cache.name
 
     def forget(self, frozen_digest: str, name: str) -> None:
@@ -132,7 +134,7 @@ class NamedCaches:
             # That is usual at few shots, and `plan` expects it.
             cache.unavailable = True
             return None
-        body = with_contents({"model": f"models/{self._route.model}", **lifetime}, frozen)
+        body = gemini_body({"model": f"models/{self._route.model}", **lifetime}, frozen)
         answer = await self._call("POST", "cachedContents", body)
         if isinstance(answer, Fault):
             return self._not_made(cache, answer)
@@ -143,7 +145,7 @@ class NamedCaches:
         usage = answer.get("usageMetadata")
         reported = usage.get("totalTokenCount") if isinstance(usage, dict) else None
         cache.tokens = reported if isinstance(reported, int) else await self._estimate(prompt)
-        making = self._tariff.cost(Usage(input=cache.tokens)) if self._tariff else 0.0
+        making = pricing.cost(Usage(input=cache.tokens)) if (pricing := self._pricing()) else 0.0
         self._charge(cache, making + self._storage(cache, cache.expires))
         return None
 
@@ -151,13 +153,14 @@ class NamedCaches:
         return await asyncio.to_thread(self._counter.tokens, prompt.frozen)
 
     def _not_made(self, cache: _Cache, fault: Fault) -> Fault | None:
-        passing = isinstance(classify(fault, self._route, self._key), Outage)
+        passing = isinstance(classify(fault, self._route), Outage)
         if passing and fault.status not in (200, 501):
             return fault
         # If the key or the prompt is at fault, the request itself will say so next.
         cache.unavailable = True
-        self._offered = self._offered and fault.status not in (200, 404, 405, 501)
-        said = f"HTTP {fault.status}: {quote(fault.text, self._key)}"
+        if fault.status in (200, 404, 405, 501) or re.search("(not |un)supported", fault.text):
+            self._offered = False
+        said = f"HTTP {fault.status}: {quote(fault.text, self._route.secrets())}"
         self._warn("refused", f"No cache could be made, so prompts go at full price ({said}).")
         return None
 
@@ -169,12 +172,10 @@ class NamedCaches:
     def _storage(self, cache: _Cache, until: float) -> float:
         until = min(until, cache.expires)
         seconds, cache.counted_until = until - cache.counted_until, until
-        return self._tariff.storage(cache.tokens, seconds) if self._tariff else 0.0
+        return pricing.storage(cache.tokens, seconds) if (pricing := self._pricing()) else 0.0
 
     async def _call(self, method: str, path: str, body: bytes | None) -> Any:
-        url = self._base._replace(path=f"{self._base.path}/{path}").geturl()
-        headers = {"x-goog-api-key": self._key, "content-type": "application/json"}
-        return await self._connection.call(method, url, headers, body)
+        return await self._connection.call(method, f"{self._base}/{path}", self._headers, body)
 
     def _warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:

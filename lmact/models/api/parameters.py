@@ -7,8 +7,12 @@ from typing import Any, get_args
 
 from lmact.errors import LmactError
 from lmact.models.api.faults import quote
-from lmact.models.api.library import load_litellm
-from lmact.models.api.rehearsal import rehearse
+from lmact.models.api.litellm_internals import (
+    capture_request,
+    own_parameters,
+    provider_parameters,
+    uses_openai_sdk,
+)
 from lmact.models.api.route import KEY_VARIABLES, PLACEHOLDER_KEY, Route
 from lmact.models.api.settings import ApiSettings, Effort, nested_names
 
@@ -38,11 +42,20 @@ def call_arguments(settings: ApiSettings, route: Route) -> dict[str, Any]:
     if route.caching == "breakpoints":
         # Or the provider would charge for writing each prompt's tail, which is never read again.
         arguments["prompt_cache_options"] = {"mode": "explicit"}
-    return arguments | _sampling(settings) | settings.extra
+    if headers := route.headers():
+        arguments["extra_headers"] = headers
+    if route.query and uses_openai_sdk(route.provider):
+        arguments["api_version"] = route.api_version
+    return arguments | _sampling(settings, route) | settings.extra
 
 
 def check_parameters(settings: ApiSettings, route: Route) -> None:
     _check_names(settings)
+    if uses_openai_sdk(route.provider) and not re.fullmatch(r"(api-version=[^&]+)?", route.query):
+        raise LmactError(
+            f"With {route.provider}, the query of model.api_base can hold only api-version. "
+            "Send anything else as a header, with model.headers_env."
+        )
     details = _DETAILS.get(route.family, ("low", "high"))
     if settings.image_detail and settings.image_detail not in details:
         raise LmactError(
@@ -51,14 +64,14 @@ def check_parameters(settings: ApiSettings, route: Route) -> None:
         )
     if settings.max_tokens > (most := route.facts.get("max_output_tokens") or settings.max_tokens):
         raise LmactError(f"{route.model} writes at most {most} tokens. Lower model.max_tokens.")
-    chosen = _sampling(settings) | settings.extra
+    chosen = _sampling(settings, route) | settings.extra
     for name in _ADDRESSING:
         chosen.pop(name, None)
     sent = _as_sent(route, chosen)
     for name, value in chosen.items():
         key = f"model.extra.{name}" if name in settings.extra else f"model.{name}"
         fix = "Leave it out" if name in settings.extra else f"Choose another value, or {key}=null"
-        if isinstance(sent, str) and name == "max_tokens":
+        if isinstance(sent, str) and name.startswith("max_") and name not in settings.extra:
             continue
         without = _as_sent(route, {other: chosen[other] for other in chosen if other != name})
         if isinstance(sent, str):
@@ -75,13 +88,21 @@ def check_parameters(settings: ApiSettings, route: Route) -> None:
         raise LmactError(f"litellm cannot call {route.model}. Check the model's settings. ({sent})")
 
 
-def _sampling(settings: ApiSettings) -> dict[str, Any]:
-    names = ("max_tokens", "temperature", "reasoning_effort")
-    return {name: value for name in names if (value := getattr(settings, name)) is not None}
+def _sampling(settings: ApiSettings, route: Route) -> dict[str, Any]:
+    # Azure's reasoning models refuse `max_tokens`, and a deployment's name hides the model from
+    # litellm. Every model there takes the newer name, from this version of the API on.
+    version = str(settings.extra.get("api_version") or route.api_version or "latest")
+    renamed = route.provider == "azure" and version >= "2024-09"
+    chosen = {
+        "max_completion_tokens" if renamed else "max_tokens": settings.max_tokens,
+        "temperature": settings.temperature,
+        "reasoning_effort": settings.reasoning_effort,
+    }
+    return {name: value for name, value in chosen.items() if value is not None}
 
 
 def _check_names(settings: ApiSettings) -> None:
-    own = set(load_litellm().types.utils.all_litellm_params) - _ADDRESSING
+    own = own_parameters() - _ADDRESSING
     nested = set(nested_names(settings.extra))
     if reserved := (nested & _RESERVED) | (settings.extra.keys() & own):
         raise LmactError(
@@ -122,15 +143,11 @@ def _as_sent(route: Route, parameters: dict[str, Any]) -> dict[str, Any] | str:
     """What litellm would make of these parameters, or its reason for refusing. Sends nothing."""
     try:
         if route.provider not in KEY_VARIABLES:
-            # A rehearsal could make other providers log in, so only their mapping is asked.
-            return dict(
-                load_litellm().get_optional_params(
-                    model=route.model, custom_llm_provider=route.provider, **parameters
-                )
-            )
-        nowhere = {"api_base": "http://rehearsal.invalid/v1", "api_key": PLACEHOLDER_KEY}
+            # Writing a request could make other providers log in, so only their mapping is asked.
+            return provider_parameters(route.provider, route.model, parameters)
+        nowhere = {"api_base": "http://nowhere.invalid/v1", "api_key": PLACEHOLDER_KEY}
         call = {"model": route.litellm_id, "max_retries": 0, "drop_params": False}
-        return dict(json.loads(rehearse(call | nowhere | parameters).content))
+        return dict(json.loads(capture_request(call | nowhere | parameters).content))
     except Exception as error:
         # The rest of litellm's message advises dropping the parameter.
-        return quote(re.split(r"\s*To drop", str(error))[0], None)
+        return quote(re.split(r"\s*To drop", str(error))[0])

@@ -1,42 +1,56 @@
 """Reads a provider's own response.
 
-litellm's reading is not enough: it fails on a response without choices, reports missing usage as
-zero, and replaces the model's version.
+litellm's reading is not enough: it takes any ending that it does not know for a finished reply,
+fails on a response without choices, reports missing usage as zero and replaces the model's version.
 """
 
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from lmact.core import Finish, Usage
 
-# Gemini's "continuation" offers the rest of a long reply in a further request, which we never send.
-_LENGTH = {"continuation", "length", "max_tokens", "model_length", "model_context_window_exceeded"}
-_REFUSAL = {
-    "blocklist",
-    "content_filter",
-    "image_safety",
-    "language",
-    "prohibited_content",
-    "recitation",
-    "refusal",
-    "safety",
-    "spii",
+# The only endings that make a reply the model's own, from the SDKs of OpenAI, Anthropic, Google,
+# Mistral and Cohere and from litellm's list. Where a response names several, the first kind wins.
+_ENDINGS: dict[Finish, set[str]] = {
+    "refusal": {
+        *("refusal", "content_filter", "content_filtered", "guardrail_intervened", "sensitive"),
+        *("safety", "recitation", "language", "blocklist", "prohibited_content", "spii"),
+        *("image_safety", "image_prohibited_content", "image_recitation", "escalation"),
+        *("model_armor", "error_toxic"),
+    },
+    # Gemini's "continuation" offers the rest of a reply in a further request, which we never send.
+    "length": {
+        *("length", "max_tokens", "max_output_tokens", "model_length", "continuation"),
+        *("model_context_window_exceeded", "error_limit"),
+    },
+    "stop": {"stop", "end_turn", "stop_sequence", "eos", "eos_token", "complete", "completed"},
 }
-# The server gave up, so what it wrote is not the model's whole reply.
-_FAILED = {"abort", "error", "insufficient_system_resource"}
+_KNOWN = {reason for reasons in _ENDINGS.values() for reason in reasons}
+_REASON_FIELD = re.compile(r"(stop|finish|done|completion)_?reason", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Reading:
     text: str
-    # None if the response gives no reason.
-    finish: Finish | None
+    # Why it ended, in the provider's words. A gateway may add those of the server behind it.
+    reasons: Sequence[str]
     usage: Usage | None
     model_version: str | None
+    # The kind of refusal, where the provider names one.
+    category: str | None = None
+
+    @property
+    def finish(self) -> Finish | None:
+        """None unless the provider says that the model finished, ran out of tokens or refused."""
+        said = {reason.lower() for reason in self.reasons}
+        kinds = (kind for kind, reasons in _ENDINGS.items() if said & reasons)
+        return next(kinds, None) if said <= _KNOWN else None
 
 
 def read_response(body: Any) -> Reading | None:
-    """None unless it is a reply, however empty, in one of the three formats."""
+    """None unless it is in one of the three formats, and no error."""
     try:
         if body.get("error"):
             return None
@@ -49,25 +63,39 @@ def read_response(body: Any) -> Reading | None:
         return None
 
 
+def reasons_in(body: Any, depth: int = 3) -> Iterator[str]:
+    """The endings that a response in some other format names, such as Bedrock's or Cohere's."""
+    if isinstance(body, dict) and body.get("object") == "response":
+        details = body.get("incomplete_details")
+        yield str(details.get("reason") if isinstance(details, dict) else body.get("status"))
+    elif depth and isinstance(body, dict | list):
+        for name, value in body.items() if isinstance(body, dict) else enumerate(body):
+            if _REASON_FIELD.fullmatch(str(name)):
+                yield str(value)
+            yield from reasons_in(value, depth - 1)
+
+
 def _read_openai(body: dict[str, Any]) -> Reading | None:
-    choice = body["choices"][0] if body["choices"] else {"message": {}}
+    choice = body["choices"][0] if body["choices"] else {}
     if choice.get("error"):
         return None
-    message = choice["message"] if choice.get("finish_reason") is None else choice.get("message")
-    content, refusal = (message or {}).get("content"), (message or {}).get("refusal")
+    message = choice.get("message") or {}
     counts = body.get("usage") or {}
     details = counts.get("prompt_tokens_details") or {}
-    prompt = _count(counts, "prompt_tokens")
-    usage = _usage(
-        prompt,
-        _count(details, "cached_tokens"),
-        _count(details, "cache_write_tokens") or _count(counts, "cache_creation_input_tokens"),
-        # Some servers count reasoning in the total only.
-        max(_count(counts, "completion_tokens"), _count(counts, "total_tokens") - prompt),
+    prompt, cached = _count(counts, "prompt_tokens"), _count(details, "cached_tokens")
+    written = _count(details, "cache_write_tokens") or _count(counts, "cache_creation_input_tokens")
+    # Some gateways leave the cache's tokens out of the prompt's.
+    prompt += cached + written if prompt < cached + written else 0
+    # Some servers count reasoning in the total only.
+    output = max(_count(counts, "completion_tokens"), _count(counts, "total_tokens") - prompt)
+    reasons = _reasons(
+        choice.get("finish_reason"),
+        choice.get("native_finish_reason"),
+        (choice.get("provider_specific_fields") or {}).get("native_finish_reason"),
+        "refusal" if message.get("refusal") else None,
     )
-    text = _text(content or refusal or "")
-    finish = "refusal" if refusal else _finish(choice.get("finish_reason"))
-    return Reading(text, finish, usage, _version(body.get("model")))
+    text = _text(message.get("content") or message.get("refusal") or "")
+    return Reading(text, reasons, _usage(prompt, cached, written, output), _name(body.get("model")))
 
 
 def _read_anthropic(body: dict[str, Any]) -> Reading:
@@ -75,9 +103,13 @@ def _read_anthropic(body: dict[str, Any]) -> Reading:
     read = _count(counts, "cache_read_input_tokens")
     written = _count(counts, "cache_creation_input_tokens")
     prompt = _count(counts, "input_tokens") + read + written
-    usage = _usage(prompt, read, written, _count(counts, "output_tokens"))
-    text = _text(body["content"] or "")
-    return Reading(text, _finish(body["stop_reason"]), usage, _version(body.get("model")))
+    return Reading(
+        _text(body["content"] or ""),
+        _reasons(body["stop_reason"]),
+        _usage(prompt, read, written, _count(counts, "output_tokens")),
+        _name(body.get("model")),
+        _name((body.get("stop_details") or {}).get("category")),
+    )
 
 
 def _read_gemini(body: dict[str, Any]) -> Reading:
@@ -88,9 +120,14 @@ def _read_gemini(body: dict[str, Any]) -> Reading:
     output = _count(counts, "candidatesTokenCount") + _count(counts, "thoughtsTokenCount")
     cached = _count(counts, "cachedContentTokenCount")
     usage = _usage(_count(counts, "promptTokenCount"), cached, 0, output)
-    blocked = (body.get("promptFeedback") or {}).get("blockReason")
-    finish = "refusal" if blocked else _finish(candidate.get("finishReason"))
-    return Reading(_text(text), finish, usage, _version(body.get("modelVersion")))
+    blocked = _name((body.get("promptFeedback") or {}).get("blockReason"))
+    blocked = None if blocked == "BLOCKED_REASON_UNSPECIFIED" else blocked
+    reasons = _reasons(candidate.get("finishReason"), "refusal" if blocked else None)
+    return Reading(_text(text), reasons, usage, _name(body.get("modelVersion")), blocked)
+
+
+def _reasons(*given: Any) -> list[str]:
+    return [_text(str(reason)) for reason in given if reason not in (None, "")]
 
 
 def _text(content: Any) -> str:
@@ -98,15 +135,6 @@ def _text(content: Any) -> str:
         content = "".join(block["text"] for block in content if block["type"] == "text")
     # JSON can carry half of a character, which could not be written to a file.
     return str(content.encode(errors="replace").decode())
-
-
-def _finish(reason: str | None) -> Finish | None:
-    if reason is None:
-        return None
-    reason = reason.lower()
-    if reason in _FAILED:
-        raise ValueError(reason)
-    return "length" if reason in _LENGTH else "refusal" if reason in _REFUSAL else "stop"
 
 
 def _count(counts: Any, name: str) -> int:
@@ -117,10 +145,8 @@ def _count(counts: Any, name: str) -> int:
 def _usage(prompt: int, cached: int, written: int, output: int) -> Usage | None:
     if not prompt:
         return None
-    cached = min(cached, prompt)
-    written = min(written, prompt - cached)
-    return Usage(input=prompt, cached=cached, cache_write=written, output=output)
+    return Usage(input=prompt, cached=min(cached, prompt), cache_write=written, output=output)
 
 
-def _version(reported: Any) -> str | None:
+def _name(reported: Any) -> str | None:
     return _text(reported) if isinstance(reported, str) and reported else None

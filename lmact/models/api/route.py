@@ -3,12 +3,13 @@
 import difflib
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from lmact.errors import LmactError, redact
-from lmact.models.api.library import load_litellm
+from lmact.models.api.litellm_internals import load_litellm
+from lmact.models.api.price_table import current_table
 from lmact.models.api.settings import ApiSettings
 
 Family: TypeAlias = Literal["openai", "claude", "gemini", "other"]
@@ -34,12 +35,13 @@ _ENDPOINT = re.compile(r"/(chat/completions|messages|models(/[^/]+:generateConte
 class Route:
     provider: str
     model: str
+    # Without its query, which is added to each request after the whole path.
     api_base: str | None
+    query: str = field(repr=False)
     key_variables: tuple[str, ...]
-    # The model's entry in litellm's map, empty if it has none.
+    header_variables: dict[str, str]
+    # The model's entry in litellm's table, empty if it has none.
     facts: dict[str, Any]
-    # Whether the server cuts a long prompt short instead of refusing it.
-    truncates: bool
 
     @property
     def litellm_id(self) -> str:
@@ -58,7 +60,8 @@ class Route:
         if self.family == "claude" and self.provider in _CLAUDE_HOSTS:
             takes_marks = not self.facts or self.facts.get("supports_prompt_caching")
             return "cache_control" if takes_marks else "none"
-        if self.provider == "gemini":
+        # From Gemini 4 on there is only the implicit cache.
+        if self.provider == "gemini" and gemini_generation(self.model) < 4:
             return "named"
         if self.family == "openai" and self.facts.get("supports_prompt_cache_breakpoint"):
             return "breakpoints"
@@ -69,11 +72,36 @@ class Route:
 
     @property
     def is_gemini_2(self) -> bool:
-        return "gemini-2" in self.model
+        return gemini_generation(self.model) == 2
 
     @property
     def smallest_cache(self) -> int:
         return int(self.facts.get("prompt_cache_min_tokens", 1024))
+
+    @property
+    def api_version(self) -> str | None:
+        return dict(parse_qsl(self.query)).get("api-version")
+
+    def headers(self) -> dict[str, str]:
+        headers = {}
+        for header, variable in self.header_variables.items():
+            headers[header] = os.environ.get(variable, "").strip()
+            if not re.fullmatch(r"[ -~]+", headers[header]):
+                raise LmactError(
+                    f"{variable} is not set, or holds what no header can. Set it again."
+                )
+        return headers
+
+    def secrets(self) -> list[str]:
+        """What a server must not get into a message by repeating it."""
+        variables = (*self.key_variables, *self.header_variables.values())
+        values = [os.environ.get(variable, "").strip() for variable in variables]
+        # A header such as "Bearer abc" may come back without its first word.
+        values += [value.rpartition(" ")[2] for value in values]
+        for pair in self.query.split("&"):
+            value = pair.split("=", 1)[-1]
+            values += [value, unquote(value), unquote(value.replace("+", " "))]
+        return list(filter(None, values))
 
     def key(self) -> str | None:
         """The key to send, or None where litellm finds the credentials itself."""
@@ -103,32 +131,38 @@ def find_route(settings: ApiSettings) -> Route:
     provider, model = _provider_and_model(settings)
     address = (settings.api_base or "").strip()
     variables = KEY_VARIABLES.get(provider, ())
-    ollama = provider in ("ollama", "ollama_chat")
-    if ollama:
+    if provider in ("ollama", "ollama_chat"):
         # Its own API takes images apart from the text; its OpenAI-style one keeps their places.
         provider, variables = PLAIN_SERVER, ("OLLAMA_API_KEY",)
         address = address or os.environ.get("OLLAMA_API_BASE") or "localhost:11434"
-        address = re.sub(r"/api(/chat|/generate)?/*$", "", address)
+        address = re.sub(r"/api(/chat|/generate)?/*(?=\?|$)", "", address)
     elif provider == PLAIN_SERVER:
         address = address or os.environ.get("HOSTED_VLLM_API_BASE") or "localhost:8000"
     elif provider == "gemini":
         # Its caches must be made where its requests go.
         address = address or os.environ.get("GEMINI_API_BASE", "")
+    base, _, query = (normalise_address(address, provider) if address else "").partition("?")
     return Route(
         provider=provider,
         model=model,
-        api_base=normalise_address(address, provider) if address else None,
+        api_base=base or None,
+        query=query,
         key_variables=(settings.api_key_env,) if settings.api_key_env else variables,
+        header_variables=settings.headers_env,
         facts=_facts(provider, model),
-        truncates=ollama,
     )
+
+
+def gemini_generation(model: str) -> int:
+    """0 for any other model, and for a name such as gemini-flash-latest."""
+    return int(found[1]) if (found := re.search(r"gemini-(\d)\b", model)) else 0
 
 
 def normalise_address(typed: str, provider: str) -> str:
     """Takes an address with or without its scheme, its version or its endpoint."""
     address = typed.strip()
     if "://" not in address:
-        local = re.match(r"(localhost|[\d.]+|[^/.]+|[^/]+:\d+)(/|$)", address)
+        local = re.match(r"(localhost|[\d.]+|[^/.]+|[^/]+:\d+)([/?]|$)", address)
         address = f"{'http' if local else 'https'}://{address}"
     try:
         url = urlsplit(address)
@@ -137,7 +171,7 @@ def normalise_address(typed: str, provider: str) -> str:
         valid = False
     if not valid or re.search(r"\s", address):
         raise LmactError(
-            f"model.api_base is not a web address: {redact(address)!r}. "
+            f"model.api_base is not a web address: {redact(address.partition('?')[0])!r}. "
             "Give one such as http://localhost:8000/v1."
         )
     if url.username or url.password:
@@ -173,7 +207,7 @@ def _provider_and_model(settings: ApiSettings) -> tuple[str, str]:
     if rest and prefix in litellm.provider_list:
         return prefix, rest
     # litellm takes a bare Gemini id for Vertex AI, which needs a cloud login and not a key.
-    if f"gemini/{name}" in litellm.model_cost:
+    if current_table().facts(f"gemini/{name}"):
         return "gemini", name
     try:
         model, provider, _, _ = litellm.get_llm_provider(name)
@@ -190,9 +224,8 @@ def _provider_and_model(settings: ApiSettings) -> tuple[str, str]:
 
 
 def _facts(provider: str, model: str) -> dict[str, Any]:
-    # The map is read directly because `get_model_info` asks some servers over the network.
-    known = load_litellm().model_cost
-    if f"{provider}/{model}" in known:
-        return dict(known[f"{provider}/{model}"])
-    facts = known.get(model, {})
-    return dict(facts) if facts.get("litellm_provider", "").startswith(provider) else {}
+    table = current_table()
+    if facts := table.facts(f"{provider}/{model}"):
+        return facts
+    facts = table.facts(model)
+    return facts if facts.get("litellm_provider", "").startswith(provider) else {}

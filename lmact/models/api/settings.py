@@ -1,5 +1,6 @@
 """The config keys of a model behind an API."""
 
+import datetime
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -28,7 +29,7 @@ class Limits:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Prices:
+class PriceList:
     """Dollars per million tokens. Each one that is given replaces litellm's, in every tier."""
 
     input: Price | None = None
@@ -37,6 +38,19 @@ class Prices:
     cache_write: Price | None = None
     # Per hour as well.
     cache_storage: Price | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PriceChange(PriceList):
+    """The prices from `date` on, in UTC. With an `id`, they are those of that model alone."""
+
+    date: datetime.date
+    id: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prices(PriceList):
+    change: PriceChange | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +64,10 @@ class ApiSettings(Model):
     api_base: str | None = field(default=None, metadata=OPERATIONAL)
     # The name of the variable that holds the key. Settings are stored, so none holds the key.
     api_key_env: str | None = field(default=None, metadata=OPERATIONAL)
+    # For each further header, the name of the variable that holds its value.
+    headers_env: dict[str, str] = field(default_factory=dict, metadata=OPERATIONAL)
+    # Whether a reply that counts clearly fewer tokens than were sent stops the run.
+    detect_truncation: bool = field(default=True, metadata=OPERATIONAL)
     # Seconds for one attempt.
     timeout: Annotated[float, Gt(0), Lt(1e6)] = field(default=600.0, metadata=OPERATIONAL)
     caching: bool = field(default=True, metadata=OPERATIONAL)
@@ -60,22 +78,27 @@ class ApiSettings(Model):
 
     def __post_init__(self) -> None:
         # Checked this early so that a pasted key is never stored. The messages do not repeat it.
-        variable = self.api_key_env
-        if (
-            variable
-            and variable not in os.environ
-            and not re.fullmatch(r"[A-Z_][A-Z\d_]*", variable)
-        ):
-            raise LmactError(
-                "model.api_key_env takes the name of an environment variable, not the key: "
-                "run `export MY_API_KEY=...` and set model.api_key_env=MY_API_KEY."
-            )
+        for key, variable in self.variables.items():
+            if variable not in os.environ and not re.fullmatch(r"[A-Z_][A-Z\d_]*", variable):
+                raise LmactError(
+                    f"{key} takes the name of an environment variable, not its value: "
+                    f"run `export MY_SECRET=...` and set {key}=MY_SECRET."
+                )
         for name in nested_names(self.extra):
             if _SECRET_NAME.search(name):
                 raise LmactError(
                     f"model.extra cannot hold '{name}', because settings are stored with the "
-                    "results. Put the key in an environment variable named by model.api_key_env."
+                    "results. Put the key in an environment variable, and name that with "
+                    "model.api_key_env or model.headers_env."
                 )
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The environment variables that hold its secrets, by the setting that names each."""
+        if not all(re.fullmatch(r"[\w-]+", header, re.ASCII) for header in self.headers_env):
+            raise LmactError("Name each header and its variable: model.headers_env.X-Team=MY_TEAM")
+        named = {f"model.headers_env.{header}": name for header, name in self.headers_env.items()}
+        return named | ({"model.api_key_env": self.api_key_env} if self.api_key_env else {})
 
 
 def nested_names(parameters: Mapping[str, Any]) -> Iterator[str]:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from lmact.core import Image, Passage, Prompt
-from lmact.models.api.library import load_tokenizer
-from lmact.models.api.route import Family
+from lmact.models.api.litellm_internals import load_tokenizer
+from lmact.models.api.route import Family, gemini_generation
 from lmact.models.base import Size
 
 # How far above the estimate a provider's own count of tokens is allowed for, when judging fit.
@@ -25,12 +25,26 @@ _TILED = {"gpt-4o-mini": (2833, 5667), "gpt-4": (85, 170), "o1": (75, 150), "o3"
 _DIGITS = re.compile(r"\d+")
 _SPLITS_DIGITS = re.compile("gemma|qwen|smollm", re.IGNORECASE)
 _BYTES_PER_TOKEN = 4
+# Models that resize every image spend 64 tokens or more on it, and others a token for each patch.
+_LEAST_FOR_A_RESIZED_IMAGE, _LEAST_FOR_A_KNOWN_RULE = 48, 256
+_SAMPLE_CHARACTERS = 500
 
 
-class _Outline(NamedTuple):
+class Outline(NamedTuple):
+    """What is known of passages without a tokenizer."""
+
     text_bytes: int
     image_tokens: int
+    least_image_tokens: int
     most_tokens: int
+
+
+class Sampled(NamedTuple):
+    """Tokens as estimated from a few pieces of each passage."""
+
+    tokens: int
+    # Without a token for each digit, which only some tokenizers spend.
+    least_text_tokens: int
 
 
 class TokenCounter:
@@ -39,7 +53,9 @@ class TokenCounter:
         tiled = (cost for prefix, cost in _TILED.items() if model.startswith(prefix))
         self._tile_cost = next(tiled, None) if family == "openai" else None
         self._sizes: WeakKeyDictionary[Passage, Size] = WeakKeyDictionary()
-        self._outlines: WeakKeyDictionary[Passage, _Outline] = WeakKeyDictionary()
+        self._outlines: WeakKeyDictionary[Passage, Outline] = WeakKeyDictionary()
+        self._samples: WeakKeyDictionary[Passage, Sampled] = WeakKeyDictionary()
+        self._knows_images = family in ("openai", "claude") or gemini_generation(model) >= 3
         self._splits_digits = family == "gemini" or bool(_SPLITS_DIGITS.search(model))
 
     def measure(self, prompt: Prompt) -> Size:
@@ -53,25 +69,42 @@ class TokenCounter:
     def tokens(self, passages: Iterable[Passage]) -> int:
         return sum(self._size(passage).tokens for passage in passages)
 
-    def least_tokens(self, passages: Iterable[Passage]) -> int:
-        """The tokens of the text alone, since open models differ widely on images."""
-        return sum(self._size(each).tokens - self._outline(each).image_tokens for each in passages)
+    def outline(self, passages: Iterable[Passage]) -> Outline:
+        return Outline(*map(sum, zip((0, 0, 0, 0), *map(self._outline, passages), strict=True)))
+
+    def sampled(self, passages: Iterable[Passage]) -> Sampled:
+        """Quick enough for every step of a run."""
+        return Sampled(*map(sum, zip((0, 0), *map(self._sample, passages), strict=True)))
 
     def most_tokens(self, passages: Iterable[Passage]) -> int:
         """What no tokenizer can pass. It runs none."""
-        return _MOST_FRAME_TOKENS + sum(self._outline(each).most_tokens for each in passages)
+        return _MOST_FRAME_TOKENS + self.outline(passages).most_tokens
 
     def rough_tokens(self, passages: Iterable[Passage]) -> int:
         """A guess on the low side that runs no tokenizer."""
-        outlines = map(self._outline, passages)
-        return sum(each.text_bytes // _BYTES_PER_TOKEN + each.image_tokens for each in outlines)
+        outline = self.outline(passages)
+        return outline.text_bytes // _BYTES_PER_TOKEN + outline.image_tokens
 
     def text_tokens(self, text: str) -> int:
-        count = len(load_tokenizer().encode_ordinary(text))
-        if self._splits_digits:
-            # They spend a token on each digit, where this tokenizer takes three at a time.
-            count += sum(len(run) - ceil(len(run) / 3) for run in _DIGITS.findall(text))
-        return count
+        return len(load_tokenizer().encode_ordinary(text)) + self._more_for_digits(text)
+
+    def _more_for_digits(self, text: str) -> int:
+        """Some tokenizers spend a token on each digit, where ours takes three at a time."""
+        runs = _DIGITS.findall(text) if self._splits_digits else ()
+        return sum(len(run) - ceil(len(run) / 3) for run in runs)
+
+    def _sample(self, passage: Passage) -> Sampled:
+        if (sampled := self._samples.get(passage)) is None:
+            text = sample = "".join(part for part in passage.parts if isinstance(part, str))
+            if len(text) > 4 * _SAMPLE_CHARACTERS:
+                starts = (len(text) * quarter // 4 for quarter in range(4))
+                sample = "".join(text[start : start + _SAMPLE_CHARACTERS] for start in starts)
+            scale = len(text) / (len(sample) or 1)
+            least = round(scale * len(load_tokenizer().encode_ordinary(sample)))
+            more = round(scale * self._more_for_digits(sample))
+            tokens = least + more + self._outline(passage).image_tokens
+            sampled = self._samples[passage] = Sampled(tokens, least)
+        return sampled
 
     def _size(self, passage: Passage) -> Size:
         if (size := self._sizes.get(passage)) is None:
@@ -85,13 +118,14 @@ class TokenCounter:
             )
         return size
 
-    def _outline(self, passage: Passage) -> _Outline:
+    def _outline(self, passage: Passage) -> Outline:
         if (outline := self._outlines.get(passage)) is None:
             images = [part for part in passage.parts if isinstance(part, Image)]
             text = sum(len(part.encode()) for part in passage.parts if isinstance(part, str))
             # Two for whatever a server puts between blocks.
             most = text + 2 * len(passage.parts) + sum(map(self._most_for_image, images))
-            outline = _Outline(text, sum(map(self._image_tokens, images)), most)
+            least = sum(map(self._least_for_image, images))
+            outline = Outline(text, sum(map(self._image_tokens, images)), least, most)
             self._outlines[passage] = outline
         return outline
 
@@ -104,6 +138,11 @@ class TokenCounter:
             base, tile = self._tile_cost
             return base if self._detail == "low" else base + tile * _cells(image, 512)
         return ceil(1.2 * _cells(image, 32))
+
+    def _least_for_image(self, image: Image) -> int:
+        if self._knows_images:
+            return min(self._image_tokens(image), _LEAST_FOR_A_KNOWN_RULE)
+        return min(_cells(image, 32), _LEAST_FOR_A_RESIZED_IMAGE)
 
     def _most_for_image(self, image: Image) -> int:
         estimate = self._image_tokens(image)

@@ -23,7 +23,7 @@ class Outcome:
     success: bool | None = None
 
 
-class Game(ABC):
+class EpisodeEnv(ABC):
     """Actions go in and come out under the names that the policy knows, `Outcome.action` aside."""
 
     # The current state. There is no observation after a replay's last step.
@@ -54,7 +54,7 @@ class Game(ABC):
         return ListedActions(name for name in self._names if name in shown)
 
 
-class LiveGame(Game):
+class LiveEnv(EpisodeEnv):
     def __init__(self, env: TaskEnv, start: str, seed: int, names: Mapping[str, str]) -> None:
         super().__init__(names)
         self.start = start
@@ -95,7 +95,7 @@ class LiveGame(Game):
         return "illegal" if self._env.task.well_formed(decision.action) else "malformed"
 
 
-class ReplayGame(Game):
+class ReplayEnv(EpisodeEnv):
     """The expert's actions are forced, and the rewards add up to the share that was matched."""
 
     def __init__(
@@ -122,11 +122,11 @@ class ReplayGame(Game):
         return self.shown(self._steps[self._position].action)
 
 
-def open_game(spec: RunSpec, episode: int, start: str | None = None) -> Game:
+def open_env(spec: RunSpec, episode: int, start: str | None = None) -> EpisodeEnv:
     """`start` is a resumed episode's own, which stands even if it would now be made otherwise."""
     dealer = spec.dealer
     names = dealer.action_names(episode)
     if spec.replay:
-        return ReplayGame(spec.demonstration(dealer.draw(episode, 1)[0]), spec.max_steps, names)
+        return ReplayEnv(spec.demonstration(dealer.draw(episode, 1)[0]), spec.max_steps, names)
     env = spec.task.make_env(spec.modality, spec.max_steps)
-    return LiveGame(env, start or dealer.start(episode), dealer.episode_seed(episode), names)
+    return LiveEnv(env, start or dealer.start(episode), dealer.episode_seed(episode), names)

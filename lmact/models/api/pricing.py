@@ -1,11 +1,16 @@
-"""What tokens cost: litellm's prices with their tiers, under any that the user gives."""
+"""What tokens cost on a day: litellm's prices with their tiers, under a preset's or the user's."""
 
+import datetime
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cache
 from typing import Any
 
+import yaml
+
 from lmact.core import Usage
-from lmact.models.api.settings import Prices
+from lmact.files import CONF
+from lmact.models.api.settings import PriceChange, PriceList, Prices
 
 # A stored cache's lifetime, renewed halfway. It is short because a killed process pays for it all.
 CACHE_SECONDS = 600.0
@@ -26,7 +31,7 @@ class Rates:
 
 
 @dataclass(frozen=True)
-class Tariff:
+class Pricing:
     tiers: tuple[Rates, ...]
     storage_per_token_second: float
 
@@ -54,9 +59,47 @@ class Tariff:
     def storage(self, tokens: int, seconds: float) -> float:
         return tokens * seconds * self.storage_per_token_second
 
+    def __str__(self) -> str:
+        tiers = [
+            (f"above {tier.above:,} tokens, " if tier.above > 0 else "")
+            + f"${tier.input * 1e6:g} in, ${tier.cache_read * 1e6:g} cached, "
+            + (f"${tier.cache_write * 1e6:g} to write, " if tier.cache_write != tier.input else "")
+            + f"${tier.output * 1e6:g} out"
+            for tier in self.tiers
+        ]
+        return "; ".join(tiers)
 
-def find_tariff(facts: dict[str, Any], given: Prices) -> Tariff | None:
+
+def price_changes(given: Prices, *names: str) -> list[PriceChange]:
+    """The dated changes for the model of these names. A preset's hold for its id everywhere."""
+    changes = dict.fromkeys(filter(None, [*_changes_in_presets(), given.change]))
+    return sorted((each for each in changes if each.id in (None, *names)), key=lambda c: c.date)
+
+
+@cache
+def _changes_in_presets() -> list[PriceChange]:
+    texts = (path.read_text() for path in sorted((CONF / "model").glob("*.yaml")))
+    presets = (yaml.safe_load(text) for text in texts if "\n  change:" in text)
+    return [PriceChange(**preset["prices"]["change"]) for preset in presets]
+
+
+def find_pricing(
+    facts: dict[str, Any], own: Prices, changes: list[PriceChange], day: datetime.date
+) -> Pricing | None:
     """None unless both input and output have a price."""
+    for scheduled in sorted(facts.get("scheduled_pricing", ()), key=lambda s: s["effective_at"]):
+        facts = facts | scheduled if scheduled["effective_at"][:10] <= str(day) else facts
+    due = [change for change in changes if change.date <= day]
+    # A change that names a model is the list price, and a user's own prices may be a discount.
+    layers = [*(each for each in due if each.id), own, *(each for each in due if not each.id)]
+    given = PriceList(
+        **{
+            kind: price
+            for layer in layers
+            for kind, price in asdict(layer).items()
+            if kind in PriceList.__annotations__ and price is not None
+        }
+    )
     tiers = []
     for above, listed in _listed_tiers(facts):
         plain = _price(given.input, listed.get("input_cost_per_token"))
@@ -75,7 +118,7 @@ def find_tariff(facts: dict[str, Any], given: Prices) -> Tariff | None:
             )
         )
     storage = _STORAGE_PRICE if given.cache_storage is None else given.cache_storage
-    return Tariff(tuple(tiers), storage / 1e6 / 3600)
+    return Pricing(tuple(tiers), storage / 1e6 / 3600)
 
 
 def _listed_tiers(facts: dict[str, Any]) -> list[tuple[int, dict[str, Any]]]:

@@ -1,49 +1,57 @@
-"""A run's line to one model: rate limits, retries, the budget, and cached prefixes."""
+"""A run's requests to one model: rate limits, retries, the budget, and cached prefixes."""
 
 import asyncio
 import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
+from typing import TypeAlias
 
 from lmact.core import Reply, Request
 from lmact.errors import LmactError
 from lmact.models.base import Model, Outage
-from lmact.models.throttle import Throttle
 from lmact.run.budget import Budget
 from lmact.run.stopping import Stop
+from lmact.run.throttle import Throttle
 
 _log = logging.getLogger(__name__)
 _LONGEST_RETRY_AFTER = 3600.0
 _SECONDS_BETWEEN_NOTICES = 30.0
 _RETRIES_IF_NEVER_REACHED = 4
+# Stores a reply and the seconds that it took.
+_Record: TypeAlias = Callable[[Reply, float], Awaitable[None]]
 
 
 class RequestFailed(LmactError):
     """One request keeps failing while others succeed, so only its episode is given up."""
 
 
-class Line:
+class ModelCaller:
     def __init__(self, model: Model, stop: Stop, budget: Budget | None, rate_share: float) -> None:
         self.model = model
         self._client = model.connect()
-        self._throttle = Throttle(model, rate_share)
+        self._throttle = Throttle(model, stop, rate_share)
         self._stop = stop
         self._budget = budget
-        self._queue = asyncio.Lock()
+        self._reserving, self._first_attempt = asyncio.Lock(), asyncio.Lock()
+        # The dearest reply that broke its bound, which is reserved on top of every later one's.
+        self._overrun = 0.0
         self._prefix_users: Counter[str] = Counter()
         # By prefix: already counted against the budget, but not yet in any journal.
         self._failure_costs: defaultdict[str, float] = defaultdict(float)
         self._last_success = self._last_notice = -float("inf")
 
-    async def call(
-        self, request: Request, record: Callable[[Reply, float], Awaitable[None]]
-    ) -> Reply:
+    async def call(self, request: Request, record: _Record, *, first: bool) -> Reply:
         """Tries until a reply arrives, and has `record` store it before anything else is done."""
         failures, first_failure = 0, float("inf")
         while True:
             try:
-                return await self._attempt(request, record)
+                # Under a budget, one reply shows that the server keeps to `max_tokens` before
+                # many requests rely on it.
+                async with self._first_attempt:
+                    if self._budget and self._last_success == -float("inf"):
+                        return await self._attempt(request, record, first)
+                return await self._attempt(request, record, first)
             except Outage as outage:
                 failures, first_failure = failures + 1, min(first_failure, time.monotonic())
                 too_long = (outage.retry_after or 0) > _LONGEST_RETRY_AFTER
@@ -76,51 +84,43 @@ class Line:
     async def close(self) -> None:
         await self._client.close()
 
-    async def _attempt(
-        self, request: Request, record: Callable[[Reply, float], Awaitable[None]]
-    ) -> Reply:
-        worst = (self.model.worst_cost(request) or 0.0) if self._budget else 0.0
-        if worst and self._budget:
-            await self._budget.reserve(worst, self._stop)
-        spent = 0.0
+    async def _attempt(self, request: Request, record: _Record, first: bool) -> Reply:
+        model, worst, seconds = self.model, 0.0, 0.0
+        if (bound := model.worst_cost(request) if self._budget else 0.0) is None:
+            raise LmactError(f"budget_usd needs prices, and those of {model.id} are unknown")
+        if self._budget and bound:
+            async with self._reserving:
+                await self._budget.reserve(worst := bound + self._overrun, self._stop)
+        spent = uncertain = 0.0
         try:
-            await self._wait_for_turn(request)
+            if model.tokens_per_minute or model.requests_per_minute:
+                seconds = model.rate_limited_seconds(model.planned_usage(request, first=first))
+            await self._throttle.wait(seconds, first=first)
             # From here on it may be billed, whatever goes wrong.
-            spent, sent = worst, time.monotonic()
+            uncertain, sent = worst, time.monotonic()
             try:
                 reply = await self._client.complete(request)
-            except Outage as outage:
-                known = self._note_failure(request)
-                spent = max(known, worst) if outage.maybe_billed else known
-                raise
-            except LmactError:
-                spent = self._note_failure(request)
+            except (Outage, LmactError) as error:
+                spent = self._client.cost_of_failure(request)
+                self._failure_costs[request.prompt.frozen_digest] += spent
+                lost = isinstance(error, Outage) and error.maybe_billed
+                uncertain = max(worst - spent, 0.0) if lost else 0.0
                 raise
             self._last_success = time.monotonic()
-            spent = worst if reply.cost_usd is None else reply.cost_usd
+            if reply.cost_usd is not None:
+                spent, uncertain = reply.cost_usd, 0.0
+                if spent > worst or model.passes_max_tokens(reply.usage):
+                    self._overrun = max(self._overrun, spent)
             await record(reply, self._last_success - sent)
+            if reply.usage.input:
+                self._throttle.correct(model.rate_limited_seconds(reply.usage) - seconds)
             return reply
         finally:
             if worst and self._budget:
-                await self._budget.settle(worst, spent)
+                await self._budget.settle(worst, spent, uncertain)
 
     def _retries(self, outage: Outage) -> int:
         # A server that has never been reached is more likely a wrong address than an outage.
         if outage.unreachable and self._last_success == -float("inf"):
             return min(self.model.retries, _RETRIES_IF_NEVER_REACHED)
         return self.model.retries
-
-    def _note_failure(self, request: Request) -> float:
-        cost = self._client.cost_of_failure(request)
-        self._failure_costs[request.prompt.frozen_digest] += cost
-        return cost
-
-    async def _wait_for_turn(self, request: Request) -> None:
-        tokens = 0
-        if self.model.tokens_per_minute:
-            tokens = (await asyncio.to_thread(self.model.measure, request.prompt)).tokens
-        async with self._queue:
-            while (wait := self._throttle.wait_left()) > 0:
-                await self._stop.sleep(wait)
-            self._stop.check()
-            self._throttle.take(tokens)

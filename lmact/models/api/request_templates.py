@@ -1,0 +1,105 @@
+"""Requests that litellm writes once, and into which each step's prompt is then filled.
+
+litellm would check and convert every one of a prompt's thousands of images again at each step.
+"""
+
+import copy
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import httpx
+
+from lmact.models.api.content import Block, Layout
+from lmact.models.api.litellm_internals import capture_request
+from lmact.models.api.route import PLACEHOLDER_KEY, Caching
+
+
+@dataclass(frozen=True)
+class RequestTemplate:
+    url: httpx.URL
+    headers: httpx.Headers
+    # The body without the prompt.
+    fields: dict[str, Any]
+
+
+class ChatTemplate(RequestTemplate):
+    """For requests with images in OpenAI's chat format."""
+
+    @classmethod
+    def of(cls, arguments: dict[str, Any], image: Block, caching: Caching) -> Self | None:
+        """None unless litellm passes on texts and images, marked or not, just as they are."""
+        sample = Layout([{"type": "text", "text": "."}, image] * 2, 3, [4]).marked(caching)
+        try:
+            # Without the key, a sample that litellm sent on a connection of its own is free.
+            keyless = arguments | {"api_key": PLACEHOLDER_KEY}
+            request = capture_request(keyless, copy.deepcopy(sample))
+        except Exception:
+            # The ordinary call will say what is wrong.
+            return None
+        fields = json.loads(request.content)
+        if (
+            fields.pop("messages", None) != [{"role": "user", "content": sample}]
+            or fields.get("prompt_cache_key") != arguments.get("prompt_cache_key")
+            or request.headers.get("authorization") != f"Bearer {PLACEHOLDER_KEY}"
+        ):
+            return None
+        request.headers["authorization"] = f"Bearer {arguments['api_key']}"
+        return cls(request.url, request.headers, fields)
+
+    def body(self, blocks: list[Block], cache_key: str | None) -> bytes:
+        fields = self.fields | ({"prompt_cache_key": cache_key} if cache_key else {})
+        return _user_turn("messages", "content", map(_chat_block, blocks), fields)
+
+
+class GeminiTemplate(RequestTemplate):
+    """For requests that name a Gemini cache."""
+
+    @classmethod
+    def of(cls, arguments: dict[str, Any]) -> Self:
+        request = capture_request(arguments | {"cached_content": "cachedContents/sample"})
+        fields = json.loads(request.content)
+        del fields["contents"]
+        return cls(request.url, request.headers, fields)
+
+    def body(self, cache_name: str, blocks: list[Block]) -> bytes:
+        return gemini_body(self.fields | {"cachedContent": cache_name}, blocks)
+
+
+def gemini_body(fields: dict[str, Any], blocks: list[Block]) -> bytes:
+    """A JSON object of the blocks, as litellm would send them, and at least one other field."""
+    return _user_turn("contents", "parts", map(_gemini_part, blocks), fields)
+
+
+def _user_turn(
+    turns_key: str, parts_key: str, parts: Iterable[str], fields: dict[str, Any]
+) -> bytes:
+    others = json.dumps(fields, separators=(",", ":")).removeprefix("{")
+    # One join, since each further copy of so large a body would leave a hole in the heap.
+    pieces = [part.encode() for part in parts] or [b""]
+    pieces[0] = f'{{"{turns_key}":[{{"role":"user","{parts_key}":['.encode() + pieces[0]
+    pieces[-1] += f"]}}],{others}".encode()
+    return b",".join(pieces)
+
+
+def _chat_block(block: Block) -> str:
+    # The few blocks with a cache mark.
+    if len(block) > 2:
+        return json.dumps(block)
+    if "text" in block:
+        return f'{{"type":"text","text":{json.dumps(block["text"])}}}'
+    # Base64 and the few names of details need no escaping, and searching them for it is slow.
+    image = block["image_url"]
+    detail = f',"detail":"{image["detail"]}"' if "detail" in image else ""
+    return f'{{"type":"image_url","image_url":{{"url":"{image["url"]}"{detail}}}}}'
+
+
+def _gemini_part(block: Block) -> str:
+    if "text" in block:
+        return f'{{"text":{json.dumps(block["text"])}}}'
+    image = block["image_url"]
+    part = f'"inline_data":{{"data":"{image["url"].partition(",")[2]}","mime_type":"image/png"}}'
+    if "detail" in image:
+        part += f',"media_resolution":{{"level":"MEDIA_RESOLUTION_{image["detail"].upper()}"}}'
+    return f"{{{part}}}"
