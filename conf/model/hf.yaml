@@ -8,4 +8,5 @@ max_tokens: 2048
 decoding: free  # `legal` picks the likeliest legal action.
 dtype: auto
 split_images: true
+chat_template_kwargs: {}  # Such as {enable_thinking: false}. See docs/thinking.md.
 device: auto

@@ -66,6 +66,15 @@ def test_reasoning_ends_at_the_models_own_marker(smollm):
     assert reply.text == "The capital of\nFrance is Paris"
 
 
+@pytest.mark.parametrize("gap", ["", " ", "\n\n", "\n<answer> "])
+@pytest.mark.parametrize("marks", [("<think>", "</think>"), ("◁think▷", "◁/think▷")])
+def test_an_action_after_a_thought_is_tokenized_as_the_model_would_write_it(smollm, marks, gap):
+    chat, head = smollm._chat, f"{marks[0]}Near.{marks[1]}{gap}"
+    tokens = chat._tokenize(f"{head}Rome")
+    answer = chat.answer(tokens)._replace(ending="")
+    assert smollm._after_thought(tokens, 2, answer, ["up"]) == [chat._tokenize(f"{head}up")[2:]]
+
+
 def test_the_prompt_is_tokenized_as_transformers_does_it(smollm):
     prompt = prompt_of("vation: x\n", frozen=["Play well.\n\n"], history=["Obser"])
     turns = [{"role": "user", "content": prompt.text()}]

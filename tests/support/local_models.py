@@ -44,9 +44,10 @@ def _byte_tokenizer(extra_special_tokens):
     )
 
 
-def save_text_model(folder, architecture="llama", seed=0, **settings):
+def save_text_model(folder, architecture="llama", seed=0, marks=(), template=_TEMPLATE, **settings):
     """A model whose tokens are bytes."""
-    tokenizer = _byte_tokenizer(["<turn>"])
+    tokenizer = _byte_tokenizer(["<turn>", *marks])
+    tokenizer.chat_template = template
     tokenizer.save_pretrained(folder)
     special = dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id"), 0)
     config = transformers.AutoConfig.for_model(

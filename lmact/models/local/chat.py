@@ -2,12 +2,14 @@
 
 import functools
 import itertools
+import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import jinja2.meta
 import PIL.Image
 import transformers
 
@@ -15,10 +17,13 @@ from lmact.core import Image, Part, Passage, Prompt
 from lmact.errors import LmactError
 from lmact.models.base import Rejected
 from lmact.models.local.checkpoint import Checkpoint, loading
+from lmact.models.thinking import Answer, begins_closing, find_answer, opens_thought
 
 # Text is tokenized in pieces cut at this mark, made of code points reserved for internal use.
 _CUT = "\ufdd0\ufdd1\ufdd0"
 _QUESTION, _ANSWER = "LmactQuestion", "LmactAnswer"
+# Template variables that are not the user's to set.
+_OWN_VARIABLES = {"messages", "add_generation_prompt", "raise_exception", "strftime_now"}
 
 
 @dataclass(frozen=True)
@@ -47,10 +52,17 @@ class Encoded:
 class Chat:
     """A model's configuration, tokenizer, chat template and image processor."""
 
-    def __init__(self, checkpoint: Checkpoint, config: Any, processor: Any) -> None:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        config: Any,
+        processor: Any,
+        template_kwargs: Mapping[str, Any],
+    ) -> None:
         self.checkpoint = checkpoint
         self.config = config
         self._processor = processor
+        self._template_kwargs = template_kwargs
         self._tokenizer = getattr(processor, "tokenizer", processor)
         self.sees_images = hasattr(processor, "image_processor")
         self._image_sizes: dict[tuple[int, int], list[int]] = {}
@@ -59,7 +71,8 @@ class Chat:
         added = self._tokenizer.added_tokens_decoder
         special = {index: token.content for index, token in added.items() if token.special}
         controls = [*special.values(), *([self._image_mark] if self.sees_images else [])]
-        self._control = re.compile(f"(?={'|'.join(map(re.escape, controls)) or '(?!)'}).", re.S)
+        self._control = re.compile(f"(?={_any_of(controls)}).", re.S)
+        self._special = re.compile(_any_of(special.values()))
 
         # Without its files, transformers makes a tokenizer that drops every word.
         if self.decode(self._tokenize("up 1")).split() != ["up", "1"]:
@@ -68,12 +81,15 @@ class Chat:
             )
         opening, _, self._cue = self._render([_QUESTION]).partition(_QUESTION)
         self._overhead = len(self._tokenize(opening + self._cue))
+        self._opens_thought = opens_thought(self._cue)
         exchange = self._render([_QUESTION], answer=_ANSWER).partition(_QUESTION)[2]
         lead, _, closing = exchange.partition(_ANSWER)
         # What the template puts before an answer: often nothing, a space, or an empty thought.
         self.answer_lead = lead.removeprefix(self._cue) if lead.startswith(self._cue) else ""
         turn_end = [token for token in self._tokenize(closing) if token in special][:1]
         self.turn_ends: set[int] = {*turn_end, self._tokenizer.eos_token_id} - {None}
+        # Kimi K3 and Inkling close a thought with the token that also closes an answer.
+        self.thought_ends = {token for token in turn_end if begins_closing(special[token])}
 
     def encode(self, prompt: Prompt) -> Encoded:
         parts = _merged(prompt.parts())
@@ -104,10 +120,23 @@ class Chat:
     def encode_answer(self, text: str) -> list[int]:
         """The tokens of `text` at the start of a reply, where they depend on what precedes them."""
         text = self._escape(text.removeprefix(self.answer_lead))
-        cue, both = self._tokenize(self._cue), self._tokenize(self._cue + self.answer_lead + text)
-        if both[: len(cue)] == cue:
-            return both[len(cue) :]
-        return self._tokenize(self.answer_lead + text)
+        return self._tokenize_after(self._cue, self.answer_lead + text)
+
+    def encode_after_thought(self, before: str, gap: str, text: str, ending: str) -> list[int]:
+        """The tokens of `text` between the model's own marks, in a reply that began `before`."""
+        return self._tokenize_after(before[-64:], gap + self._escape(text) + ending)
+
+    def answer(self, tokens: Sequence[int]) -> Answer | None:
+        """A reply without its thinking and its control tokens, or None while it still thinks."""
+        found = find_answer(self.spell(tokens), opened=self._opens_thought)
+        if found is None:
+            return None
+        text = self._special.sub("", found.text) if found.start else self.decode(tokens)
+        return found._replace(text=text)
+
+    def spell(self, tokens: Sequence[int]) -> str:
+        """Like `decode`, with the control tokens spelled out."""
+        return str(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
 
     def decode(self, tokens: Sequence[int]) -> str:
         text: str = self._tokenizer.decode(
@@ -166,12 +195,16 @@ class Chat:
         pieces = self._tokenizer(text.split(_CUT), add_special_tokens=False, verbose=False)
         return list(itertools.chain.from_iterable(pieces["input_ids"]))
 
+    def _tokenize_after(self, before: str, text: str) -> list[int]:
+        known, both = self._tokenize(before), self._tokenize(before + text)
+        return both[len(known) :] if both[: len(known)] == known else self._tokenize(text)
+
     def _render(self, parts: Sequence[Part], answer: str | None = None) -> str:
         turns = [{"role": "user", "content": self._content(parts)}]
         if answer is not None:
             turns.append({"role": "assistant", "content": self._content([answer])})
         text: str = self._processor.apply_chat_template(
-            turns, add_generation_prompt=answer is None, tokenize=False
+            turns, add_generation_prompt=answer is None, tokenize=False, **self._template_kwargs
         )
         return text
 
@@ -184,6 +217,10 @@ class Chat:
         ]
 
 
+def _any_of(texts: Iterable[str]) -> str:
+    return "|".join(map(re.escape, texts)) or "(?!)"
+
+
 def _merged(parts: Iterable[Part]) -> list[Part]:
     merged: list[Part] = []
     for is_text, group in itertools.groupby(parts, lambda part: isinstance(part, str)):
@@ -192,8 +229,14 @@ def _merged(parts: Iterable[Part]) -> list[Part]:
     return merged or [""]
 
 
+def load_chat(
+    checkpoint: Checkpoint, split_images: bool, template_kwargs: Mapping[str, Any] | None = None
+) -> Chat:
+    return _load_chat(checkpoint, split_images, json.dumps(template_kwargs or {}))
+
+
 @functools.cache
-def load_chat(checkpoint: Checkpoint, split_images: bool) -> Chat:
+def _load_chat(checkpoint: Checkpoint, split_images: bool, template_json: str) -> Chat:
     with loading(checkpoint):
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
         reader = transformers.AutoProcessor if is_vision(config) else transformers.AutoTokenizer
@@ -210,7 +253,24 @@ def load_chat(checkpoint: Checkpoint, split_images: bool) -> Chat:
                     "Set model.split_images=true."
                 )
             processor.image_processor.do_image_splitting = False
-        return Chat(checkpoint, config, processor)
+        if template_kwargs := json.loads(template_json):
+            _check_variables(checkpoint, processor.chat_template, template_kwargs)
+        return Chat(checkpoint, config, processor, template_kwargs)
+
+
+def _check_variables(checkpoint: Checkpoint, template: Any, names: Iterable[str]) -> None:
+    """Jinja ignores a variable that it does not use, so thinking would stay on in silence."""
+    source = template["default"] if isinstance(template, dict) else template
+    # transformers' own tag, which only marks the assistant's text for training.
+    source = re.sub(r"{%[-+]?\s*(end)?generation\s*[-+]?%}", "", source)
+    tree = jinja2.Environment(extensions=["jinja2.ext.loopcontrols"]).parse(source)
+    known = jinja2.meta.find_undeclared_variables(tree) - _OWN_VARIABLES
+    if unknown := set(names) - known:
+        raise LmactError(
+            f"The chat template of {checkpoint.id} does not take "
+            f"model.chat_template_kwargs.{min(unknown)}. "
+            f"Its variables are: {', '.join(sorted(known)) or 'none'}."
+        )
 
 
 def is_vision(config: Any) -> bool:

@@ -3,9 +3,10 @@
 import asyncio
 import random
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,9 +18,19 @@ from lmact.models.local.context import Context
 from lmact.models.local.likelihood import log_likelihoods
 from lmact.models.local.network import Network
 from lmact.models.local.prefixes import PromptReader
+from lmact.models.thinking import Answer, may_open_thought, may_precede_answer
 
 # One thread for all local models, which share weights and a device.
 _WORKER = ThreadPoolExecutor(max_workers=1, thread_name_prefix="lmact-local")
+
+
+class _Draft(NamedTuple):
+    tokens: list[int]
+    # With the token that ended the turn.
+    written: int
+    finish: Finish
+    # The context just before the token that closed a thought, if there was one.
+    fork: Context | None
 
 
 class LocalClient(Client):
@@ -69,7 +80,7 @@ class LocalClient(Client):
                     context, sampler, request.choices, request.answer_marker
                 )
             else:
-                text, written, finish = self._write(context, sampler)
+                text, written, finish = self._reply(context, sampler)
         return Reply(
             text=text,
             finish=finish,
@@ -78,32 +89,83 @@ class LocalClient(Client):
             model_version=self._network.version,
         )
 
+    def _reply(self, context: Context, sampler: "_Sampler") -> tuple[str, int, Finish]:
+        """The answer, the tokens that it took, and how it ended."""
+        draft = self._write(context, sampler)
+        if (answer := self._chat.answer(draft.tokens)) is None:
+            return "", draft.written, "length"
+        return answer.text, draft.written, draft.finish
+
     def _write(
-        self, context: Context, sampler: "_Sampler", until: str | None = None
-    ) -> tuple[str, int, Finish]:
-        """The text before the end of the turn or `until`, the tokens it took, and how it ended."""
+        self,
+        context: Context,
+        sampler: "_Sampler",
+        enough: Callable[[list[int], Answer], bool] | None = None,
+    ) -> _Draft:
+        """Writes to the end of the turn, or until there is `enough` outside any thought."""
         tokens: list[int] = []
-        while (token := sampler.pick(context.logits)) not in self._ends:
+        fork = None
+        while not self._ends_turn(token := sampler.pick(context.logits), tokens):
             tokens.append(token)
-            if until and until in (text := self._chat.decode(tokens)):
-                return text.partition(until)[0], len(tokens), "stop"
+            if enough:
+                answer = self._chat.answer(tokens)
+                fork = (fork or context.branch()) if answer and answer.start else None
+                if answer and enough(tokens, answer):
+                    return _Draft(tokens, len(tokens), "stop", fork)
             if len(tokens) == self._max_tokens:
-                return self._chat.decode(tokens), len(tokens), "length"
+                return _Draft(tokens, len(tokens), "length", fork)
             context.read([token])
-        return self._chat.decode(tokens), len(tokens) + 1, "stop"
+        return _Draft(tokens, len(tokens) + 1, "stop", fork)
+
+    def _ends_turn(self, token: int, tokens: list[int]) -> bool:
+        if token in self._chat.thought_ends - self._network.turn_ends:
+            return self._chat.answer(tokens) is not None
+        return token in self._ends
 
     def _choose(
         self, context: Context, sampler: "_Sampler", choices: Sequence[str], marker: str | None
     ) -> tuple[str, int, Finish]:
-        stem = ""
-        finish: Finish = "stop"
         if marker:
-            reasoning, _, finish = self._write(context.branch(), sampler, until=marker)
-            stem = f"{reasoning.strip()}\n{marker} ".lstrip()
-        replies = [self._chat.encode_answer(stem + choice) for choice in choices]
+            draft = self._write(context.branch(), sampler, lambda _, answer: marker in answer.text)
+        else:
+            # A model that turns out not to think leaves the choice's own draws untouched.
+            draft = self._write(context.branch(), sampler.aside(), self._has_begun_answer)
+        if (answer := self._chat.answer(draft.tokens)) is None:
+            return "", draft.written, "length"
+        stem = f"{answer.text.partition(marker)[0].strip()}\n{marker} ".lstrip() if marker else ""
+        texts = [stem + choice for choice in choices]
+        thought = 0
+        if draft.fork:
+            thought, context = draft.fork.length - context.length, draft.fork
+            replies = self._after_thought(draft.tokens, thought, answer, texts)
+        else:
+            replies = [self._chat.encode_answer(text) for text in texts]
         self._require_room(context.length, max(map(len, replies)))
         chosen = sampler.pick(torch.tensor(log_likelihoods(context, replies, self._ends)))
-        return stem + choices[chosen], len(replies[chosen]) + 1, finish
+        return texts[chosen], thought + len(replies[chosen]) + 1, draft.finish if marker else "stop"
+
+    def _has_begun_answer(self, tokens: list[int], answer: Answer) -> bool:
+        # The last token may hold only some of a character's bytes.
+        rest = self._chat.spell(tokens)[answer.start :].removesuffix("\ufffd")
+        return not (may_precede_answer(rest) if answer.start else may_open_thought(rest))
+
+    def _after_thought(
+        self, tokens: list[int], read: int, answer: Answer, texts: Sequence[str]
+    ) -> list[list[int]]:
+        """Each text in place of the model's own answer, as the tokens after the first `read`."""
+        kept = read
+        while kept < len(tokens) and len(self._chat.spell(tokens[: kept + 1])) <= answer.start:
+            kept += 1
+        before = self._chat.spell(tokens[:kept])
+        # One token can hold both the space before an answer and its first word.
+        gap = self._chat.spell(tokens)[len(before) : answer.start]
+        rests = (
+            self._chat.encode_after_thought(before, gap, text, answer.ending) for text in texts
+        )
+        return [
+            [*tokens[read:kept], *takewhile(lambda token: token not in self._ends, rest)]
+            for rest in rests
+        ]
 
     def _require_room(self, prompt_tokens: int, reply_tokens: int) -> None:
         if reason := self._chat.misfit(prompt_tokens, reply_tokens):
@@ -113,9 +175,13 @@ class LocalClient(Client):
 class _Sampler:
     """Draws from a stream of its own, which is the same on every device."""
 
-    def __init__(self, temperature: float, seed: int) -> None:
+    def __init__(self, temperature: float, seed: int | str) -> None:
         self._temperature = temperature
         self._random = random.Random(seed)
+        self._seed = seed
+
+    def aside(self) -> "_Sampler":
+        return _Sampler(self._temperature, f"{self._seed} aside")
 
     def pick(self, logits: Any) -> int:
         if not logits.max().isfinite():

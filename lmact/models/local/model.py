@@ -26,6 +26,8 @@ class LocalModel(Model):
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     # False shows an image as one tile, where the model's processor would cut it into many.
     split_images: bool = True
+    # Variables of the chat template, such as enable_thinking.
+    chat_template_kwargs: dict[str, Any] = field(default_factory=dict, hash=False)
     device: str = field(default="auto", metadata=OPERATIONAL)
 
     def check(self) -> None:
@@ -84,4 +86,6 @@ class LocalModel(Model):
             raise missing_extra(f"model={self.name}", "hf")
         from lmact.models.local.chat import load_chat
 
-        return load_chat(locate(self.id, self.revision), self.split_images)
+        return load_chat(
+            locate(self.id, self.revision), self.split_images, self.chat_template_kwargs
+        )
