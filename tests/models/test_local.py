@@ -3,7 +3,10 @@
 import asyncio
 import importlib.util
 import json
+import os
+import re
 import shutil
+import sys
 import threading
 from collections import Counter
 from pathlib import Path
@@ -14,6 +17,7 @@ from lmact.core import Request
 from lmact.errors import LmactError
 from lmact.models.base import Rejected
 from tests.support.local_models import ask, local, plain_image, prompt_of, save_text_model, torch
+from tests.support.running import command, quiet
 
 # isort: split
 from lmact.models.local import network
@@ -83,6 +87,23 @@ def test_loading_prints_nothing(tmp_path, capfd):
     capfd.readouterr()
     ask(model.connect(), prompt_of("Hello"))
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the settings of GNU's OpenMP")
+def test_openmp_threads_sleep_while_they_wait(folder, tmp_path, monkeypatch):
+    for name in ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT"):
+        monkeypatch.delenv(name, raising=False)
+    run = ["task=grid_world", "episodes=1", "max_steps=1", "model=hf", f"model.id={folder}"]
+    shown = {"OMP_DISPLAY_ENV": "VERBOSE"}
+    done = command(*run, "model.max_tokens=1", *quiet(tmp_path), cwd=tmp_path, env=shown)
+    assert done.returncode == 0, done.stderr
+    assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", done.stderr)) == {"0"}
+
+
+def test_the_users_own_wait_policy_stands(folder, monkeypatch):
+    monkeypatch.setenv("OMP_WAIT_POLICY", "ACTIVE")
+    local(folder).check()
+    assert os.environ["OMP_WAIT_POLICY"] == "ACTIVE"
 
 
 def test_a_missing_extra_is_named(folder, monkeypatch):

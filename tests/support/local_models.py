@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import os
 import threading
 
 import numpy as np
@@ -10,6 +11,8 @@ import pytest
 from lmact.core import Image, Passage, Prompt, Request
 from lmact.models.local import LocalModel
 
+# As lmact does, but tests load torch first. Spinning threads would slow the other test worker.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 torch = pytest.importorskip("torch", reason="needs the hf extra")
 transformers = pytest.importorskip("transformers", reason="needs the hf extra")
 

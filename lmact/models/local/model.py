@@ -1,6 +1,7 @@
 """The settings of a local model. Only `connect` loads its weights."""
 
 import importlib.util
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -84,6 +85,9 @@ class LocalModel(Model):
     def _chat(self) -> "Chat":
         if not all(importlib.util.find_spec(name) for name in ("torch", "transformers")):
             raise missing_extra(f"model={self.name}", "hf")
+        # OpenMP reads this as torch loads. Its threads otherwise spin while they wait, which on a
+        # busy machine takes the cores from the very thread that they wait for.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         from lmact.models.local.chat import load_chat
 
         return load_chat(
