@@ -17,6 +17,7 @@ from tests.support.local_models import (
     save_vision_model,
     torch,
 )
+from tests.support.provider import Provider
 from tests.support.running import evaluate, walk_to_target
 
 # isort: split
@@ -201,3 +202,13 @@ def test_template_arguments_reach_a_vision_models_prompt(tmp_path):
 def test_an_argument_that_the_template_does_not_use_is_refused(tmp_path, name):
     with pytest.raises(LmactError, match=rf"kwargs\.{name}\. Its variables are: enable_thinking, "):
         local(save(tmp_path, SWITCH), chat_template_kwargs={name: False}).check()
+
+
+def test_the_same_arguments_reach_a_vllm_server(tmp_path):
+    with Provider("up") as provider:
+        evaluate(
+            tmp_path,
+            f"task=grid_world episodes=1 max_steps=1 model=vllm model.api_base={provider.url}/v1",
+            "model.id=Qwen/Qwen3-8B model.extra.chat_template_kwargs.enable_thinking=false",
+        )
+    assert provider.seen[0].body["chat_template_kwargs"] == {"enable_thinking": False}
