@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import os
 import threading
 
 import numpy as np
@@ -10,6 +11,8 @@ import pytest
 from lmact.core import Image, Passage, Prompt, Request
 from lmact.models.local import LocalModel
 
+# As lmact does, but tests load torch first. Spinning threads would slow the other test worker.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 torch = pytest.importorskip("torch", reason="needs the hf extra")
 transformers = pytest.importorskip("transformers", reason="needs the hf extra")
 
@@ -44,9 +47,10 @@ def _byte_tokenizer(extra_special_tokens):
     )
 
 
-def save_text_model(folder, architecture="llama", seed=0, **settings):
+def save_text_model(folder, architecture="llama", seed=0, marks=(), template=_TEMPLATE, **settings):
     """A model whose tokens are bytes."""
-    tokenizer = _byte_tokenizer(["<turn>"])
+    tokenizer = _byte_tokenizer(["<turn>", *marks])
+    tokenizer.chat_template = template
     tokenizer.save_pretrained(folder)
     special = dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id"), 0)
     config = transformers.AutoConfig.for_model(

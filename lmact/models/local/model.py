@@ -1,6 +1,7 @@
 """The settings of a local model. Only `connect` loads its weights."""
 
 import importlib.util
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -26,6 +27,8 @@ class LocalModel(Model):
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     # False shows an image as one tile, where the model's processor would cut it into many.
     split_images: bool = True
+    # Variables of the chat template, such as enable_thinking.
+    chat_template_kwargs: dict[str, Any] = field(default_factory=dict, hash=False)
     device: str = field(default="auto", metadata=OPERATIONAL)
 
     def check(self) -> None:
@@ -82,6 +85,11 @@ class LocalModel(Model):
     def _chat(self) -> "Chat":
         if not all(importlib.util.find_spec(name) for name in ("torch", "transformers")):
             raise missing_extra(f"model={self.name}", "hf")
+        # OpenMP reads this as torch loads. Its threads otherwise spin while they wait, which on a
+        # busy machine takes the cores from the very thread that they wait for.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         from lmact.models.local.chat import load_chat
 
-        return load_chat(locate(self.id, self.revision), self.split_images)
+        return load_chat(
+            locate(self.id, self.revision), self.split_images, self.chat_template_kwargs
+        )
