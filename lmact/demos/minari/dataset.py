@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gymnasium import Space, spaces
+from gymnasium import Space
 
 from lmact.errors import LmactError, missing_extra
+from lmact.tasks.gym.spaces import unstack
 
 _METADATA = "metadata.json"
 _LARGEST_METADATA_BYTES = 64 << 20
@@ -108,7 +109,7 @@ class Dataset:
         with reading(self.where(index)):
             (about,) = self._storage.get_episode_metadata([index])
             (data,) = self._storage.get_episodes([index])
-            observations = _unstack(self.observation_space, data["observations"])[:-1]
+            observations = unstack(self.observation_space, data["observations"])[:-1]
             lengths = {len(observations), len(data["actions"]), len(data["rewards"])}
             if len(lengths | {about.get("total_steps", len(observations))}) > 1:
                 raise ValueError("its observations, actions and rewards differ in number")
@@ -120,13 +121,3 @@ class Dataset:
                 rewards=[float(reward) for reward in data["rewards"]],
                 terminated=bool(data["terminations"][-1]),
             )
-
-
-def _unstack(space: Space[Any], stacked: Any) -> list[Any]:
-    """Minari keeps one array for each part of an observation."""
-    if isinstance(space, spaces.Dict):
-        columns = [_unstack(space[key], stacked[key]) for key in space]
-        return [dict(zip(space, row, strict=True)) for row in zip(*columns, strict=True)]
-    if isinstance(space, spaces.Tuple):
-        return list(zip(*map(_unstack, space, stacked), strict=True))
-    return list(stacked)

@@ -10,11 +10,13 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from lmact.core import LegalActions, Pixels
+from lmact.errors import LmactError
 from lmact.tasks.actions import BoxActions, ListedActions, parse_numbers
 
 # Minari draws the same line: smaller arrays of bytes are codes, not pictures.
 _SMALLEST_IMAGE = 32
 _ARRAYS = (spaces.Box, spaces.MultiBinary, spaces.MultiDiscrete)
+_VARIABLE = (spaces.Graph, spaces.OneOf, spaces.Sequence)
 
 
 def is_image(space: Space[Any]) -> bool:
@@ -38,6 +40,10 @@ def count_numbers(space: Space[Any]) -> int:
     return sum(math.prod(leaf.shape or ()) for leaf in leaves(space))
 
 
+def varies_in_shape(space: Space[Any]) -> bool:
+    return any(isinstance(leaf, _VARIABLE) for leaf in leaves(space))
+
+
 def is_numeric(space: Space[Any]) -> bool:
     return all(isinstance(leaf, (spaces.Discrete, *_ARRAYS)) for leaf in leaves(space))
 
@@ -52,7 +58,7 @@ def outline(space: Space[Any]) -> str:
         return f"Discrete({space.n}{f', start={space.start}' if space.start else ''})"
     if isinstance(space, _ARRAYS):
         return f"{'Image' if is_image(space) else type(space).__name__}{space.shape}"
-    return "Text"
+    return type(space).__name__ if isinstance(space, _VARIABLE) else "Text"
 
 
 def show(space: Space[Any], value: Any, decimals: int) -> str | Pixels:
@@ -95,7 +101,46 @@ def typed(space: Space[Any], value: Any) -> Any:
         return tuple(typed(part, item) for part, item in zip(space, value, strict=True))
     if isinstance(space, (spaces.Discrete, *_ARRAYS)):
         return np.asarray(value, space.dtype).reshape(space.shape or ())
+    if isinstance(space, spaces.Sequence):
+        return _typed_items(space.feature_space, value, stacked=space.stack)
+    if isinstance(space, spaces.OneOf):
+        index, item = value
+        return int(index), typed(space[index], item)
+    if isinstance(space, spaces.Graph):
+        nodes, edges, links = value
+        return {
+            "nodes": _typed_items(space.node_space, nodes),
+            "edges": None if edges is None else _typed_items(space.edge_space, edges),
+            "edge_links": None if links is None else np.asarray(links),
+        }
+    if not _prints_whole(value):
+        raise LmactError(
+            f"lmact cannot show all of a {type(value).__name__} in a space of type "
+            f"{type(space).__name__}. Register a wrapped environment whose observations are text "
+            "or lie in Gymnasium's own spaces."
+        )
     return str(value)
+
+
+def _typed_items(space: Any, items: Any, *, stacked: bool = True) -> list[Any]:
+    return [typed(space, item) for item in (unstack(space, items) if stacked else items)]
+
+
+def _prints_whole(value: Any) -> bool:
+    """`str` shortens a long array, and may say nothing about another object."""
+    if isinstance(value, dict | list | tuple):
+        return all(map(_prints_whole, value.items() if isinstance(value, dict) else value))
+    return isinstance(value, str | bytes | int | float | np.generic | None)
+
+
+def unstack(space: Space[Any], stacked: Any) -> list[Any]:
+    """The values of a batch, which keeps one array for each part of the space."""
+    if isinstance(space, spaces.Dict):
+        columns = [unstack(space[key], stacked[key]) for key in space]
+        return [dict(zip(space, row, strict=True)) for row in zip(*columns, strict=True)]
+    if isinstance(space, spaces.Tuple):
+        return list(zip(*map(unstack, space, stacked), strict=True))
+    return list(stacked)
 
 
 @dataclass(frozen=True)

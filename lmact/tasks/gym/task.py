@@ -114,6 +114,11 @@ class Gym(Task):
     def fixed_actions(self) -> Sequence[str] | None:
         return self.facts.actions.legal().listed()
 
+    def identity(self) -> dict[str, Any]:
+        # Version 1 cut these spaces short. Runs in all other spaces keep their folders.
+        raised = spaces.varies_in_shape(self.facts.observation_space)
+        return {**super().identity(), "version": self.version + raised}
+
     def make_env(self, modality: str, max_steps: int) -> GymEnv:
         return GymEnv(self, modality, max_steps)
 
@@ -202,11 +207,8 @@ def _actions(task: Gym, space: gymnasium.Space[Any]) -> spaces.NamedActions | sp
     if isinstance(space, Discrete) and space.n <= _MOST_NUMBERS:
         first, count = int(space.start), int(space.n)
         names = names or tuple(str(first + index) for index in range(count))
-        if (
-            not len({name for name in names if name and name == name.strip()})
-            == len(names)
-            == count
-        ):
+        usable = {name for name in names if name and name == name.strip()}
+        if not len(usable) == len(names) == count:
             raise LmactError(f"task.action_names needs {count} different names for {task.id}.")
         return spaces.NamedActions(first, names)
     if not (isinstance(space, Box) and space.is_bounded()):
