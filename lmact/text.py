@@ -1,14 +1,17 @@
 """Reads a user's text file, whichever program saved it."""
 
-import codecs
+import math
 import re
 import unicodedata
+from pathlib import Path
 
-_BYTE_ORDER_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
+from lmact.errors import LmactError
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _MOST_STRAY_ZEROS = 10
+_DOCUMENTS = (b"PK\3\4", b"%PDF", b"{\\rtf")
+# UTF-8's accents, punctuation and byte order mark, which Windows-1252 would garble.
+_UTF_8_SIGNS = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80|\xef\xbb\xbf")
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -21,29 +24,28 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def decode_lines(content: bytes) -> list[str]:
-    """Raises `ValueError` for what is not text."""
-    text = _decode(content)
-    if text.count("\0") > _MOST_STRAY_ZEROS or content.startswith((b"PK\3\4", b"%PDF", b"{\\rtf")):
-        raise ValueError("not text")
-    return re.split(r"\r\n|\r|\n", text.replace("\ufeff", ""))
-
-
-def _decode(content: bytes) -> str:
-    for marks, encoding in _BYTE_ORDER_MARKS:
-        if content.startswith(marks):
-            return content.decode(encoding)
-    # Unmarked UTF-16 has zeros in every other place.
-    even, odd = content[:400:2], content[1:400:2]
-    for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if 2 * high.count(0) > len(high) and 0 not in low:
-            return content.decode(encoding)
-    # Line by line, since files get pasted together.
-    return "".join(map(_decode_line, content.splitlines(keepends=True)))
-
-
-def _decode_line(line: bytes) -> str:
+def read_file(path: Path, name: str, most_mb: int) -> bytes:
+    """`name` is what messages call the file, such as "task.clues=words.csv"."""
     try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("cp1252", errors="replace")
+        with path.open("rb") as file:
+            content = file.read(most_mb * 10**6 + 1)
+    except OSError as error:
+        raise LmactError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
+    if len(content) > most_mb * 10**6:
+        raise LmactError(f"{name} is over {most_mb} MB. Use a part of it.")
+    return content
+
+
+def decode_lines(content: bytes, name: str) -> list[str]:
+    from charset_normalizer import from_bytes
+
+    # Any threshold would reject some tables. Windows-1252 comes last, since most bytes fit it.
+    matches = from_bytes(
+        content, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    match = min(matches, key=lambda each: each.encoding == "cp1252", default=None)
+    if not match or str(match).count("\0") > _MOST_STRAY_ZEROS or content.startswith(_DOCUMENTS):
+        raise LmactError(f"{name} is not a text file in a known encoding. Save it as UTF-8 text.")
+    if match.encoding == "cp1252" and _UTF_8_SIGNS.search(content):
+        raise LmactError(f"{name} mixes UTF-8 with another encoding. Save all of it as UTF-8.")
+    return re.split(r"\r\n|\r|\n", str(match).replace("\ufeff", ""))

@@ -13,10 +13,10 @@ import PIL.ImageSequence
 
 from lmact.core import Image
 from lmact.errors import LmactError, missing_extra
-from lmact.text import decode_lines
+from lmact.text import decode_lines, read_file
 
 _LONGEST_SIDE = 512
-_LARGEST_TRANSCRIPT_BYTES = 50_000_000
+_LARGEST_TRANSCRIPT_MB = 50
 # How long browsers show a gif's frame that gives no duration.
 _DEFAULT_MILLISECONDS = 100
 
@@ -28,22 +28,20 @@ class Frame:
 
 
 def read_transcript(path: Path) -> str:
-    with _open(path) as file:
-        content = file.read(_LARGEST_TRANSCRIPT_BYTES + 1)
-    if len(content) > _LARGEST_TRANSCRIPT_BYTES:
-        raise LmactError(f"The transcript {path} is over 50 MB. Shorten it.")
-    try:
-        text = "\n".join(decode_lines(content)).strip()
-    except ValueError:
-        raise LmactError(f"The transcript {path} is not text. Save it as plain text.") from None
-    if not text:
-        raise LmactError(f"The transcript {path} is empty. Check the path.")
+    name = f"model.transcript={path}"
+    lines = decode_lines(read_file(path, name, _LARGEST_TRANSCRIPT_MB), name)
+    if not (text := "\n".join(lines).strip()):
+        raise LmactError(f"{name} is empty. Check the path.")
     return text
 
 
 def read_video(path: Path, count: int) -> list[Frame]:
     """At most `count` frames, evenly spaced in time from the first to the last."""
-    with _open(path) as file:
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise LmactError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    with file:
         start = file.read(8)
         file.seek(0)
         is_gif = start.startswith(b"GIF8")
@@ -56,13 +54,6 @@ def read_video(path: Path, count: int) -> list[Frame]:
         # Decoders raise errors of many kinds for a damaged file.
         except Exception as error:
             raise LmactError(f"The video {path} is damaged ({error}). Export it again.") from None
-
-
-def _open(path: Path) -> BinaryIO:
-    try:
-        return path.open("rb")
-    except OSError as error:
-        raise LmactError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
 def _spaced(times: Sequence[int], count: int) -> list[int]:

@@ -66,7 +66,7 @@ def test_a_transcript_reads_alike_however_it_was_saved(tmp_path, encoding):
         ("video", b"a text", "neither an mp4 nor a gif"),
         ("video", b"GIF89a\1", "damaged"),
         ("transcript", b" \n", "empty"),
-        ("transcript", b"%PDF-1.7", "not text"),
+        ("transcript", b"%PDF-1.7", "not a text file"),
     ],
 )
 def test_a_bad_file_is_refused_before_the_run(tmp_path, key, content, message):

@@ -14,6 +14,7 @@ from lmact.tasks.crossword import Crossword, clue_file
 from lmact.tasks.crossword.puzzle import parse_puzzle
 from lmact.tasks.crossword.starts import Puzzles
 from lmact.tasks.crossword.words import ClueList, shipped_clues
+from lmact.text import decode_lines
 
 ROWS = [
     ("ACORN", "Seed of an oak"),
@@ -59,14 +60,25 @@ FORMS = {
     "wrapped cells": saved([(f" {word}\xa0", clue.replace(" ", "\n")) for word, clue in ROWS]),
     **{
         encoding: saved(ROWS, "\t").encode(encoding)
-        for encoding in ("utf-8-sig", "cp1252", "utf-16", "utf-16-be")
+        for encoding in ("utf-8-sig", "cp1252", "utf-16", "utf-32")
     },
+    "utf-16-be": ("\ufeff" + saved(ROWS, "\t")).encode("utf-16-be"),
 }
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, form):
     assert read(tmp_path, FORMS[form]) == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    ["É", "„Fuß“ «\xa0été\xa0»", "+--+ € ½ **", "coding: cp1252 é", "\x1b[32mA\0\n猫,动物\nÉ"],,
+)
+def test_short_and_untidy_text_is_never_misread(text, encoding):
+    content = text.encode(encoding, errors="replace")
+    assert decode_lines(content, "it") == content.decode(encoding).split("\n")
 
 
 def test_a_stray_quote_swallows_no_rows(tmp_path):
@@ -108,11 +120,16 @@ def test_rows_left_out_are_listed_with_their_lines_and_reasons(tmp_path, caplog)
         ("", "no words with clues"),
         ("ACORN\nPIANO\n", "no words with clues"),
         (b"PK\3\4\0\0", "not a text file"),
+        (saved(ROWS).encode("utf-16-le"), "not a text file in a known encoding"),
+        (saved(ROWS).encode("utf-16")[:-1], "not a text file in a known encoding"),
+        ("MÜHLE,für Mehl".encode("cp850"), "in a known encoding"),
+        (saved(ROWS).encode() + saved(ROWS).encode("cp1252"), "Save (all of )?it as UTF-8"),
+        ("CAFÉ,Bar\n".encode() + "LÖWE,Lion".encode("cp1252"), "mixes UTF-8 with another"),
         ("OAK,A tree\nELM,Another", "too few words"),
         ("ELEPHANT,Trunk owner", r"task.size=7 .*\(0 usable\)"),
         (b"x" * 1_000_001, "over 1 MB"),
     ],
-    ids=range(6),
+    ids=range(11),
 )
 def test_a_useless_file_is_refused(tmp_path, monkeypatch, content, message):
     monkeypatch.setattr(clue_file, "LARGEST_FILE_MB", 1)

@@ -143,10 +143,8 @@ def _observation_file(folder: TaskFolder, layout: ArchiveLayout, modality: str) 
 
 
 def _read_words(folder: TaskFolder, name: str) -> list[str]:
-    try:
-        words = {tidy(line).upper() for line in decode_lines(folder.read(name))} - {""}
-    except ValueError:
-        words = set()
+    lines = decode_lines(folder.read(name), folder.where(name))
+    words = {tidy(line).upper() for line in lines} - {""}
     if 2 * sum(word.isalnum() for word in words) <= len(words):
         raise damaged(folder.where(name), "is not a list of words, one to a line")
     return sorted(words)

@@ -14,7 +14,7 @@ from lmact.errors import LmactError
 from lmact.files import cache_dir, write_atomically
 from lmact.tasks.crossword.table import DELIMITERS, Row, read_rows
 from lmact.tasks.crossword.words import SHORTEST_WORD, ClueList
-from lmact.text import decode_lines, tidy
+from lmact.text import decode_lines, read_file, tidy
 
 LARGEST_FILE_MB = 20
 LONGEST_CLUE = 300
@@ -44,26 +44,12 @@ class _Columns:
 
 
 def read_clue_file(path: Path, size: int) -> ClueList:
-    try:
-        with path.open("rb") as file:
-            content = file.read(LARGEST_FILE_MB * 10**6 + 1)
-    except OSError as error:
-        raise LmactError(
-            f"Cannot read task.clues={path}: {error.strerror}. Check the path."
-        ) from None
-    if len(content) > LARGEST_FILE_MB * 10**6:
-        raise LmactError(f"task.clues={path} is over {LARGEST_FILE_MB} MB. Use a part of it.")
-    return _parse(content, path, size)
+    return _parse(read_file(path, f"task.clues={path}", LARGEST_FILE_MB), path, size)
 
 
 @lru_cache(maxsize=4)
 def _parse(content: bytes, path: Path, size: int) -> ClueList:
-    try:
-        lines = decode_lines(content)
-    except ValueError:
-        raise LmactError(
-            f"task.clues={path} is not a text file. Save it as CSV or TSV, in UTF-8."
-        ) from None
+    lines = decode_lines(content, f"task.clues={path}")
     delimiter, columns = _find_form(lines[:_SAMPLE_LINES], path)
     clues: defaultdict[str, set[str]] = defaultdict(set)
     left_out = []

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from lmact.errors import LmactError, missing_extra
 from lmact.tasks.zork.commands import Commands
-from lmact.text import decode_lines, tidy
+from lmact.text import decode_lines, read_file, tidy
 
-_LARGEST_BYTES = 1_000_000
+_LARGEST_WALKTHROUGH_MB = 1
 
 
 def require_jericho(task: str) -> None:
@@ -26,21 +26,14 @@ def zork_walkthrough() -> tuple[str, ...]:
 def read_walkthrough(path: Path | None) -> tuple[str, ...]:
     if path is None:
         return zork_walkthrough()
-    try:
-        with path.open("rb") as file:
-            content = file.read(_LARGEST_BYTES + 1)
-        lines = decode_lines(content)
-    except OSError as error:
-        raise LmactError(f"Cannot read {path}: {error.strerror}. Check task.walkthrough.") from None
-    except ValueError:
-        lines = []
-    commands = tuple(filter(None, map(tidy, lines)))
-    if not commands or len(content) > _LARGEST_BYTES:
-        raise LmactError(f"task.walkthrough={path} must be text, a command a line, under 1 MB.")
+    name = f"task.walkthrough={path}"
+    lines = decode_lines(read_file(path, name, _LARGEST_WALKTHROUGH_MB), name)
+    if not (commands := tuple(filter(None, map(tidy, lines)))):
+        raise LmactError(f"{name} is empty. Write one command on each line.")
     for command in commands:
         if command not in Commands():
             raise LmactError(
-                f"task.walkthrough={path} holds {command[:80]!r}, which is not legal. "
+                f"{name} holds {command[:80]!r}, which is not legal. "
                 f"Legal is {Commands().describe()}."
             )
     return commands
