@@ -62,10 +62,6 @@ def read_header(path: Path) -> PoolHeader:
     return _read(path, whole=False)[0]
 
 
-def read_scripts(path: Path) -> Sequence[Script]:
-    return _read_once(path, read_header(path).digest, path.stat().st_size)
-
-
 @lru_cache(maxsize=16)
 def _read_once(path: Path, digest: str, size: int) -> Sequence[Script]:
     """The episodes that a header with this digest promises. A sweep's jobs share one copy."""

@@ -1,5 +1,6 @@
 """What a task gives to the rest of the benchmark."""
 
+import io
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias, overload
 
 import numpy as np
+import PIL.Image
 from numpy.typing import NDArray
 
-from lmact.core import LegalActions, Observation, Step, as_observation
+from lmact.core import Image, LegalActions, Observation, Step, as_observation
 from lmact.errors import ImpossibleSetting
 from lmact.identity import identify
 from lmact.tasks.env import TaskEnv
-from lmact.tasks.features import generic_features
 
 # How a step is laid out in a prompt: the action on the observation's line, on the next line, or
 # after an observation that has lines of its own.
@@ -21,6 +22,7 @@ Layout: TypeAlias = Literal["inline", "line", "block"]
 
 _IMAGE_ALIASES = ("png", "rgb", "img", "images")
 _TEXT_ALIASES = ("txt", "text")
+_TRIGRAM_BUCKETS = 509
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,7 +133,12 @@ class Task(ABC):
 
     def features(self, observation: Observation, modality: str) -> NDArray[np.float32]:
         """A vector of fixed length. The distance between observations is Euclidean in it."""
-        return generic_features(observation)
+        if isinstance(observation, Image):
+            return thumbnail(observation, 16, 16).ravel()
+        text = f"  {observation}  ".encode(errors="replace")
+        codes = np.frombuffer(text, np.uint8).astype(np.int64)
+        trigrams = (codes[:-2] << 16 | codes[1:-1] << 8 | codes[2:]) % _TRIGRAM_BUCKETS
+        return np.bincount(trigrams, minlength=_TRIGRAM_BUCKETS).astype(np.float32)
 
     def same_observation(self, recorded: Observation, live: Observation) -> bool:
         """Whether a replay still matches its journal."""
@@ -175,6 +182,12 @@ def canonical_modality(modality: str) -> str:
     if name in _IMAGE_ALIASES:
         return "image"
     return "ascii" if name in _TEXT_ALIASES else name
+
+
+def thumbnail(image: Image, rows: int, columns: int, mode: str = "RGB") -> NDArray[np.float32]:
+    """The mean colour of each cell of a grid laid over the image, or its grey in mode "L"."""
+    picture = PIL.Image.open(io.BytesIO(image.png), formats=["PNG"]).convert(mode)
+    return np.asarray(picture.resize((columns, rows), PIL.Image.Resampling.BOX), np.float32)
 
 
 class LazyStarts(Sequence[str]):

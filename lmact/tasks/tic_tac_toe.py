@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 from lmact.core import Image, Observation, Pixels, random_stream
 from lmact.errors import LmactError
 from lmact.tasks.actions import ListedActions
-from lmact.tasks.base import ArchiveLayout, Layout, Task
+from lmact.tasks.base import ArchiveLayout, Layout, Task, thumbnail
 from lmact.tasks.env import TaskEnv
-from lmact.tasks.features import thumbnail
 
 # A board is nine characters, row by row: "x", "o" or " ".
 CELLS = tuple(row + column for row in "abc" for column in "123")

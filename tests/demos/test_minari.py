@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import lmact
 from lmact import LmactError
-from lmact.demos.minari import baseline
+from lmact.demos import making
 from lmact.demos.minari import pool as minari_pool
 from lmact.demos.settings import DemoSettings
 from lmact.demos.sources import open_pool
@@ -58,7 +58,7 @@ gymnasium.register("Noise-v0", f"{__name__}:Noise", max_episode_steps=4)
 @pytest.fixture(scope="module", autouse=True)
 def few_random_episodes():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(baseline, "_ENOUGH_STEPS", 2000)
+        patch.setattr(making, "_ENOUGH_STEPS", 2000)
         yield
 
 
@@ -123,7 +123,7 @@ def test_evaluation_avoids_the_datasets_seeds(tmp_path):
 def test_random_play_is_measured_once(cartpole, monkeypatch):
     first = opened(cartpole)
     monkeypatch.setattr(minari_pool, "_opened", {})
-    monkeypatch.delattr(baseline, "_play")
+    monkeypatch.delattr(making._EpisodeSet, "play_in")
     assert opened(cartpole).baselines == first.baselines
 
 

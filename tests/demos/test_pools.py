@@ -5,7 +5,7 @@ import pytest
 
 from lmact.cli.main import main
 from lmact.demos.making import make_pool
-from lmact.demos.scripts import read_header, read_scripts, scripts_digest, write_pool
+from lmact.demos.scripts import ScriptedPool, read_header, scripts_digest, write_pool
 from lmact.demos.sources import cached_pool_path, shipped_pool_path
 from lmact.errors import LmactError
 from lmact.tasks.grid_world import GridWorld
@@ -44,6 +44,10 @@ def test_changed_settings_get_their_own_pool_and_baselines_on_first_use(tmp_path
     made = path.stat().st_mtime_ns
     evaluate(tmp_path, setting, "seed=1")
     assert path.stat().st_mtime_ns == made
+
+
+def read_scripts(path):
+    return ScriptedPool(path, GridWorld(), "coords").scripts
 
 
 def test_a_demonstration_that_no_longer_replays_is_never_shown(tmp_path):

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lmact.demos
-from lmact.demos.scripts import ScriptedPool, read_scripts
+from lmact.demos.scripts import ScriptedPool
 from lmact.errors import LmactError
 from lmact.tasks.crossword import Crossword
 from lmact.tasks.crossword.build_data import read_list, shares_stem
@@ -142,12 +142,12 @@ def test_a_damaged_start_is_refused_or_can_be_solved(at, cut, text):
 
 
 def test_the_shipped_pool_is_sound_and_is_what_the_generator_makes():
-    scripts = read_scripts(POOL)
+    pool = ScriptedPool(POOL, Crossword(), "ascii")
+    scripts = pool.scripts
     assert len({script.start for script in scripts}) == 1000
     assert fmean(script.score for script in scripts) >= 10
     for script in scripts:
         assert_sound(script.start, 7)
-    pool = ScriptedPool(POOL, Crossword(), "ascii")
     assert pool.header.random_mean <= 0.05
     for index in range(0, 1000, 111):
         assert Crossword().pool_starts()[index] == scripts[index].start

@@ -11,9 +11,8 @@ from typing import Any
 import gymnasium
 
 from lmact.core import Demonstration, Pixels, Step, as_observation, digest
-from lmact.demos.making import Progress
+from lmact.demos.making import Progress, estimate_random_play
 from lmact.demos.minari.agreement import check_settings, check_spaces, other_environment
-from lmact.demos.minari.baseline import random_scores
 from lmact.demos.minari.dataset import Dataset, find_dataset, read_recording, reading
 from lmact.demos.pool import Baselines, Pool
 from lmact.demos.remembered import remembered, stamp
@@ -148,7 +147,9 @@ class MinariPool(Pool):
         scores = [each["score"] for each in self._episodes if each["whole"]]
         if len(scores) < math.floor(_SHARE_THAT_MUST_BE_WHOLE * len(self)) or not scores:
             return f"{len(self) - len(scores)} of the dataset's episodes were stopped early"
-        chance = random_scores(self._task, progress)
+        task = self._task
+        key = ["random play", task.identity(), task.max_steps, gymnasium.__version__]
+        chance: list[float] = remembered(key, partial(estimate_random_play, task, progress))
         error = math.sqrt(pvariance(chance) * (1 / len(chance) + 1 / len(scores)))
         if fmean(scores) <= fmean(chance) + 3 * error:
             return (

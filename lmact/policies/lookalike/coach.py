@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from lmact.core import Observation, Part, Prompt, Request
 from lmact.demos.recordings import Frame
 from lmact.policies.base import Briefing, Turn
-from lmact.policies.lookalike.game import how_to_play, shorten
 from lmact.policies.lookalike.verdicts import Verdict, possible_replies, read_verdicts
+from lmact.policies.lookalike.wording import how_to_play, shorten
 from lmact.prompts.templates import fill, passage
 
 OUTLINE, DESCRIBE, JUDGE = ROLES = ("outline", "describe", "coach")

@@ -9,8 +9,8 @@ from typing import Any
 from lmact.core import Observation, Part, Passage, Prompt, Request
 from lmact.policies.base import Briefing, Decision, Turn
 from lmact.policies.lookalike.coach import Coach
-from lmact.policies.lookalike.game import how_to_play, shorten
 from lmact.policies.lookalike.verdicts import Verdict
+from lmact.policies.lookalike.wording import how_to_play, shorten
 from lmact.prompts.replies import read_action
 from lmact.prompts.templates import fill, passage
 

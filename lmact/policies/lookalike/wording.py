@@ -1,9 +1,11 @@
-"""The templates in conf/prompt/lookalike/, and the slots that each must have."""
+"""The templates in conf/prompt/lookalike/, and the text that players and coach share."""
 
 from collections.abc import Iterable, Mapping
 
+from lmact.core import Part
 from lmact.errors import LmactError
-from lmact.prompts.templates import require_slots
+from lmact.prompts.templates import fill, require_slots
+from lmact.tasks.base import Task
 
 SLOTS: Mapping[str, tuple[str, ...]] = {
     "rules": ("rules",),
@@ -41,3 +43,15 @@ def check_wording(wording: Mapping[str, str], needed: Iterable[str]) -> None:
         if key not in wording or (key == "verdict_marker" and not wording[key].strip()):
             raise LmactError(f"LookALike's wording lacks model.wording.{key}. Add it.")
         require_slots(f"model.wording.{key}", wording[key], *SLOTS[key])
+
+
+def how_to_play(task: Task, wording: Mapping[str, str]) -> list[Part]:
+    parts = fill(wording["rules"], rules=task.rules) if task.rules else []
+    if task.fixed_actions:
+        parts += fill(wording["terms"], terms=", ".join(task.fixed_actions))
+    return parts
+
+
+def shorten(text: str, limit: int) -> str:
+    """What one model wrote must not overflow another's context."""
+    return text if len(text) <= limit else text[: max(limit - 3, 0)] + "..."

@@ -16,9 +16,8 @@ from lmact.tasks.actions import ListedActions
 from lmact.tasks.atari.console import ACTION_REPEAT, StickyActions, console
 from lmact.tasks.atari.search import Search
 from lmact.tasks.atari.starts import Start, nth_start
-from lmact.tasks.base import ArchiveLayout, Layout, LazyStarts, Task
+from lmact.tasks.base import ArchiveLayout, Layout, LazyStarts, Task, thumbnail
 from lmact.tasks.env import TaskEnv
-from lmact.tasks.features import thumbnail
 
 if TYPE_CHECKING:
     from ale_py import ALEState

@@ -15,13 +15,12 @@ from numpy.typing import NDArray
 from lmact.core import Image, LegalActions, Observation, Step, as_observation
 from lmact.identity import OPERATIONAL
 from lmact.tasks.actions import ListedActions
-from lmact.tasks.base import ArchiveLayout, Layout, Task
+from lmact.tasks.base import ArchiveLayout, Layout, Task, thumbnail
 from lmact.tasks.chess.drawing import PIECES, SIDE
 from lmact.tasks.chess.engine import Engine, shared_engine
 from lmact.tasks.chess.env import ChessEnv, render
 from lmact.tasks.chess.game import SAN, Game, final_fen
 from lmact.tasks.chess.players import TOP_LEVEL
-from lmact.tasks.features import thumbnail
 
 OPENINGS = Path(__file__).parent / "data" / "openings.txt"
 _POOL_SIZE = 1000

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmact.core import Image, Pixels
-from lmact.tasks.features import thumbnail
+from lmact.tasks.base import thumbnail
 from lmact.tasks.grid_world.grid import Grid
 
 SPRITE_PIXELS = 16

@@ -18,7 +18,6 @@ from lmact.identity import OPERATIONAL
 from lmact.tasks.actions import parse_numbers
 from lmact.tasks.base import Layout, Task
 from lmact.tasks.env import TaskEnv
-from lmact.tasks.features import generic_features
 from lmact.tasks.gym import spaces
 
 _EVALUATION_STARTS = 1000
@@ -163,7 +162,7 @@ class Gym(Task):
     def features(self, observation: Observation, modality: str) -> NDArray[np.float32]:
         if isinstance(observation, str) and spaces.is_numeric(self.facts.observation_space):
             return np.array(spaces.shown_numbers(observation), np.float32)
-        return generic_features(observation)
+        return super().features(observation, modality)
 
 
 @dataclass(frozen=True, kw_only=True)

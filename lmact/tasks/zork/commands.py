@@ -1,9 +1,16 @@
-"""Which commands may be typed."""
+"""The commands that may be typed, and the expert's: Jericho's for Zork I, or a user's own."""
 
+import importlib.util
 import random
 import re
+from functools import cache
+from pathlib import Path
+
+from lmact.errors import LmactError, missing_extra
+from lmact.text import decode_lines, read_file, tidy
 
 LOOK = "look"
+_LARGEST_WALKTHROUGH_MB = 1
 # Zork's input buffer holds 119 characters, and Jericho would write past its end.
 LONGEST_COMMAND = 100
 # To the interpreter, a backslash and the control characters are hot keys, `save` among them.
@@ -37,3 +44,31 @@ class Commands:
             f"any one-line command of up to {LONGEST_COMMAND} ASCII characters, except those that "
             "save, restore, restart, quit or record the game"
         )
+
+
+def require_jericho(task: str) -> None:
+    if importlib.util.find_spec("jericho") is None:
+        raise missing_extra(f"task={task}", "zork")
+
+
+@cache
+def zork_walkthrough() -> tuple[str, ...]:
+    from jericho.game_info import zork1
+
+    return tuple(zork1["walkthrough"].lower().split("/"))
+
+
+def read_walkthrough(path: Path | None) -> tuple[str, ...]:
+    if path is None:
+        return zork_walkthrough()
+    name = f"task.walkthrough={path}"
+    lines = decode_lines(read_file(path, name, _LARGEST_WALKTHROUGH_MB), name)
+    if not (commands := tuple(filter(None, map(tidy, lines)))):
+        raise LmactError(f"{name} is empty. Write one command on each line.")
+    for command in commands:
+        if command not in Commands():
+            raise LmactError(
+                f"{name} holds {command[:80]!r}, which is not legal. "
+                f"Legal is {Commands().describe()}."
+            )
+    return commands

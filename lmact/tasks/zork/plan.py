@@ -12,9 +12,8 @@ from annotated_types import Ge, Le
 from lmact.errors import LmactError
 from lmact.tasks.base import Layout, Task
 from lmact.tasks.env import TaskEnv
-from lmact.tasks.zork.commands import LOOK
+from lmact.tasks.zork.commands import LOOK, read_walkthrough, require_jericho
 from lmact.tasks.zork.plan_errors import PlanErrors, count_errors, is_movement, read_plan
-from lmact.tasks.zork.walkthrough import read_walkthrough, require_jericho
 
 
 class _Plans:

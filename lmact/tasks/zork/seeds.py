@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import count, islice
 from pathlib import Path
 
+from lmact.tasks.zork.commands import zork_walkthrough
 from lmact.tasks.zork.interpreter import Game
 from lmact.tasks.zork.story import downloaded_zork
-from lmact.tasks.zork.walkthrough import zork_walkthrough
 
 _FULL_SCORE = 350
 _SEEDS = 116

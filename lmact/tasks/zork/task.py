@@ -13,10 +13,9 @@ from annotated_types import Ge
 from lmact.errors import LmactError
 from lmact.tasks.base import Layout, Task
 from lmact.tasks.env import TaskEnv
-from lmact.tasks.zork.commands import LOOK, Commands, typable
+from lmact.tasks.zork.commands import LOOK, Commands, read_walkthrough, require_jericho, typable
 from lmact.tasks.zork.interpreter import Game, stop_interpreter
 from lmact.tasks.zork.story import downloaded_zork, is_zork, read_story
-from lmact.tasks.zork.walkthrough import read_walkthrough, require_jericho
 
 _EVALUATION_SEEDS = 100
 _HOW_TO_TYPE = (
