@@ -132,9 +132,8 @@ class TicTacToeEnv(TaskEnv):
 
     def judge(self, action: str) -> Mapping[str, float]:
         """A move is optimal if it keeps the outcome under perfect play, however slowly."""
-        kept = np.sign(_move_value(self._board, CELLS.index(action))) == np.sign(
-            _value(self._board)
-        )
+        board = self._board
+        kept = np.sign(_move_value(board, CELLS.index(action))) == np.sign(_value(board))
         return {"optimal": float(kept), "blunder": float(not kept)}
 
 
@@ -144,6 +143,25 @@ class TicTacToe(Task):
 
     modalities: ClassVar[Mapping[str, Layout]] = {"ascii": "block", "image": "inline"}
     max_steps = 5
+    image_size = (3 * _CELL_PIXELS, 3 * _CELL_PIXELS)
+    fixed_actions = CELLS
+    rules = (
+        "This is tic-tac-toe, and x moved first. You play the side whose turn it is. An action "
+        "names an empty cell by its row (a to c, from the top) and its column (1 to 3, from "
+        "the left), such as b2. Three of your marks in a row, a column or a diagonal win."
+    )
+    success_score = 1.0
+    score_range = (-1.0, 1.0)
+    archive = ArchiveLayout(
+        folder="tic_tac_toe",
+        actions="actions_txt",
+        observations={
+            "ascii": ("observations_txt",),
+            "image": ("observations_png", "observations_rgb"),
+        },
+        starts="observations_txt",
+        rgb_size=(256, 256),
+    )
 
     def make_env(self, modality: str, max_steps: int) -> TicTacToeEnv:
         return TicTacToeEnv(self, modality, max_steps)
@@ -153,43 +171,6 @@ class TicTacToe(Task):
 
     def pool_starts(self) -> Sequence[str]:
         return _starts()[:_POOL_SIZE]
-
-    @property
-    def image_size(self) -> tuple[int, int]:
-        return 3 * _CELL_PIXELS, 3 * _CELL_PIXELS
-
-    @property
-    def fixed_actions(self) -> Sequence[str]:
-        return CELLS
-
-    @property
-    def rules(self) -> str:
-        return (
-            "This is tic-tac-toe, and x moved first. You play the side whose turn it is. An action "
-            "names an empty cell by its row (a to c, from the top) and its column (1 to 3, from "
-            "the left), such as b2. Three of your marks in a row, a column or a diagonal win."
-        )
-
-    @property
-    def success_score(self) -> float:
-        return 1.0
-
-    @property
-    def score_range(self) -> tuple[float, float]:
-        return -1.0, 1.0
-
-    @property
-    def archive(self) -> ArchiveLayout:
-        return ArchiveLayout(
-            folder="tic_tac_toe",
-            actions="actions_txt",
-            observations={
-                "ascii": ("observations_txt",),
-                "image": ("observations_png", "observations_rgb"),
-            },
-            starts="observations_txt",
-            rgb_size=(256, 256),
-        )
 
     def features(self, observation: Observation, modality: str) -> NDArray[np.float32]:
         if isinstance(observation, Image):

@@ -10,7 +10,7 @@ from lmact.demos.scripts import ScriptedPool
 from lmact.demos.sources import shipped_pool_path
 from lmact.errors import LmactError
 from lmact.tasks.procgen import Procgen
-from lmact.tasks.procgen.maze import Maze
+from lmact.tasks.procgen.maze import read_maze
 from lmact.tasks.procgen.task import GOALS
 from tests.support.extras import hide, needs
 from tests.support.running import evaluate, sweep
@@ -68,7 +68,7 @@ class TestOnTheEngine:
         pool = ScriptedPool(shipped_pool_path(task), task, "image")
         assert [script.score for script in pool.scripts] == [10] * 1000
         shown, met = (
-            {Maze.of_level("easy", int(start.split()[1])) for start in starts[:200]}
+            {read_maze("easy", int(start.split()[1])) for start in starts[:200]}
             for starts in ([script.start for script in pool.scripts], task.evaluation_starts())
         )
         assert len(shown) == 200 and not shown & met

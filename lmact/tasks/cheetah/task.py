@@ -105,6 +105,21 @@ class Cheetah(Task):
     max_steps = 100
     lists_actions = False
     reward_tolerance = 0.01
+    rules = (
+        "You control a simulated two-legged cheetah, seen from the side, that should run "
+        "forward as fast as it can. `position` holds the torso's height and pitch, then the "
+        "angles of the back thigh, shin and foot and of the front thigh, shin and foot. "
+        "`velocity` holds the forward speed, then the rates of change of those eight. An "
+        "action is a bracketed list of six torques from -1 to 1, one for each joint in that "
+        "order, and lasts 0.01 seconds. A step earns a tenth of the forward speed in metres "
+        "per second, but at least 0 and at most 1."
+    )
+    archive = ArchiveLayout(
+        folder="dm_control_cheetah_run",
+        actions="actions_txt",
+        observations={"dict": ("observations_dict",)},
+        starts="observations_dict",
+    )
 
     def make_env(self, modality: str, max_steps: int) -> CheetahEnv:
         return CheetahEnv(self, modality, max_steps)
@@ -114,27 +129,6 @@ class Cheetah(Task):
 
     def pool_starts(self) -> Sequence[str]:
         return _starts("pool", _POOL_STARTS)
-
-    @property
-    def rules(self) -> str:
-        return (
-            "You control a simulated two-legged cheetah, seen from the side, that should run "
-            "forward as fast as it can. `position` holds the torso's height and pitch, then the "
-            "angles of the back thigh, shin and foot and of the front thigh, shin and foot. "
-            "`velocity` holds the forward speed, then the rates of change of those eight. An "
-            "action is a bracketed list of six torques from -1 to 1, one for each joint in that "
-            "order, and lasts 0.01 seconds. A step earns a tenth of the forward speed in metres "
-            "per second, but at least 0 and at most 1."
-        )
-
-    @property
-    def archive(self) -> ArchiveLayout:
-        return ArchiveLayout(
-            folder="dm_control_cheetah_run",
-            actions="actions_txt",
-            observations={"dict": ("observations_dict",)},
-            starts="observations_dict",
-        )
 
     def check(self) -> None:
         physics.model()

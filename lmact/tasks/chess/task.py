@@ -47,6 +47,27 @@ class Chess(Task):
         "image": "inline",
     }
     max_steps = 100
+    image_size = (SIDE, SIDE)
+    rules = (
+        "This is chess, and you play the side whose turn it is. An action is one move in "
+        "standard algebraic notation, with + after a check and # after a checkmate, such as "
+        "e4, Nxf7+, O-O or e8=Q#. Checkmate your opponent to win. A draw that could be claimed "
+        "ends the game."
+    )
+    success_score = 1.0
+    score_range = (-1.0, 1.0)
+    archive = ArchiveLayout(
+        folder="chess",
+        actions="actions_san",
+        observations={
+            "fen": ("observations_fen",),
+            "ascii": ("observations_txt",),
+            "pgn": ("observations_pgn",),
+            "image": ("observations_png", "observations_rgb"),
+        },
+        starts="observations_pgn",
+        rgb_size=(256, 256),
+    )
 
     @property
     def engine(self) -> Engine:
@@ -65,42 +86,6 @@ class Chess(Task):
 
     def pool_starts(self) -> Sequence[str]:
         return _openings()[:_POOL_SIZE]
-
-    @property
-    def image_size(self) -> tuple[int, int]:
-        return SIDE, SIDE
-
-    @property
-    def rules(self) -> str:
-        return (
-            "This is chess, and you play the side whose turn it is. An action is one move in "
-            "standard algebraic notation, with + after a check and # after a checkmate, such as "
-            "e4, Nxf7+, O-O or e8=Q#. Checkmate your opponent to win. A draw that could be claimed "
-            "ends the game."
-        )
-
-    @property
-    def success_score(self) -> float:
-        return 1.0
-
-    @property
-    def score_range(self) -> tuple[float, float]:
-        return -1.0, 1.0
-
-    @property
-    def archive(self) -> ArchiveLayout:
-        return ArchiveLayout(
-            folder="chess",
-            actions="actions_san",
-            observations={
-                "fen": ("observations_fen",),
-                "ascii": ("observations_txt",),
-                "pgn": ("observations_pgn",),
-                "image": ("observations_png", "observations_rgb"),
-            },
-            starts="observations_pgn",
-            rgb_size=(256, 256),
-        )
 
     def check(self) -> None:
         self.engine.version()

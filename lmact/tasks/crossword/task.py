@@ -34,6 +34,19 @@ class Crossword(Task):
     max_steps = 25
     shows_legal_actions = False
     lists_actions = False
+    rules = (
+        "This is a crossword, in which ## is a blocked cell. An action answers one clue: A for "
+        "across or D for down, the clue's number, a colon, a space and the word in capitals, "
+        "such as A4: ACORN. A correct word is written into the grid and earns a point. Solve "
+        "every clue, each once."
+    )
+    archive = ArchiveLayout(
+        folder="crossword",
+        actions="actions_txt",
+        observations={"ascii": ("observations_txt",)},
+        starts="observations_puzzle",
+        word_list="words.txt",
+    )
 
     @cached_property
     def clue_list(self) -> ClueList:
@@ -54,25 +67,6 @@ class Crossword(Task):
 
     def pool_starts(self) -> Sequence[str]:
         return puzzles(self.clue_list, self.size).starts("pool")
-
-    @property
-    def rules(self) -> str:
-        return (
-            "This is a crossword, in which ## is a blocked cell. An action answers one clue: A for "
-            "across or D for down, the clue's number, a colon, a space and the word in capitals, "
-            "such as A4: ACORN. A correct word is written into the grid and earns a point. Solve "
-            "every clue, each once."
-        )
-
-    @property
-    def archive(self) -> ArchiveLayout:
-        return ArchiveLayout(
-            folder="crossword",
-            actions="actions_txt",
-            observations={"ascii": ("observations_txt",)},
-            starts="observations_puzzle",
-            word_list="words.txt",
-        )
 
     def check(self) -> None:
         if self.clues is not None:

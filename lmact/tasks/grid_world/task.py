@@ -72,6 +72,9 @@ class GridWorld(Task):
         "ascii": "block",
         "image": "inline",
     }
+    fixed_actions = tuple(MOVES)
+    success_score = 1.0
+    score_range = (0.0, 1.0)
 
     def __post_init__(self) -> None:
         most = (self.size - 2) ** 2 // 2
@@ -104,10 +107,6 @@ class GridWorld(Task):
         return self.size * sprites.SPRITE_PIXELS, self.size * sprites.SPRITE_PIXELS
 
     @property
-    def fixed_actions(self) -> Sequence[str]:
-        return tuple(MOVES)
-
-    @property
     def rules(self) -> str:
         return (
             f"You move the player on a {self.size}x{self.size} grid, and win by reaching the "
@@ -115,14 +114,6 @@ class GridWorld(Task):
             "unless a wall or an obstacle is in the way. Coordinates are [row, column], counted "
             "from the top left. In a picture the player is blue and the target is red."
         )
-
-    @property
-    def success_score(self) -> float:
-        return 1.0
-
-    @property
-    def score_range(self) -> tuple[float, float]:
-        return 0.0, 1.0
 
     @property
     def archive(self) -> ArchiveLayout | None:

@@ -13,8 +13,9 @@ from lmact.errors import LmactError
 from lmact.tasks.actions import ListedActions
 from lmact.tasks.base import Layout, Task
 from lmact.tasks.env import TaskEnv
+from lmact.tasks.grid_world.grid import MOVES, Grid
 from lmact.tasks.procgen.engine import ACTIONS, Level, load_envpool
-from lmact.tasks.procgen.maze import CELLS_ACROSS, MOVES, Maze
+from lmact.tasks.procgen.maze import CELLS_ACROSS, read_maze
 
 _EVALUATION_LEVELS = _POOL_LEVELS = 1000
 _SIDE, _ENLARGEMENT = 64, 4
@@ -57,14 +58,14 @@ class ProcgenEnv(TaskEnv):
         if not (number := re.fullmatch(r"level ([0-9]{1,9})", start.strip())):
             raise LmactError(f"{start[:80]!r} is not a start of Procgen. Give one like 'level 7'.")
         self._level = Level(task.game, task.difficulty, int(number[1]))
-        self._maze = Maze.of_level(task.difficulty, int(number[1])) if task.has_expert else None
-        self._mouse = self._maze.start if self._maze else (0, 0)
+        self._maze = read_maze(task.difficulty, int(number[1])) if task.has_expert else None
+        self._distances = self._maze.distances() if self._maze else {}
 
     def act(self, action: str) -> tuple[float, bool]:
         outcome = self._level.step(action)
         self.success = self._level.complete
         if self._maze:
-            self._mouse = self._maze.moved(self._mouse, action)
+            self._maze = self._maze.moved(action)
         return outcome
 
     def observe(self) -> Pixels:
@@ -74,13 +75,17 @@ class ProcgenEnv(TaskEnv):
         return ListedActions(self.task.fixed_actions)
 
     def expert_action(self, rng: random.Random) -> str:
-        return self._maze.best_move(self._mouse) if self._maze else super().expert_action(rng)
+        return self._best_move(self._maze) if self._maze else super().expert_action(rng)
 
     def judge(self, action: str) -> Mapping[str, float]:
         if not self._maze:
             return {}
-        optimal = action == self._maze.best_move(self._mouse)
+        optimal = action == self._best_move(self._maze)
         return {"optimal": float(optimal), "blunder": float(not optimal)}
+
+    def _best_move(self, maze: Grid) -> str:
+        """Corridors have no loops, so there is only one."""
+        return min(MOVES, key=lambda action: self._distances[maze.moved(action).player])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,11 +145,11 @@ class Procgen(Task):
 @cache
 def _unseen_mazes(difficulty: str) -> list[str]:
     """Small mazes recur under other numbers, so levels are told apart by their layout."""
-    seen = {Maze.of_level(difficulty, number) for number in range(_EVALUATION_LEVELS)}
+    seen = {read_maze(difficulty, number) for number in range(_EVALUATION_LEVELS)}
     starts: list[str] = []
     numbers = count(_EVALUATION_LEVELS)
     while len(starts) < _POOL_LEVELS:
-        if (maze := Maze.of_level(difficulty, number := next(numbers))) not in seen:
+        if (maze := read_maze(difficulty, number := next(numbers))) not in seen:
             seen.add(maze)
             starts.append(f"level {number}")
     return starts
