@@ -15,44 +15,65 @@ from lmact.tasks.base import Task
 
 class Ask(Protocol):
     async def __call__(self, role: str, request: Request, *, shared: bool = False) -> Reply:
-        """Asks the model of one of the policy's roles, at most once per role and step.
+        """Sends `request` to the model that `Policy.models` gives for `role`.
 
-        Recording, resuming, retries, rate limits and the budget are taken care of. A `shared`
-        request is paid for once in a run, however many episodes make it.
+        Ask each role at most once a step. Recording, resuming, retries, rate limits and the budget
+        are taken care of. A `shared` request is paid for once, however many episodes make it.
         """
 
 
 @dataclass(frozen=True, kw_only=True)
 class Briefing:
-    """What stays the same through an episode."""
+    """What a policy is given once, at the start of an episode.
+
+    Attributes:
+        task: The game and its settings.
+        modality: The one of `task.modalities` that all observations are in.
+        demonstrations: The `shots` expert episodes drawn for this episode, each with its `steps`.
+        prompts: Builds the benchmark's prompt, with the run's `prompt.*` settings.
+        ask: Calls one of the policy's models.
+        rng: The policy's own random stream. Draw all chance from it, so that resuming works.
+    """
 
     task: Task
     modality: str
     demonstrations: Sequence[Demonstration]
     prompts: PromptBuilder
     ask: Ask
-    # The policy's own random stream for this episode.
     rng: random.Random
 
 
 @dataclass(frozen=True, kw_only=True)
 class Turn:
+    """What a policy is given at each step.
+
+    Attributes:
+        observation: The current state, as text or an `Image`.
+        legal_actions: What may be played now. It has `in`, `sample`, `listed` and `describe`.
+        history: The episode's earlier steps, with the actions that were executed.
+        expert_action: Returns the expert's move. It sees the true state, so it is for baselines.
+    """
+
     observation: Observation
     legal_actions: LegalActions
-    # The episode's earlier steps, with the actions that were executed.
     history: Sequence[Step]
-    # What the task's expert would do now. It sees the true state, so only a baseline may use it.
     expert_action: Callable[[], str]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
+    """What a policy returns at each step.
+
+    Attributes:
+        action: The move as text. An illegal one is counted, and a random legal one is played.
+        cut_off: Whether the reply that it came from hit the output limit.
+        notes: JSON data for the journal and the episode player.
+        counts: Events to add up in the summary, by name.
+    """
+
     action: str
-    # Whether the reply that it came from hit the output limit.
     cut_off: bool = False
-    # JSON data for the journal and the episode player.
     notes: Mapping[str, Any] = field(default_factory=dict)
-    # Events to add up in the summary, by name.
     counts: Mapping[str, int] = field(default_factory=dict)
 
 
@@ -63,20 +84,24 @@ Actor: TypeAlias = Callable[[Turn], Awaitable[Decision]]
 
 @dataclass(frozen=True, kw_only=True)
 class Policy(ABC):
-    """Whatever picks actions. The fields are its config keys, under `model`."""
+    """Whatever picks actions. Subclass it as a frozen dataclass.
+
+    Its fields are its config keys under `model`, and `name` names its folder of results.
+    """
 
     name: str
 
     # Raised whenever the same settings would give other results.
     version: ClassVar[int] = 1
-    # False spares the rendering of demonstrations that would not be looked at.
+    # If False, no demonstration is rendered and `Briefing.demonstrations` is empty.
     reads_demonstrations: ClassVar[bool] = True
 
     @abstractmethod
-    def begin(self, briefing: Briefing) -> Actor: ...
+    def begin(self, briefing: Briefing) -> Actor:
+        """Starts the episode that `briefing` describes. Returns what decides each of its steps."""
 
     def models(self) -> Mapping[str, Model]:
-        """The model behind each role that it asks."""
+        """The model for each role that it passes to `Briefing.ask`."""
         return {}
 
     def check(self) -> None:
@@ -85,7 +110,7 @@ class Policy(ABC):
             model.check()
 
     def check_setting(self, task: Task, modality: str, prompt: PromptSettings) -> None:  # noqa: B027
-        """Raises `ImpossibleSetting` if it cannot play this."""
+        """Raises `ImpossibleSetting` if it cannot play `task` in `modality` with this `prompt`."""
 
     def identity(self) -> dict[str, Any]:
         return identify(self) | ({} if self.version == 1 else {"version": self.version})
@@ -96,7 +121,8 @@ class SimplePolicy(Policy):
     """A policy that is one plain function, with no model to wait for."""
 
     @abstractmethod
-    def choose(self, turn: Turn, briefing: Briefing) -> str: ...
+    def choose(self, turn: Turn, briefing: Briefing) -> str:
+        """The action for this `turn`, in the episode that `briefing` describes."""
 
     def begin(self, briefing: Briefing) -> Actor:
         async def act(turn: Turn) -> Decision:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 
 class ListedActions(list[str]):
-    """An ordinary list that also meets `LegalActions`."""
+    """Legal actions given by their names, as in `ListedActions(["left", "right"])`."""
 
     def sample(self, rng: random.Random) -> str:
         return rng.choice(self)
@@ -37,7 +37,10 @@ def format_numbers(values: Iterable[float], decimals: int = 3) -> str:
 
 @dataclass(frozen=True)
 class BoxActions:
-    """Bracketed lists of finite numbers, each within its own bounds."""
+    """Legal actions that are bracketed lists of numbers, such as `[0.5, -1]`.
+
+    `low` and `high` hold the least and the greatest value of each number in turn.
+    """
 
     low: tuple[float, ...]
     high: tuple[float, ...]

@@ -42,7 +42,11 @@ class ArchiveLayout:
 
 @dataclass(frozen=True, kw_only=True)
 class Task(ABC):
-    """A task and its settings. The fields are its config keys; making one must be cheap."""
+    """A game and its settings. Subclass it as a frozen dataclass that is cheap to construct.
+
+    Its fields are its config keys under `task`, and `name` names its folder of results. A *start*
+    is a text from which the environment can set up an episode, such as a board or a seed.
+    """
 
     name: str
 
@@ -65,7 +69,8 @@ class Task(ABC):
         """The default step limit, and the longest that a demonstration gets."""
 
     @abstractmethod
-    def make_env(self, modality: str, max_steps: int) -> TaskEnv: ...
+    def make_env(self, modality: str, max_steps: int) -> TaskEnv:
+        """A new environment, seen in one of `modalities`, whose episodes end at `max_steps`."""
 
     @abstractmethod
     def evaluation_starts(self) -> Sequence[str]:
@@ -82,6 +87,7 @@ class Task(ABC):
 
     @property
     def has_expert(self) -> bool:
+        """Whether the environment has `expert_action`. If not, it has no pool of its own."""
         return True
 
     @property
@@ -111,10 +117,11 @@ class Task(ABC):
 
     @property
     def archive(self) -> ArchiveLayout | None:
+        """Where the authors' archive keeps this task, if it has it."""
         return None
 
     def with_word_list(self, words: Sequence[str]) -> "Task":
-        """This task with the legal words of an imported pool, for a task that has a word list."""
+        """This task with an imported pool's `words` as its legal ones, if it has a word list."""
         return self
 
     def check(self) -> None:  # noqa: B027
@@ -128,11 +135,11 @@ class Task(ABC):
         """Ends any process that the task started. It starts again when it is next needed."""
 
     def well_formed(self, action: str) -> bool:
-        """Whether the text has the form of an action, legal now or not."""
+        """Whether the text `action` has the form of an action, legal now or not."""
         return action in (self.fixed_actions or ())
 
     def features(self, observation: Observation, modality: str) -> NDArray[np.float32]:
-        """A vector of fixed length. The distance between observations is Euclidean in it."""
+        """An `observation` in `modality` as a vector of fixed length, for `model=nearest`."""
         if isinstance(observation, Image):
             return thumbnail(observation, 16, 16).ravel()
         text = f"  {observation}  ".encode(errors="replace")
@@ -141,13 +148,13 @@ class Task(ABC):
         return np.bincount(trigrams, minlength=_TRIGRAM_BUCKETS).astype(np.float32)
 
     def same_observation(self, recorded: Observation, live: Observation) -> bool:
-        """Whether a replay still matches its journal."""
+        """Whether a resumed episode's `live` observation matches the `recorded` one."""
         if isinstance(recorded, str) or isinstance(live, str):
             return recorded == live
         return recorded.digest == live.digest
 
     def longest_episode(self, modality: str, steps: int) -> Iterator[tuple[Step, LegalActions]]:
-        """Stand-ins for the steps of a full-length episode, from which `plan` sizes prompts."""
+        """`steps` typical steps in `modality`, from which `plan` estimates a prompt's size."""
         rng = random.Random(0)
         with self.make_env(modality, steps) as env:
             over = True
@@ -161,10 +168,11 @@ class Task(ABC):
                 yield Step(observation, action, reward), legal
 
     def identity(self) -> dict[str, Any]:
+        """All that can change a result, as JSON data. Runs and pools are found again by it."""
         return {**identify(self), "name": self.name, "version": self.version}
 
     def resolve_modality(self, modality: str | None) -> str:
-        """The task's own name for a modality as a user typed it."""
+        """The task's own name for `modality` as a user typed it. None gives the default."""
         if modality is None:
             return next(iter(self.modalities))
         name = canonical_modality(modality)

@@ -52,6 +52,9 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
     A subclass gives `begin`, `act`, `observe` and `legal_actions`, draws all its chance from
     `self.rng`, and keeps its state when `observe` or `expert_action` is called. The step limit and
     illegal actions are handled here. A run uses all its environments from a single thread.
+
+    `task` holds the settings, `modality` is the one of `task.modalities` in which `observe` shows
+    the game, and an episode is truncated after `max_steps` actions.
     """
 
     # What an illegal action sent straight to `step` earns; it also ends the episode.
@@ -78,21 +81,22 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
 
     @abstractmethod
     def begin(self, start: str) -> None:
-        """Sets the state from a start's text. Raises `LmactError` if it is not one."""
+        """Sets the state from `start`, one of the task's starts. Raises `LmactError` if invalid."""
 
     @abstractmethod
     def act(self, action: str) -> tuple[float, bool]:
-        """Plays an accepted action. Returns the reward, and whether the game is over."""
+        """Plays `action`, which `accepts` has allowed. Returns the reward, and whether it ended."""
 
     @abstractmethod
     def observe(self) -> str | Pixels:
         """The state in `self.modality`: text, or a new HxWx3 array."""
 
     @abstractmethod
-    def legal_actions(self) -> LegalActions: ...
+    def legal_actions(self) -> LegalActions:
+        """What may be played now, usually as a `ListedActions` or a `BoxActions`."""
 
     def accepts(self, action: str) -> bool:
-        """Whether `act` can play this. A game may accept more than the protocol calls legal."""
+        """Whether `act` can play `action`. A game may accept more than `legal_actions` holds."""
         return action in self.legal_actions()
 
     def expert_action(self, rng: random.Random) -> str:
@@ -100,7 +104,7 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
         raise ImpossibleSetting(f"task={self.task.name} has no expert")
 
     def judge(self, action: str) -> Mapping[str, float]:
-        """Measures a legal action in the current state without playing it; empty if it cannot.
+        """Measures a legal `action` in the current state without playing it; empty if it cannot.
 
         `blunder` (0 or 1) marks the step in the episode player. `optimal` (0 or 1) and every other
         key are averaged over a run's steps.
@@ -110,7 +114,7 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[str | Pixels, dict[str, Any]]:
-        """Begins at `options["start"]`, or else at a random evaluation start."""
+        """Begins at `options["start"]`, or else at a random evaluation start. `seed` sets `rng`."""
         super().reset(seed=seed)
         if seed is None:
             seed = int(self.np_random.integers(2**62))
@@ -128,6 +132,7 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
         return self.observe(), {"start": start}
 
     def step(self, action: str) -> tuple[str | Pixels, float, bool, bool, dict[str, Any]]:
+        """Gymnasium's step. An illegal `action` earns `forfeit_reward` and ends the episode."""
         reward, terminated, truncated, illegal = self.advance(action)
         return self.observe(), reward, terminated, truncated, {"illegal": illegal}
 

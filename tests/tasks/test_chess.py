@@ -16,8 +16,8 @@ from lmact.core import as_observation
 from lmact.demos.scripts import ScriptedPool
 from lmact.errors import LmactError
 from lmact.tasks.chess import Chess
-from lmact.tasks.chess.engine import MATE, Line
-from lmact.tasks.chess.game import Game
+from lmact.tasks.chess.engine import MATE, ScoredMove
+from lmact.tasks.chess.game import ChessGame
 from lmact.tasks.chess.players import pick_weakly
 
 TRACES = Path(__file__).parents[1] / "data" / "traces" / "chess.jsonl"
@@ -60,7 +60,7 @@ def test_reproduces_the_authors_traces(line):
 @settings(max_examples=12)
 @given(st.integers(), st.sampled_from(["1. e4", "4k2r/p7/8/8/8/8/P7/R3K3 b Qk - 3 40"]))
 def test_random_games_agree_with_python_chess(seed, start):
-    rng, game = random.Random(seed), Game(start)
+    rng, game = random.Random(seed), ChessGame(start)
     while game.outcome() is None and len(game.board.move_stack) < 60:
         # Taking moves back makes repetitions common.
         moves = list(game.board.legal_moves)
@@ -127,7 +127,7 @@ def test_an_impossible_scripted_reply_is_an_error():
 
 
 def test_openings_are_distinct_unfinished_positions():
-    games = [Game(start) for start in (*Chess().pool_starts(), *Chess().evaluation_starts())]
+    games = [ChessGame(start) for start in (*Chess().pool_starts(), *Chess().evaluation_starts())]
     assert len({game.board.board_fen() for game in games}) == len(games) > 2000
     assert not any(game.outcome() for game in games)
 
@@ -166,10 +166,10 @@ def test_weak_play_follows_stockfishs_formula():
         return Counter(pick_weakly(lines, True, level, rng) for _ in range(2000))
 
     # 361 units behind, the worse move wins where 126 (r2 - r1) / 128 makes up 361 * 8 / 128.
-    lines = [Line("best", 100), Line("worse", 0)]
+    lines = [ScoredMove("best", 100), ScoredMove("worse", 0)]
     assert shares(lines, 0)["worse"] / 2000 == pytest.approx(0.33, abs=0.03)
     assert shares(lines, 19)["worse"] == 0
-    assert shares([Line("mate", MATE - 1), Line("other", 900)], 0) == {"mate": 2000}
+    assert shares([ScoredMove("mate", MATE - 1), ScoredMove("other", 900)], 0) == {"mate": 2000}
 
 
 def random_game(seed, task):
@@ -198,7 +198,7 @@ def test_a_higher_level_loses_less():
             env = begin(start, task=task, seed=seed)
             action = env.legal_actions()[0]
             env.advance(action)
-            board = Game(start).board
+            board = ChessGame(start).board
             board.push_san(action)
             reply = board.san(chess.Move.from_uci(env.replies[0]))
             total += begin(board.fen(), task=task).judge(reply)["centipawn_loss"]

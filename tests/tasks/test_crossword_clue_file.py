@@ -74,7 +74,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, form):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize(
     "text",
-    ["É", "„Fuß“ «\xa0été\xa0»", "+--+ € ½ **", "coding: cp1252 é", "\x1b[32mA\0\n猫,动物\nÉ"],,
+    ["É", "„Fuß“ «\xa0été\xa0»", "+--+ € ½ **", "coding: cp1252 é", "\x1b[32mA\0\n猫,动物\nÉ"],
 )
 def test_short_and_untidy_text_is_never_misread(text, encoding):
     content = text.encode(encoding, errors="replace")

@@ -16,7 +16,7 @@ import lmact
 from lmact.demos import making
 from lmact.errors import LmactError
 from lmact.tasks.zork import Zork, story
-from lmact.tasks.zork.commands import Commands
+from lmact.tasks.zork.commands import TypedCommands
 from lmact.tasks.zork.interpreter import UNPLAYABLE, stop_interpreter
 from tests.support.extras import hide, needs
 from tests.support.running import evaluate, records
@@ -51,12 +51,12 @@ def begin(path, start="seed 12"):
     ],
 )
 def test_what_touches_files_quits_or_cannot_be_typed_is_refused(command):
-    assert command not in Commands()
+    assert command not in TypedCommands()
 
 
 @pytest.mark.parametrize("command", ["again", "g", "oops lamp", "squeeze tube", "quiet", "rest"])
 def test_other_commands_are_legal(command):
-    assert command in Commands()
+    assert command in TypedCommands()
 
 
 def test_without_the_extra_it_names_the_install_command(monkeypatch):

@@ -1,4 +1,4 @@
-"""Holds recorded episodes against the live task."""
+"""Compares recorded episodes with the live task."""
 
 import random
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ _MOST_NAMES_SHOWN = 20
 _STEPS_FOR_COLOURS = 40
 
 
-def translated(
+def translate_actions(
     recorded: Mapping[str, Sequence[str]], task: Task, action_map: Mapping[str, str]
 ) -> list[list[str]]:
     """Each file's actions under the task's own names."""

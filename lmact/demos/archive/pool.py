@@ -5,7 +5,12 @@ from functools import partial
 from pathlib import Path
 
 from lmact.core import Demonstration, Image, Observation, Step, digest
-from lmact.demos.archive.agreement import check_opening, image_warnings, text_warnings, translated
+from lmact.demos.archive.agreement import (
+    check_opening,
+    image_warnings,
+    text_warnings,
+    translate_actions,
+)
 from lmact.demos.archive.bags import Bag
 from lmact.demos.archive.folders import TaskFolder, damaged, find_folder
 from lmact.demos.making import Progress
@@ -51,10 +56,12 @@ class ArchivePool(Pool):
         self._words = _read_words(folder, layout.word_list) if layout.word_list else None
         task = self.adapt(task)
         bags = (self._bag(index, layout.actions) for index in self._all)
-        self._actions = translated({bag.where: bag.texts() for bag in bags}, task, action_map)
+        self._actions = translate_actions(
+            {bag.where: bag.texts() for bag in bags}, task, action_map
+        )
         # Reading gigabytes of frames is worth doing only once.
         key = [folder.stamp, folder.label, self._observations, layout.actions, layout.rgb_size]
-        self._checksums: list[int] = remembered(key, partial(self._survey, progress))
+        self._checksums: list[int] = remembered(key, partial(self._check_all, progress))
         self._starts = None
         if layout.starts:
             self._starts = [self._start(index, layout.starts) for index in self._all]
@@ -105,7 +112,7 @@ class ArchivePool(Pool):
     def _start(self, index: int, file: str) -> str:
         return self._one_per_action(index, file).texts()[0]
 
-    def _survey(self, progress: Progress) -> list[int]:
+    def _check_all(self, progress: Progress) -> list[int]:
         checksums = []
         for index in self._all:
             bag = self._one_per_action(index, self._observations)

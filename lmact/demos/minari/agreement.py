@@ -1,4 +1,4 @@
-"""Holds a dataset against the live environment."""
+"""Compares a dataset with the live environment."""
 
 import json
 from pathlib import Path
@@ -18,15 +18,15 @@ _TOLERANCE = 0.01
 
 
 def check_spaces(task: Gym, dataset: Dataset) -> None:
-    recorded, live = dataset.action_space, task.facts.action_space
+    recorded, live = dataset.action_space, task.details.action_space
     for what, theirs, ours in (
-        ("observations", dataset.observation_space, task.facts.observation_space),
+        ("observations", dataset.observation_space, task.details.observation_space),
         ("actions", recorded, live),
     ):
-        if spaces.outline(theirs) != spaces.outline(ours):
+        if spaces.signature(theirs) != spaces.signature(ours):
             raise ImpossibleSetting(
-                f"{dataset.folder} has {what} in {spaces.outline(theirs)} and {task.id} in "
-                f"{spaces.outline(ours)}; name the environment that it was recorded in"
+                f"{dataset.folder} has {what} in {spaces.signature(theirs)} and {task.id} in "
+                f"{spaces.signature(ours)}; name the environment that it was recorded in"
             )
     if (
         isinstance(recorded, Box)
@@ -42,7 +42,7 @@ def check_spaces(task: Gym, dataset: Dataset) -> None:
 def check_settings(task: Gym, recording: Recording, folder: Path) -> None:
     """Recorded arguments could name files or code, so only the user may pass them on."""
     missing = {k: v for k, v in _other_kwargs(task, recording).items() if k not in task.kwargs}
-    if missing and recording.id == task.facts.id:
+    if missing and recording.id == task.details.id:
         overrides = " ".join(
             f"'task.kwargs.{key}={json.dumps(value, separators=(',', ':'))}'"
             for key, value in missing.items()
@@ -52,19 +52,19 @@ def check_settings(task: Gym, recording: Recording, folder: Path) -> None:
 
 def other_environment(task: Gym, recording: Recording, dataset: Dataset) -> str | None:
     """How the dataset's environment differs from the live one, if it does."""
-    if recording.id not in (None, task.facts.id):
-        return f"The dataset was recorded in {recording.id!r}, not in {task.facts.id}"
+    if recording.id not in (None, task.details.id):
+        return f"The dataset was recorded in {recording.id!r}, not in {task.details.id}"
     if other := _other_kwargs(task, recording):
         return f"The dataset was recorded with {other}"
     episodes = map(dataset.episode, range(min(dataset.size, _EPISODES_REPLAYED)))
     if all(_replays(task, each, dataset.lossy) for each in episodes if each.seed is not None):
         return None
     wrappers = f" (it was wrapped in {recording.wrappers})" if recording.wrappers else ""
-    return f"The dataset's episodes do not replay in {task.facts.id}{wrappers}"
+    return f"The dataset's episodes do not replay in {task.details.id}{wrappers}"
 
 
 def _other_kwargs(task: Gym, recording: Recording) -> dict[str, Any]:
-    live = json.loads(json.dumps(dict(task.facts.kwargs), default=str))
+    live = json.loads(json.dumps(dict(task.details.kwargs), default=str))
     return {
         key: value
         for key, value in recording.kwargs.items()
@@ -80,7 +80,7 @@ def _replays(task: Gym, episode: Episode, lossy: bool) -> bool:
         for observation, action, recorded_reward in list(steps)[:_STEPS_REPLAYED]:
             if over or not (lossy or _alike(task, observation, live)):
                 return False
-            live, reward, over, _, _ = env.step(spaces.typed(env.action_space, action)[()])
+            live, reward, over, _, _ = env.step(spaces.cast_to_space(env.action_space, action)[()])
             if not np.isclose(float(reward), recorded_reward, _TOLERANCE, _TOLERANCE):
                 return False
     return True
@@ -88,7 +88,7 @@ def _replays(task: Gym, episode: Episode, lossy: bool) -> bool:
 
 def _alike(task: Gym, recorded: Any, live: Any) -> bool:
     theirs, ours = task.show(recorded), task.show(live)
-    if isinstance(theirs, str) and spaces.is_numeric(task.facts.observation_space):
+    if isinstance(theirs, str) and spaces.is_numeric(task.details.observation_space):
         numbers = spaces.shown_numbers(theirs), spaces.shown_numbers(str(ours))
         return np.allclose(*numbers, _TOLERANCE, 2 * 10.0**-task.decimals)
     return np.array_equal(theirs, ours)

@@ -44,7 +44,7 @@ def with_recorded_settings(task: Task, path: Path | None) -> Task:
                 "the package that registers it, as in task.id=ale_py:ALE/Pong-v5."
             )
         task = replace(task, id=recording.id)
-    same = recording.id == task.facts.id
+    same = recording.id == task.details.id
     if same and not task.max_episode_steps and recording.step_limit not in (None, task.max_steps):
         task = replace(task, max_episode_steps=recording.step_limit)
     return task
@@ -70,10 +70,10 @@ class MinariPool(Pool):
         recording = read_recording(folder)
         check_spaces(task, dataset)
         check_settings(task, recording, folder)
-        self._episodes: list[dict[str, Any]] = remembered(key, partial(self._survey, progress))
+        self._episodes: list[dict[str, Any]] = remembered(key, partial(self._check_all, progress))
         self.digest = digest(self._episodes)
         self._seeds = frozenset(str(each["seed"]) for each in self._episodes)
-        self._adapted = task.apart_from(self._seeds)
+        self._adapted = task.without_seeds(self._seeds)
         if not self._adapted.evaluation_starts():
             raise ImpossibleSetting(f"{folder} uses every one of the evaluation's seeds")
         warnings = self._start_warnings()
@@ -82,8 +82,8 @@ class MinariPool(Pool):
                 "The dataset's images are JPEG, so they differ in look from the live ones. "
                 "Record it with jpeg_encoding=False."
             )
-        if objection := other_environment(task, recording, dataset) or self._normalise(progress):
-            warnings.append(f"{objection}, so there is no normalised score.")
+        if reason := other_environment(task, recording, dataset) or self._normalise(progress):
+            warnings.append(f"{reason}, so there is no normalised score.")
         self.warnings = warnings
 
     def __len__(self) -> int:
@@ -111,7 +111,7 @@ class MinariPool(Pool):
         recorded = zip(episode.observations, episode.actions, episode.rewards, strict=True)
         with reading(self._dataset.where(index)):
             steps = [
-                (task.show(observation), task.facts.actions.text(action), reward)
+                (task.show(observation), task.details.actions.text(action), reward)
                 for observation, action, reward in list(recorded)[: task.max_steps]
             ]
             if not math.isfinite(score := sum(reward for _, _, reward in steps)):
@@ -126,7 +126,7 @@ class MinariPool(Pool):
             "content": digest(hashed),
         }
 
-    def _survey(self, progress: Progress) -> list[dict[str, Any]]:
+    def _check_all(self, progress: Progress) -> list[dict[str, Any]]:
         episodes = []
         for index in range(self._dataset.size):
             episodes.append(self._read(index)[1])

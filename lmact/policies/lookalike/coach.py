@@ -33,7 +33,7 @@ class Coach:
         self._describing = (passage([wording["describe"], *self._game]),)
         self._history = [briefing.prompts.separator]
 
-    async def study(self) -> str | None:
+    async def write_outline(self) -> str | None:
         """Writes the outline that it will judge by. None if there is nothing to watch."""
         wording = self._wording
         if not (recordings := self._recordings()):

@@ -124,7 +124,7 @@ class LookALike(Policy):
             coach,
             temperatures=self.player_temperatures,
             memory=self.memory,
-            blind=briefing.modality == "image" and not self.player.sees_images(),
+            needs_description=briefing.modality == "image" and not self.player.sees_images(),
             needs_choices=self.player.needs_choices,
         )
         return swarm.act

@@ -40,6 +40,8 @@ _Verdicts = Mapping[str, Verdict | None]
 
 
 class Swarm:
+    """The players of one episode, and their shared memory of proposals and verdicts."""
+
     def __init__(
         self,
         briefing: Briefing,
@@ -48,7 +50,7 @@ class Swarm:
         *,
         temperatures: Sequence[float | None],
         memory: int | None,
-        blind: bool,
+        needs_description: bool,
         needs_choices: bool,
     ) -> None:
         self._briefing = briefing
@@ -56,7 +58,7 @@ class Swarm:
         self._coach = coach
         self._temperatures = temperatures
         self._memory_length = memory
-        self._blind = blind
+        self._needs_description = needs_description
         self._needs_choices = needs_choices
         self._frozen = (passage([wording["player"], *how_to_play(briefing.task, wording)]),)
         self._memory_heading = passage([wording["memory"]])
@@ -69,9 +71,9 @@ class Swarm:
         counts: dict[str, int] = {}
         if self._last:
             self._remember(turn, *self._last)
-        elif coach and (outline := await coach.study()) is not None:
+        elif coach and (outline := await coach.write_outline()) is not None:
             notes["outline"], counts["empty_outlines"] = outline, int(not outline)
-        if coach and self._blind:
+        if coach and self._needs_description:
             notes["description"] = seen = await coach.describe(turn.observation)
         proposals = await self._propose(turn, seen)
         verdicts: dict[str, Verdict | None] = dict.fromkeys(each.shown for each in proposals)
@@ -133,7 +135,7 @@ class Swarm:
         )
 
 
-def _coolest(proposals: Sequence[Proposal]) -> Proposal:
+def _lowest_temperature(proposals: Sequence[Proposal]) -> Proposal:
     return min(proposals, key=lambda each: each.temperature or 0.0)
 
 
@@ -141,12 +143,14 @@ def _best_judged(proposals: Sequence[Proposal], verdicts: _Verdicts) -> Proposal
     """A proposal without a verdict is played only when none has one."""
     rewards = {action: verdict.reward for action, verdict in verdicts.items() if verdict}
     best = max(rewards.values(), default=None)
-    return _coolest([each for each in proposals if rewards.get(each.shown) == best])
+    return _lowest_temperature([each for each in proposals if rewards.get(each.shown) == best])
 
 
 def _most_proposed(proposals: Sequence[Proposal]) -> Proposal:
     votes = Counter(each.action for each in proposals)
-    return _coolest([each for each in proposals if votes[each.action] == max(votes.values())])
+    return _lowest_temperature(
+        [each for each in proposals if votes[each.action] == max(votes.values())]
+    )
 
 
 def _note(proposal: Proposal, verdict: Verdict | None, turn: Turn, chosen: bool) -> dict[str, Any]:

@@ -30,8 +30,8 @@ def read_verdicts(reply: Reply, count: int, marker: str) -> list[Verdict | None]
     verdicts: dict[int, Verdict | None] = {}
     for position, line in enumerate(lines, 1):
         if found := heading.match(line):
-            torn = reply.finish == "length" and position == len(lines)
-            verdicts[int(found[1])] = _read_verdict(line[found.end() :].strip(), torn)
+            cut_off = reply.finish == "length" and position == len(lines)
+            verdicts[int(found[1])] = _read_verdict(line[found.end() :].strip(), cut_off)
     return [verdicts.get(number) for number in range(1, count + 1)]
 
 
@@ -43,10 +43,10 @@ def possible_replies(count: int, marker: str) -> list[str]:
     ]
 
 
-def _read_verdict(text: str, torn: bool) -> Verdict | None:
+def _read_verdict(text: str, cut_off: bool) -> Verdict | None:
     grade = _GRADE.match(text)
     if not grade or abs(reward := float(grade[1]) + 0.0) > HIGHEST:
         return None
     comment = text[grade.end() :].strip()
     # The output limit may have cut the number itself.
-    return None if torn and not comment else Verdict(reward, comment)
+    return None if cut_off and not comment else Verdict(reward, comment)

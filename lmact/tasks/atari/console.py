@@ -55,7 +55,7 @@ class Console:
         """The screen stays as it was until a frame is played."""
         self._ale.restoreState(state)
 
-    def take_over(self, state: "ALEState") -> None:
+    def restore_cleanly(self, state: "ALEState") -> None:
         """`restore`, such that nothing depends on who used the emulator last.
 
         A state leaves out the two frame buffers and whether a frame is half drawn, which matters

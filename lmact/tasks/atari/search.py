@@ -1,4 +1,4 @@
-"""The expert: a population of random futures, in which the better ones are continued more often."""
+"""The expert: many random rollouts, of which the better ones are continued more often."""
 
 import math
 import random
@@ -12,22 +12,22 @@ from lmact.tasks.atari.console import Console, StickyActions
 if TYPE_CHECKING:
     from ale_py import ALEState
 
-# How many steps ahead the futures reach.
+# How many steps ahead the rollouts reach.
 _HORIZON = 100
-# A future grows by this many steps at a time, with the joystick in one position.
+# A rollout grows by this many steps at a time, with the joystick in one position.
 _STRIDE = 4
 _KEEP_STICK = 0.5
 # Many games fire only when the button has been released since the last shot.
 _PRESS_AFTER_RELEASE, _KEEP_PRESSING = 0.7, 0.1
 # In units of the largest reward seen, which is also what a life is worth.
 _TEMPERATURE = 0.5
-# A noisy expert loses its futures every few steps, so it regrows them with a narrower search.
+# A noisy expert loses its rollouts every few steps, so it regrows them with a narrower search.
 _REGROWTH_SHARE = 1 / 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Future:
-    """Actions from the present on, and where they lead."""
+class _Rollout:
+    """A sequence of actions from the current step on, and the state that it leads to."""
 
     actions: tuple[str, ...]
     state: "ALEState"
@@ -43,87 +43,89 @@ class Search:
     def __init__(self, sticky: StickyActions, *, steps: int, width: int) -> None:
         self._sticky = sticky
         self._steps, self._width = steps, width
-        self._futures: list[_Future] = []
-        # The step that all futures have reached.
+        self._rollouts: list[_Rollout] = []
+        # The step that all rollouts have reached.
         self._frontier = 0
         self._largest_reward = 1
 
     def follow(self, action: str) -> None:
-        """Keeps the futures that begin with the action that was executed."""
-        self._futures = [
-            replace(future, actions=future.actions[1:])
-            for future in self._futures
-            if len(future.actions) > 1 and future.actions[0] == action
+        """Keeps the rollouts that begin with the action that was executed."""
+        self._rollouts = [
+            replace(rollout, actions=rollout.actions[1:])
+            for rollout in self._rollouts
+            if len(rollout.actions) > 1 and rollout.actions[0] == action
         ]
 
     def best_action(
-        self, machine: Console, state: "ALEState", held: str, step: int, rng: random.Random
+        self, emulator: Console, state: "ALEState", held: str, step: int, rng: random.Random
     ) -> str:
-        machine.take_over(state)
+        emulator.restore_cleanly(state)
         width = self._width
-        if not self._futures:
+        if not self._rollouts:
             if self._frontier > step:
                 width = math.ceil(width * _REGROWTH_SHARE)
-            lives = machine.lives()
-            self._futures = [
-                _Future(actions=(), state=state, held=held, points=0, lives=lives, over=False)
+            lives = emulator.lives()
+            self._rollouts = [
+                _Rollout(actions=(), state=state, held=held, points=0, lives=lives, over=False)
             ]
             self._frontier = step
         while self._frontier < min(step + _HORIZON, self._steps):
-            self._grow(machine, width, rng)
+            self._grow(emulator, width, rng)
         if self._frontier == self._steps:
-            return max(self._futures, key=lambda future: (future.points, future.lives)).actions[0]
-        return max(self._futures, key=self._worth).actions[0]
+            return max(self._rollouts, key=lambda rollout: (rollout.points, rollout.lives)).actions[
+                0
+            ]
+        return max(self._rollouts, key=self._value).actions[0]
 
-    def _worth(self, future: _Future) -> int:
-        return future.points + self._largest_reward * future.lives
+    def _value(self, rollout: _Rollout) -> int:
+        return rollout.points + self._largest_reward * rollout.lives
 
-    def _grow(self, machine: Console, width: int, rng: random.Random) -> None:
+    def _grow(self, emulator: Console, width: int, rng: random.Random) -> None:
         steps = range(self._frontier, min(self._frontier + _STRIDE, self._steps))
-        distinct: dict[tuple[bytes, int], _Future] = {}
+        distinct: dict[tuple[bytes, int], _Rollout] = {}
         for parent in self._parents(width, rng):
-            machine.restore(parent.state)
-            child = parent if parent.over else self._continued(machine, parent, steps, rng)
-            distinct[machine.memory(), child.points] = child
-        self._futures, self._frontier = list(distinct.values()), steps.stop
+            emulator.restore(parent.state)
+            child = parent if parent.over else self._continued(emulator, parent, steps, rng)
+            distinct[emulator.memory(), child.points] = child
+        self._rollouts, self._frontier = list(distinct.values()), steps.stop
 
-    def _parents(self, count: int, rng: random.Random) -> list[_Future]:
-        """Futures of equal worth share one weight, so a rare success soon has many heirs.
+    def _parents(self, count: int, rng: random.Random) -> list[_Rollout]:
+        """Rollouts of equal worth share one weight, so a rare success soon has many descendants.
 
         Weaker ones live on beside it, as their shots may still be in the air.
         """
-        worths = [self._worth(future) for future in self._futures]
+        worths = [self._value(rollout) for rollout in self._rollouts]
         best, equals = max(worths), Counter(worths)
         scale = _TEMPERATURE * self._largest_reward
         weights = [math.exp((worth - best) / scale) / equals[worth] for worth in worths]
-        # Evenly spaced picks lose fewer futures than independent ones would.
-        parents: list[_Future] = []
+        # Evenly spaced picks lose fewer rollouts than independent ones would.
+        parents: list[_Rollout] = []
         due, spacing = rng.random(), math.fsum(weights) / count
-        for future, weight in zip(self._futures, weights, strict=True):
+        for rollout, weight in zip(self._rollouts, weights, strict=True):
             due += weight / spacing
-            parents += [future] * (int(due) - len(parents))
+            parents += [rollout] * (int(due) - len(parents))
         return parents
 
     def _continued(
-        self, machine: Console, parent: _Future, steps: range, rng: random.Random
-    ) -> _Future:
+        self, emulator: Console, parent: _Rollout, steps: range, rng: random.Random
+    ) -> _Rollout:
         actions, held, points = list(parent.actions), parent.held, parent.points
-        keep = held in machine.actions and rng.random() < _KEEP_STICK
-        stick = _stick(held if keep else rng.choice(machine.actions))
+        keep = held in emulator.actions and rng.random() < _KEEP_STICK
+        stick = _stick(held if keep else rng.choice(emulator.actions))
         for step in steps:
             chance = _KEEP_PRESSING if held.endswith("fire") else _PRESS_AFTER_RELEASE
-            actions.append(_action(stick, rng.random() < chance, machine.actions))
+            actions.append(_action(stick, rng.random() < chance, emulator.actions))
             frames = self._sticky.frames(step, held, actions[-1])
-            reward = machine.play(frames)
+            reward = emulator.play(frames)
             held, points = frames[-1], points + reward
             self._largest_reward = max(self._largest_reward, abs(reward))
-        return _Future(
+        return _Rollout(
             actions=tuple(actions),
-            state=machine.save(),
+            state=emulator.save(),
             held=held,
             points=points,
-            lives=machine.lives(),
-            over=machine.game_over(),
+            lives=emulator.lives(),
+            over=emulator.game_over(),
         )
 
 

@@ -46,21 +46,21 @@ class Start:
             raise LmactError(f"An Atari start has at most {_LONGEST_START:,} no-ops and moves.")
         return start
 
-    def play(self, machine: Console) -> None:
+    def play(self, emulator: Console) -> None:
         """No action sticks here, so a start is the same for every seed."""
-        machine.take_over(_waiting(machine)[min(self.noops, _MOST_NOOPS)])
-        machine.play(["noop"] * (self.noops - _MOST_NOOPS))
-        machine.play(move for move in self.moves for _ in range(ACTION_REPEAT))
+        emulator.restore_cleanly(_noop_states(emulator)[min(self.noops, _MOST_NOOPS)])
+        emulator.play(["noop"] * (self.noops - _MOST_NOOPS))
+        emulator.play(move for move in self.moves for _ in range(ACTION_REPEAT))
 
 
 @cache
-def _waiting(machine: Console) -> list["ALEState"]:
+def _noop_states(emulator: Console) -> list["ALEState"]:
     """The state after each number of no-op frames."""
-    states = [machine.new_game]
-    machine.take_over(machine.new_game)
+    states = [emulator.new_game]
+    emulator.restore_cleanly(emulator.new_game)
     for _ in range(_MOST_NOOPS):
-        machine.play(["noop"])
-        states.append(machine.save())
+        emulator.play(["noop"])
+        states.append(emulator.save())
     return states
 
 
@@ -89,17 +89,17 @@ class _DistinctStarts:
                 f"task.game={self._game} shows only {len(self._by_screen)} different screens early "
                 "on, too few to keep evaluation and demonstrations apart. Choose another game."
             )
-        machine = console(self._game)
-        self._candidate.play(machine)
-        screen = hashlib.sha256(machine.screen().data).digest()
-        if machine.game_over() or screen in self._by_screen:
+        emulator = console(self._game)
+        self._candidate.play(emulator)
+        screen = hashlib.sha256(emulator.screen().data).digest()
+        if emulator.game_over() or screen in self._by_screen:
             self._failures += 1
         else:
             self._by_screen[screen], self._failures = str(self._candidate), 0
         # A game that opens with a tune, or waits for the button, needs longer starts.
         if self._failures == _FAILURES_PER_LEVEL:
             self._level, self._failures = self._level + 1, 0
-        self._candidate = self._draw(machine.actions)
+        self._candidate = self._draw(emulator.actions)
 
     def _draw(self, actions: Sequence[str]) -> Start:
         if self._level == 0:

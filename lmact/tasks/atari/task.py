@@ -41,23 +41,27 @@ class AtariEnv(TaskEnv):
     _search: Search
 
     def begin(self, start: str) -> None:
-        machine = console(self.task.game)
-        opening = Start.parse(start, machine.actions)
-        opening.play(machine)
-        if machine.game_over():
+        emulator = console(self.task.game)
+        opening = Start.parse(start, emulator.actions)
+        opening.play(emulator)
+        if emulator.game_over():
             raise LmactError(f"The game is over after {start[:80]!r}. Use a shorter start.")
-        self._state, self._screen, self._held = machine.save(), machine.screen(), opening.moves[-1]
+        self._state, self._screen, self._held = (
+            emulator.save(),
+            emulator.screen(),
+            opening.moves[-1],
+        )
         self._sticky = StickyActions(self.rng.getrandbits(64))
         self._search = Search(self._sticky, steps=self.max_steps, width=self.task.search_width)
 
     def act(self, action: str) -> tuple[float, bool]:
-        machine = console(self.task.game)
-        machine.take_over(self._state)
+        emulator = console(self.task.game)
+        emulator.restore_cleanly(self._state)
         frames = self._sticky.frames(self.steps_taken, self._held, action)
-        points = machine.play(frames)
-        self._state, self._screen, self._held = machine.save(), machine.screen(), frames[-1]
+        points = emulator.play(frames)
+        self._state, self._screen, self._held = emulator.save(), emulator.screen(), frames[-1]
         self._search.follow(action)
-        return points, machine.game_over()
+        return points, emulator.game_over()
 
     def observe(self) -> Pixels:
         return self._screen.copy()
@@ -66,8 +70,8 @@ class AtariEnv(TaskEnv):
         return ListedActions(self.task.fixed_actions)
 
     def expert_action(self, rng: random.Random) -> str:
-        machine = console(self.task.game)
-        return self._search.best_action(machine, self._state, self._held, self.steps_taken, rng)
+        emulator = console(self.task.game)
+        return self._search.best_action(emulator, self._state, self._held, self.steps_taken, rng)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +81,7 @@ class Atari(Task):
     demonstrations: Annotated[int, Ge(1), Le(10_000)] = 256
     # The expert plays this many episodes for each one that the pool keeps.
     best_of: Annotated[int, Ge(1), Le(100)] = 2
-    # How many futures the expert follows. Its time grows in proportion.
+    # How many rollouts the expert follows. Its time grows in proportion.
     search_width: Annotated[int, Ge(1), Le(10_000)] = 64
 
     modalities: ClassVar[Mapping[str, Layout]] = {"image": "inline"}

@@ -47,7 +47,7 @@ class _Episodes:
     rewards: Tensor
 
 
-class _Herd:
+class _ParallelCheetahs:
     """Many cheetahs that run side by side, from starts that neither pool nor evaluation uses."""
 
     def __init__(self, size: int, seed: int, device: torch.device) -> None:
@@ -150,14 +150,14 @@ def train(output: Path, *, iterations: int, episodes: int, seed: int) -> None:
     actor = _network(len(_SCALE), 128, physics.MOTORS, nn.Tanh).to(device)
     critic = _network(len(_SCALE) + 1, 512, 1, nn.SiLU).to(device)
     optimiser = torch.optim.Adam([*actor.parameters(), *critic.parameters()], fused=True)
-    herd = _Herd(episodes, seed, device)
+    cheetahs = _ParallelCheetahs(episodes, seed, device)
     for iteration in range(iterations):
         done = iteration / iterations
         noise = _NOISE[0] + done * (_NOISE[1] - _NOISE[0])
         optimiser.param_groups[0]["lr"] = _LEARNING_RATE * (1 - done)
-        _improve(actor, critic, optimiser, herd.run(actor, noise), noise)
+        _improve(actor, critic, optimiser, cheetahs.run(actor, noise), noise)
         if (iterations - 1 - iteration) % 25 == 0:
-            score = herd.run(actor, 0.0).rewards.sum(0).mean().item()
+            score = cheetahs.run(actor, 0.0).rewards.sum(0).mean().item()
             _log.info("iteration %d of %d: mean return %.2f", iteration + 1, iterations, score)
             write_layers(output, _layers(actor))
 

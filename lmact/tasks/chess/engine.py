@@ -1,7 +1,7 @@
 """One long-lived Stockfish per process.
 
 `chess.engine` sets no time-out on a search limited by nodes, and runs a thread that has to be
-closed before the interpreter can exit, so the few UCI commands needed are spoken here.
+closed before the interpreter can exit, so the few UCI commands needed are sent from here.
 """
 
 import atexit
@@ -33,7 +33,7 @@ _INFO = re.compile(r" multipv (\d+) score (cp|mate) (-?\d+) .*? pv (\S+)")
 
 
 @dataclass(frozen=True)
-class Line:
+class ScoredMove:
     """A move in UCI notation, and its worth to the mover: centipawns, or `MATE` less the moves."""
 
     move: str
@@ -112,7 +112,7 @@ class Engine:
 
     def search(
         self, position: str, nodes: int, *, lines: int = 1, depth: int = 0, only: str = ""
-    ) -> list[Line]:
+    ) -> list[ScoredMove]:
         """The best lines first; a search that runs out of nodes may give fewer than were asked."""
         limits = f"nodes {nodes}" + (f" depth {depth}" if depth else "")
         output = self._ask(
@@ -121,15 +121,15 @@ class Engine:
             "bestmove",
             TIME_OUT + nodes / _SLOWEST_NODES_PER_SECOND,
         )
-        found: list[Line] = []
+        found: list[ScoredMove] = []
         for rank, unit, amount, move in _INFO.findall(output):
             if rank == "1":
                 found.clear()
             score = int(amount)
             if unit == "mate":
                 score = (MATE if score > 0 else -MATE) - score
-            found.append(Line(move, score))
-        return found or [Line(output.rpartition("bestmove")[2].split()[0], 0)]
+            found.append(ScoredMove(move, score))
+        return found or [ScoredMove(output.rpartition("bestmove")[2].split()[0], 0)]
 
     def shut_down(self) -> None:
         with self._lock:

@@ -11,14 +11,14 @@ from lmact.errors import LmactError
 from lmact.tasks.actions import ListedActions
 from lmact.tasks.chess import players
 from lmact.tasks.chess.drawing import draw
-from lmact.tasks.chess.game import Game
+from lmact.tasks.chess.game import ChessGame
 from lmact.tasks.env import TaskEnv
 
 if TYPE_CHECKING:
     from lmact.tasks.chess.task import Chess
 
 
-def render(game: Game, modality: str) -> str | Pixels:
+def render(game: ChessGame, modality: str) -> str | Pixels:
     if modality == "fen":
         return game.fen()
     if modality == "pgn":
@@ -29,10 +29,10 @@ def render(game: Game, modality: str) -> str | Pixels:
 class ChessEnv(TaskEnv):
     forfeit_reward = -1.0
     task: "Chess"
-    _game: Game
+    _game: ChessGame
 
     def begin(self, start: str) -> None:
-        game = Game(start)
+        game = ChessGame(start)
         if game.outcome() is not None:
             raise LmactError(f"This game of chess is already over: {start[-200:]}")
         self._game = game

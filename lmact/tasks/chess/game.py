@@ -45,7 +45,7 @@ def _read(start: str) -> chess.pgn.Game:
     return record
 
 
-class Game:
+class ChessGame:
     def __init__(self, start: str) -> None:
         """Reads a PGN, with or without its tags, or a FEN. Comments and variations are dropped."""
         try:
@@ -108,7 +108,7 @@ def final_fen(pgn: str) -> str:
         for san in SAN.findall(_PGN_NOTES.sub(" ", pgn)):
             fen = _fen_after(fen, san)
     except ValueError:
-        return Game(pgn).fen()
+        return ChessGame(pgn).fen()
     return fen
 
 

@@ -3,8 +3,8 @@
 import random
 from collections.abc import Sequence
 
-from lmact.tasks.chess.engine import MATE, Engine, Line
-from lmact.tasks.chess.game import Game
+from lmact.tasks.chess.engine import MATE, Engine, ScoredMove
+from lmact.tasks.chess.game import ChessGame
 
 TOP_LEVEL = 20
 EXPERT_NODES = 5000
@@ -19,7 +19,9 @@ _MATE_UNITS = 32_000
 _PAWN_UNITS = 126
 
 
-def opponent_move(engine: Engine, game: Game, level: int, nodes: int, rng: random.Random) -> str:
+def opponent_move(
+    engine: Engine, game: ChessGame, level: int, nodes: int, rng: random.Random
+) -> str:
     """Stockfish's `Skill Level`, with chance drawn from `rng` where its own comes from a clock."""
     if level == TOP_LEVEL:
         return engine.search(game.uci_position(), nodes)[0].move
@@ -28,7 +30,7 @@ def opponent_move(engine: Engine, game: Game, level: int, nodes: int, rng: rando
     return pick_weakly(lines, complete, level, rng)
 
 
-def pick_weakly(lines: Sequence[Line], complete: bool, level: int, rng: random.Random) -> str:
+def pick_weakly(lines: Sequence[ScoredMove], complete: bool, level: int, rng: random.Random) -> str:
     scores = [_internal_units(line.score) for line in lines]
     best = max(scores)
     spread = min(best - min(scores), _PAWN_UNITS) if complete else _PAWN_UNITS
@@ -47,11 +49,11 @@ def _internal_units(score: int) -> int:
     return round(score * _UNITS_PER_CENTIPAWN)
 
 
-def expert_move(engine: Engine, game: Game) -> str:
+def expert_move(engine: Engine, game: ChessGame) -> str:
     return engine.search(game.uci_position(), EXPERT_NODES)[0].move
 
 
-def judge_move(engine: Engine, game: Game, move: str) -> dict[str, float]:
+def judge_move(engine: Engine, game: ChessGame, move: str) -> dict[str, float]:
     reference = expert_move(engine, game)
     loss, optimal = 0, True
     if move != reference:

@@ -19,7 +19,7 @@ from lmact.tasks.base import ArchiveLayout, Layout, Task, thumbnail
 from lmact.tasks.chess.drawing import PIECES, SIDE
 from lmact.tasks.chess.engine import Engine, shared_engine
 from lmact.tasks.chess.env import ChessEnv, render
-from lmact.tasks.chess.game import SAN, Game, final_fen
+from lmact.tasks.chess.game import SAN, ChessGame, final_fen
 from lmact.tasks.chess.players import TOP_LEVEL
 
 OPENINGS = Path(__file__).parent / "data" / "openings.txt"
@@ -116,7 +116,7 @@ class Chess(Task):
     def longest_episode(self, modality: str, steps: int) -> Iterator[tuple[Step, LegalActions]]:
         """Random moves by both sides after the longest opening, with draws never claimed."""
         rng = random.Random(0)
-        game = Game(max(self.evaluation_starts(), key=len))
+        game = ChessGame(max(self.evaluation_starts(), key=len))
         for _ in range(steps):
             observation = as_observation(render(game, modality))
             legal = ListedActions(game.legal_names())

@@ -47,7 +47,7 @@ class Puzzles:
         words = len(self._clues)
         if words >= _PUZZLES:
             return LazyStarts(_PUZZLES, partial(self._any, side))
-        # From fewer words two seeds may well give one puzzle, so each is held against those before.
+        # With fewer words two seeds may give one puzzle, so each is compared with those before.
         made: list[str] = []
         seen: set[frozenset[str]] = set()
 

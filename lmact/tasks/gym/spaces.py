@@ -13,7 +13,7 @@ from lmact.core import LegalActions, Pixels
 from lmact.errors import LmactError
 from lmact.tasks.actions import BoxActions, ListedActions, parse_numbers
 
-# Minari draws the same line: smaller arrays of bytes are codes, not pictures.
+# As in Minari, smaller arrays of bytes are codes, not pictures.
 _SMALLEST_IMAGE = 32
 _ARRAYS = (spaces.Box, spaces.MultiBinary, spaces.MultiDiscrete)
 _VARIABLE = (spaces.Graph, spaces.OneOf, spaces.Sequence)
@@ -48,12 +48,12 @@ def is_numeric(space: Space[Any]) -> bool:
     return all(isinstance(leaf, (spaces.Discrete, *_ARRAYS)) for leaf in leaves(space))
 
 
-def outline(space: Space[Any]) -> str:
+def signature(space: Space[Any]) -> str:
     """What two spaces must share. Bounds and precision change between releases, so they do not."""
     if isinstance(space, spaces.Dict):
-        return f"Dict({', '.join(f'{key}: {outline(space[key])}' for key in sorted(space))})"
+        return f"Dict({', '.join(f'{key}: {signature(space[key])}' for key in sorted(space))})"
     if isinstance(space, spaces.Tuple):
-        return f"Tuple({', '.join(map(outline, space))})"
+        return f"Tuple({', '.join(map(signature, space))})"
     if isinstance(space, spaces.Discrete):
         return f"Discrete({space.n}{f', start={space.start}' if space.start else ''})"
     if isinstance(space, _ARRAYS):
@@ -93,19 +93,19 @@ def _numbers(value: Any) -> Iterator[float]:
         yield value if math.isfinite(value) else 0.0
 
 
-def typed(space: Space[Any], value: Any) -> Any:
+def cast_to_space(space: Space[Any], value: Any) -> Any:
     """A value in the types of its space. Environments and stored arrays both stray from them."""
     if isinstance(space, spaces.Dict):
-        return {key: typed(space[key], value[key]) for key in space}
+        return {key: cast_to_space(space[key], value[key]) for key in space}
     if isinstance(space, spaces.Tuple):
-        return tuple(typed(part, item) for part, item in zip(space, value, strict=True))
+        return tuple(cast_to_space(part, item) for part, item in zip(space, value, strict=True))
     if isinstance(space, (spaces.Discrete, *_ARRAYS)):
         return np.asarray(value, space.dtype).reshape(space.shape or ())
     if isinstance(space, spaces.Sequence):
         return _typed_items(space.feature_space, value, stacked=space.stack)
     if isinstance(space, spaces.OneOf):
         index, item = value
-        return int(index), typed(space[index], item)
+        return int(index), cast_to_space(space[index], item)
     if isinstance(space, spaces.Graph):
         nodes, edges, links = value
         return {
@@ -123,7 +123,7 @@ def typed(space: Space[Any], value: Any) -> Any:
 
 
 def _typed_items(space: Any, items: Any, *, stacked: bool = True) -> list[Any]:
-    return [typed(space, item) for item in (unstack(space, items) if stacked else items)]
+    return [cast_to_space(space, item) for item in (unstack(space, items) if stacked else items)]
 
 
 def _prints_whole(value: Any) -> bool:

@@ -31,7 +31,7 @@ class GymEnv(TaskEnv):
     def __init__(self, task: "Gym", modality: str, max_steps: int) -> None:
         super().__init__(task, modality, max_steps)
         self._inner = task.make_inner()
-        self._actions = task.facts.actions
+        self._actions = task.details.actions
 
     def begin(self, start: str) -> None:
         if not (start.isascii() and start.isdigit() and len(start) <= 20):
@@ -57,7 +57,7 @@ class GymEnv(TaskEnv):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Facts:
+class EnvDetails:
     """What can be known only by making the environment."""
 
     # With its version, and without the module that registers it.
@@ -86,12 +86,12 @@ class Gym(Task):
             object.__setattr__(self, "name", self.id.rpartition(":")[2])
 
     @property
-    def facts(self) -> Facts:
-        return _facts(self)
+    def details(self) -> EnvDetails:
+        return _details(self)
 
     @property
     def modalities(self) -> Mapping[str, Layout]:  # type: ignore[override]
-        space = self.facts.observation_space
+        space = self.details.observation_space
         if spaces.is_image(space):
             return {"image": "inline"}
         return {"text": "block" if isinstance(space, gymnasium.spaces.Text) else "line"}
@@ -102,20 +102,20 @@ class Gym(Task):
 
     @property
     def max_steps(self) -> int:
-        return self.max_episode_steps or self.facts.step_limit or _STEPS_WITHOUT_LIMIT
+        return self.max_episode_steps or self.details.step_limit or _STEPS_WITHOUT_LIMIT
 
     @property
     def image_size(self) -> tuple[int, int]:
-        height, width, *_ = self.facts.observation_space.shape or ()
+        height, width, *_ = self.details.observation_space.shape or ()
         return height, width
 
     @property
     def fixed_actions(self) -> Sequence[str] | None:
-        return self.facts.actions.legal().listed()
+        return self.details.actions.legal().listed()
 
     def identity(self) -> dict[str, Any]:
         # Version 1 cut these spaces short. Runs in all other spaces keep their folders.
-        raised = spaces.varies_in_shape(self.facts.observation_space)
+        raised = spaces.varies_in_shape(self.details.observation_space)
         return {**super().identity(), "version": self.version + raised}
 
     def make_env(self, modality: str, max_steps: int) -> GymEnv:
@@ -140,8 +140,8 @@ class Gym(Task):
             ) from error
 
     def show(self, observation: Any) -> str | Pixels:
-        space = self.facts.observation_space
-        return spaces.show(space, spaces.typed(space, observation), self.decimals)
+        space = self.details.observation_space
+        return spaces.show(space, spaces.cast_to_space(space, observation), self.decimals)
 
     def evaluation_starts(self) -> Sequence[str]:
         return _seeds()
@@ -149,25 +149,27 @@ class Gym(Task):
     def pool_starts(self) -> Sequence[str]:
         return ()
 
-    def apart_from(self, seeds: frozenset[str]) -> "Gym":
+    def without_seeds(self, seeds: frozenset[str]) -> "Gym":
         """This task without the starts that demonstrations have taken."""
         if not (taken := seeds.intersection(_seeds())):
             return self
-        return _Apart(**{each.name: getattr(self, each.name) for each in fields(Gym)}, taken=taken)
+        return _GymWithoutSeeds(
+            **{each.name: getattr(self, each.name) for each in fields(Gym)}, taken=taken
+        )
 
     def well_formed(self, action: str) -> bool:
         names = self.fixed_actions
         return parse_numbers(action) is not None if names is None else action in names
 
     def features(self, observation: Observation, modality: str) -> NDArray[np.float32]:
-        if isinstance(observation, str) and spaces.is_numeric(self.facts.observation_space):
+        if isinstance(observation, str) and spaces.is_numeric(self.details.observation_space):
             return np.array(spaces.shown_numbers(observation), np.float32)
         return super().features(observation, modality)
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Apart(Gym):
-    # They count through the digest of the pool.
+class _GymWithoutSeeds(Gym):
+    # A run's identity has them through the digest of the pool.
     taken: frozenset[str] = field(metadata=OPERATIONAL)
 
     def evaluation_starts(self) -> Sequence[str]:
@@ -182,16 +184,16 @@ def _seeds() -> tuple[str, ...]:
 
 
 @cache
-def _facts(task: Gym) -> Facts:
+def _details(task: Gym) -> EnvDetails:
     with closing(task.make_inner()) as env:
         assert env.spec is not None
         space = env.observation_space
         if not spaces.is_image(space) and spaces.count_numbers(space) > _MOST_NUMBERS:
             raise LmactError(
-                f"{task.id} observes {spaces.outline(space)}, which is neither one image nor at "
+                f"{task.id} observes {spaces.signature(space)}, which is neither one image nor at "
                 f"most {_MOST_NUMBERS:,} numbers. Register a wrapped version that is."
             )
-        return Facts(
+        return EnvDetails(
             id=env.spec.id,
             kwargs=env.spec.kwargs,
             observation_space=space,

@@ -27,7 +27,7 @@ def typable(command: str) -> bool:
     return bool(_TYPABLE.fullmatch(command)) and not command.isspace()
 
 
-class Commands:
+class TypedCommands:
     """The legal actions, which are the same in every state."""
 
     def __contains__(self, action: object, /) -> bool:
@@ -66,9 +66,9 @@ def read_walkthrough(path: Path | None) -> tuple[str, ...]:
     if not (commands := tuple(filter(None, map(tidy, lines)))):
         raise LmactError(f"{name} is empty. Write one command on each line.")
     for command in commands:
-        if command not in Commands():
+        if command not in TypedCommands():
             raise LmactError(
                 f"{name} holds {command[:80]!r}, which is not legal. "
-                f"Legal is {Commands().describe()}."
+                f"Legal is {TypedCommands().describe()}."
             )
     return commands

@@ -28,7 +28,7 @@ class Screen:
     ended: bool
 
 
-class _Host:
+class _WorkerProcess:
     """The one worker process, started when it is first needed and again after it has ended."""
 
     def __init__(self) -> None:
@@ -85,13 +85,15 @@ class _Host:
         return self._process
 
 
-_HOST = _Host()
+_PROCESS = _WorkerProcess()
 _NUMBERS = itertools.count()
-stop_interpreter = _HOST.stop
+stop_interpreter = _PROCESS.stop
 atexit.register(stop_interpreter)
 
 
-class Game:
+class ZorkGame:
+    """One game in the worker process. It keeps its commands, to replay them after a crash."""
+
     def __init__(self, story: Path, seed: int) -> None:
         self._number = next(_NUMBERS)
         self._story = story
@@ -108,7 +110,7 @@ class Game:
             self.screen = replace(self._replay(), text=UNPLAYABLE)
 
     def close(self) -> None:
-        _HOST.forget(self._number)
+        _PROCESS.forget(self._number)
 
     def _replay(self) -> Screen:
         """Tells a command that fails from an interpreter that does, which must not be scored."""
@@ -122,7 +124,7 @@ class Game:
     def _play(self, commands: list[str]) -> Screen | None:
         # The process may have been killed from outside, so only a second failure counts.
         for _ in range(2):
-            if answer := _HOST.ask(self._number, self._story, self._seed, commands):
+            if answer := _PROCESS.ask(self._number, self._story, self._seed, commands):
                 text, score, has_quit = answer
                 text = _STATUS.sub("", text).strip()
                 return Screen(text, score, has_quit or bool(_LAST_QUESTION.search(text)))

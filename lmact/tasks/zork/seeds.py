@@ -9,7 +9,7 @@ from itertools import count, islice
 from pathlib import Path
 
 from lmact.tasks.zork.commands import zork_walkthrough
-from lmact.tasks.zork.interpreter import Game
+from lmact.tasks.zork.interpreter import ZorkGame
 from lmact.tasks.zork.story import downloaded_zork
 
 _FULL_SCORE = 350
@@ -18,7 +18,7 @@ _SEEDS = 116
 
 def winning_seeds(story: Path) -> Iterator[int]:
     for seed in count(1):
-        game, best = Game(story, seed), 0
+        game, best = ZorkGame(story, seed), 0
         for command in zork_walkthrough():
             game.type(command)
             # Points are lost by dying.

@@ -13,8 +13,14 @@ from annotated_types import Ge
 from lmact.errors import LmactError
 from lmact.tasks.base import Layout, Task
 from lmact.tasks.env import TaskEnv
-from lmact.tasks.zork.commands import LOOK, Commands, read_walkthrough, require_jericho, typable
-from lmact.tasks.zork.interpreter import Game, stop_interpreter
+from lmact.tasks.zork.commands import (
+    LOOK,
+    TypedCommands,
+    read_walkthrough,
+    require_jericho,
+    typable,
+)
+from lmact.tasks.zork.interpreter import ZorkGame, stop_interpreter
 from lmact.tasks.zork.story import downloaded_zork, is_zork, read_story
 
 _EVALUATION_SEEDS = 100
@@ -34,14 +40,14 @@ _OTHER_GOAL = "This is a text adventure, and the aim is to score points. "
 
 class ZorkEnv(TaskEnv):
     task: "Zork"
-    _game: Game | None = None
+    _game: ZorkGame | None = None
 
     def begin(self, start: str) -> None:
         # Jericho takes seed 0 for the clock.
         if not (seed := re.fullmatch(r"seed ([1-9][0-9]{0,8})", start.strip())):
             raise LmactError(f"{start[:80]!r} is not a start of Zork. Give one such as 'seed 12'.")
         self.close()
-        self._game = Game(self.task.story_file, int(seed[1]))
+        self._game = ZorkGame(self.task.story_file, int(seed[1]))
         self._followed = 0
         self._first_score = self._game.screen.score
         self.success = False
@@ -52,7 +58,7 @@ class ZorkEnv(TaskEnv):
     def act(self, action: str) -> tuple[float, bool]:
         assert self._game
         before = self._game.screen.score
-        self._game.type(action if action in Commands() else LOOK)
+        self._game.type(action if action in TypedCommands() else LOOK)
         self._followed += action.lower() == self._next_command().lower()
         screen = self._game.screen
         self.success = self.success or screen.score - self._first_score >= self.task.goal_score
@@ -62,8 +68,8 @@ class ZorkEnv(TaskEnv):
         assert self._game
         return self._game.screen.text
 
-    def legal_actions(self) -> Commands:
-        return Commands()
+    def legal_actions(self) -> TypedCommands:
+        return TypedCommands()
 
     def expert_action(self, rng: random.Random) -> str:
         return self._next_command() if self.task.has_expert else super().expert_action(rng)

@@ -19,7 +19,7 @@ _SAVE, _RESTORE, _RESTART, _QUIT = 5, 6, 7, 10
 _Instruction = ctypes.CFUNCTYPE(None)
 
 
-class Machine:
+class ZMachine:
     def __init__(self, story: str, seed: int) -> None:
         import jericho
 
@@ -74,13 +74,13 @@ def serve() -> None:
     nothing = os.open(os.devnull, os.O_RDWR)
     os.dup2(nothing, 0)
     os.dup2(nothing, 1)
-    machines: dict[int, Machine] = {}
+    machines: dict[int, ZMachine] = {}
     for line in requests:
         game, story, seed, commands = json.loads(line)
         if story is None:
             machines.pop(game).close()
             continue
-        machine = machines[game] = machines.get(game) or Machine(story, seed)
+        machine = machines[game] = machines.get(game) or ZMachine(story, seed)
         for command in commands:
             machine.type(command)
         answers.write(json.dumps([machine.text, machine.score, machine.ended]) + "\n")
