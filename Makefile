@@ -1,11 +1,13 @@
 # `make demo` and `make test` install what is missing, into .venv.
-PYTHON ?= $(firstword $(foreach name,python3.11 python3.12 python3,$(shell $(name) -c 'import sys; sys.version_info < (3, 11) or print(sys.executable)' 2>/dev/null)))
+PYTHON ?= $(firstword $(foreach name,python3.11 python3.12 python3.13 python3,$(shell $(name) -c 'import sys; sys.version_info < (3, 11) or print(sys.executable)' 2>/dev/null)))
 VENV ?= .venv
 BIN := $(VENV)/bin
 comma := ,
 # .ci/run adds zork and procgen, whose tests are skipped without them.
 TEST_EXTRAS ?= hf,dev,minari,video
 DEMO_EXTRAS := hf
+# One test compares the cheetah with dm-control's own suite, which imports these.
+SUITE_NEEDS := dm-env lxml scipy
 installed = $(VENV)/.installed-$(subst $(comma),+,$(1))
 
 .PHONY: demo test lint install
@@ -34,4 +36,7 @@ $(BIN)/pip:
 
 $(VENV)/.installed-%: pyproject.toml requirements.lock | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[$(subst +,$(comma),$*)]"
+	@# From Python 3.13 on, pip cannot install dm-control's labmaze, which the cheetah does not use.
+	$(BIN)/pip install --quiet --constraint requirements.lock --no-deps dm-control
+	$(if $(findstring dev,$*),$(BIN)/pip install --quiet --constraint requirements.lock $(SUITE_NEEDS))
 	@touch $@

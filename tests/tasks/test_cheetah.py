@@ -17,6 +17,7 @@ from lmact.demos.sources import shipped_pool_path
 from lmact.errors import LmactError
 from lmact.tasks.actions import format_numbers, parse_numbers
 from lmact.tasks.cheetah import Cheetah, expert, physics
+from tests.support.extras import hide, needs
 
 TASK = Cheetah()
 TRACES = Path(__file__).parents[1] / "data" / "traces" / "cheetah.jsonl"
@@ -54,6 +55,7 @@ def test_reproduces_the_authors_traces(line):
     assert [step[2:4] for step in steps] == [(False, False)] * 99 + [(False, True)]
 
 
+@needs("needs what dm-control's suite imports, which `make test` installs", module="dm_env")
 @pytest.mark.filterwarnings("ignore:.*deprecated")
 def test_starts_and_steps_as_the_dm_control_suite_does(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # MuJoCo logs the suite's warning to a file here.
@@ -85,6 +87,13 @@ def test_is_silent_and_needs_no_opengl(tmp_path):
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     assert not list(tmp_path.iterdir())
+
+
+def test_without_dm_control_it_names_a_command_that_works_on_every_python(monkeypatch):
+    hide(monkeypatch, "dm_control")
+    physics.model.cache_clear()
+    with pytest.raises(LmactError, match="Run: pip install --no-deps dm-control"):
+        TASK.check()
 
 
 def test_a_broken_opengl_setting_names_the_fix(tmp_path):

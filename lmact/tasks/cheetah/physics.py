@@ -1,7 +1,7 @@
 """dm_control's cheetah model, stepped by MuJoCo exactly as `dm_control.suite` steps it.
 
 Importing the suite takes seconds and each of its environments compiles the model again, so only
-its model file is used. A test holds the two to the same numbers.
+its model file is used. A test checks that the two give the same numbers.
 """
 
 import importlib.util
@@ -38,7 +38,7 @@ def engine() -> Any:
         import mujoco
     # A missing OpenGL library surfaces as any of these.
     except (ImportError, AttributeError, OSError, RuntimeError) as error:
-        fix = "pip install dm-control" if backend == "disable" else "unset MUJOCO_GL"
+        fix = "pip install mujoco" if backend == "disable" else "unset MUJOCO_GL"
         raise LmactError(f"MuJoCo does not load ({error}). Run: {fix}") from None
     return mujoco
 
@@ -48,7 +48,10 @@ def model() -> Any:
     mujoco = engine()
     package = importlib.util.find_spec("dm_control")
     if package is None or not package.submodule_search_locations:
-        raise LmactError("The cheetah's model is part of dm_control. Run: pip install dm-control")
+        raise LmactError(
+            "The cheetah's model is a file of dm-control, whose own dependencies lmact does not "
+            "need. Run: pip install --no-deps dm-control"
+        )
     path = Path(package.submodule_search_locations[0], "suite", "cheetah.xml")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*deprecated")
