@@ -4,6 +4,7 @@ import pickle
 import shutil
 import struct
 import zipfile
+from functools import cache
 from itertools import accumulate
 from pathlib import Path
 
@@ -22,9 +23,11 @@ from lmact.demos.making import make_pool
 from lmact.demos.settings import DemoSettings
 from lmact.demos.sources import open_pool
 from lmact.errors import ImpossibleSetting
-from lmact.launch.api import make_task
+from lmact.launch.api import make_task as compose_task
 from tests.support.running import evaluate, journals, sweep
 
+# Composing a config costs more than most of these tests.
+make_task = cache(compose_task)
 STAND_IN = Path(__file__).parents[1] / "data" / "archive"
 FIRST = "tic_tac_toe/demonstration_0000"
 

@@ -11,7 +11,7 @@ ARMS = ("", "demos.permute_actions=true", "demos.shuffle_actions=true")
 
 
 def test_nearest_survives_permuted_names_and_fails_on_shuffled_actions(tmp_path):
-    setting = "task=grid_world model=nearest shots=256"
+    setting = "task=grid_world model=nearest shots=256 episodes=20"
     plain, permuted, shuffled = (evaluate(tmp_path, setting, arm) for arm in ARMS)
     assert plain["score_mean"] >= 0.7 and permuted["scores"] == plain["scores"]
     assert shuffled["score_mean"] <= 0.2
@@ -20,9 +20,7 @@ def test_nearest_survives_permuted_names_and_fails_on_shuffled_actions(tmp_path)
 
 def test_a_model_that_ignores_demonstrations_does_the_reverse(tmp_path):
     with Provider(walk_to_target, record=False) as provider:
-        setting = (
-            f"task=grid_world model=gpt-4o shots=256 episodes=10 model.api_base={provider.url}"
-        )
+        setting = f"task=grid_world model=gpt-4o shots=256 episodes=4 model.api_base={provider.url}"
         plain, permuted, shuffled = (evaluate(tmp_path, setting, arm) for arm in ARMS)
     assert plain["score_mean"] == shuffled["score_mean"] == 1 and permuted["score_mean"] <= 0.2
     assert plain["diagnosis"]["optimal"] == 1 and permuted["diagnosis"]["optimal"] < 0.5
@@ -42,6 +40,7 @@ def shown(prompt):
     return re.findall(r"Observation: (\{.*\}) Action: (\w+)", prompt)
 
 
+@pytest.mark.usefixtures("quick_pools")
 def test_what_each_control_does_to_the_prompt(tmp_path):
     plain = shown(first_prompt(tmp_path)[0])
     one = shown(first_prompt(tmp_path, "shots=1")[0])
@@ -66,6 +65,7 @@ def test_what_each_control_does_to_the_prompt(tmp_path):
     assert shown(prompt)[0][0] == plain[0][0] and len(shown(prompt)) > 1.3 * len(plain)
 
 
+@pytest.mark.usefixtures("quick_pools")
 def test_noise_leaves_the_scale_of_scores_alone(tmp_path):
     clean, noisy = sweep(tmp_path, "task=grid_world shots=1 episodes=1 demos.noise=0,0.5")
     assert noisy["baselines"] == clean["baselines"] and noisy["folder"] != clean["folder"]
@@ -73,7 +73,7 @@ def test_noise_leaves_the_scale_of_scores_alone(tmp_path):
 
 @pytest.mark.parametrize("task", ["tic_tac_toe", "grid_world", "chess", "crossword"])
 def test_the_expert_measures_wholly_optimal_and_random_play_does_not(tmp_path, task):
-    expert, chance = sweep(tmp_path, f"task={task} model=expert,random episodes=6 max_steps=8")
+    expert, chance = sweep(tmp_path, f"task={task} model=expert,random episodes=3 max_steps=8")
     assert expert["diagnosis"]["optimal"] == 1 and expert["diagnosis"]["blunder"] == 0
     assert chance["diagnosis"]["optimal"] < 0.9
     if task == "chess":

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from lmact.cli.main import main
+from lmact.demos import making
 from lmact.demos.making import make_pool
 from lmact.demos.scripts import ScriptedPool, read_header, scripts_digest, write_pool
 from lmact.demos.sources import cached_pool_path, shipped_pool_path
@@ -22,6 +23,7 @@ def test_the_demos_command_makes_the_shipped_pool_again_on_all_cores(tmp_path):
     assert own["folder"] == evaluate(tmp_path, "shots=1 episodes=1")["folder"]
 
 
+@pytest.mark.usefixtures("quick_pools")
 def test_an_interrupted_pool_continues_where_it_stopped(tmp_path):
     task, reported = GridWorld(size=6), []
 
@@ -35,6 +37,7 @@ def test_an_interrupted_pool_continues_where_it_stopped(tmp_path):
     assert reported[0] == 50 and resumed == make_pool(task, tmp_path / "b", workers=1)
 
 
+@pytest.mark.usefixtures("quick_pools")
 def test_changed_settings_get_their_own_pool_and_baselines_on_first_use(tmp_path):
     setting = "task=grid_world task.size=7 task.obstacles=5 model=expert shots=2 episodes=20"
     summary = evaluate(tmp_path, setting)
@@ -71,7 +74,8 @@ def test_a_truncated_pool_is_named(tmp_path):
         read_scripts(path)
 
 
-def test_the_baselines_command_measures_beside_the_paper(capsys):
+def test_the_baselines_command_measures_beside_the_paper(capsys, monkeypatch):
+    monkeypatch.setattr(making, "usable_cores", lambda: 1)
     assert main(["baselines", "task=grid_world"]) == 0
     row = next(line for line in capsys.readouterr().out.splitlines() if "grid_world" in line)
     measured = read_header(shipped_pool_path(GridWorld())).random_mean

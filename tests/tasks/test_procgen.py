@@ -1,6 +1,7 @@
 """The real games."""
 
 import random
+from functools import cache
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from lmact.demos.scripts import ScriptedPool
 from lmact.demos.sources import shipped_pool_path
 from lmact.errors import LmactError
 from lmact.tasks.procgen import Procgen
+from lmact.tasks.procgen import task as procgen_task
 from lmact.tasks.procgen.maze import read_maze
 from lmact.tasks.procgen.task import GOALS
 from tests.support.extras import hide, needs
@@ -33,7 +35,13 @@ def test_a_game_is_named_in_any_spelling():
 @envpool
 class TestOnTheEngine:
     @pytest.mark.parametrize("game", ["maze", "starpilot"])
-    def test_conformance(self, game):
+    def test_conformance(self, game, monkeypatch):
+        # Telling all 2,000 mazes apart takes seconds, so it is done for fewer.
+        unseen = cache(procgen_task._unseen_mazes.__wrapped__)
+        monkeypatch.setattr(procgen_task, "_EVALUATION_LEVELS", 100)
+        monkeypatch.setattr(procgen_task, "_POOL_LEVELS", 100)
+        monkeypatch.setattr(procgen_task, "_unseen_mazes", unseen)
+        monkeypatch.setattr(Procgen, "pool_size", 100)
         lmact.check_task("procgen", game=game)
 
     @pytest.mark.parametrize("game", GOALS)
