@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean
@@ -48,7 +48,7 @@ class _EpisodeSet:
         return self.task.make_env(self.task.resolve_modality(None), self.task.max_steps)
 
     def play(self, index: int) -> Script:
-        with self.make_env() as env:
+        with closing(self.make_env()) as env:
             return self.play_in(env, index)
 
     def play_in(self, env: TaskEnv, index: int) -> Script:

@@ -1,23 +1,41 @@
-"""Deals each episode its start and its demonstrations, and applies the controls to them.
+"""Samples each episode's start and demonstrations, and applies the controls to them.
 
-Everything dealt depends only on the seed and the episode's number, so runs that differ in model,
+Every sample depends only on the seed and the episode's number, so runs that differ in model,
 modality, prompt or shots are paired, and an episode's 4 shots are the first 4 of its 16.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
+from typing import Annotated
+
+from annotated_types import Ge, Le
 
 from lmact.core import Demonstration, derive_seed, random_stream
 from lmact.demos.pool import Pool
-from lmact.demos.settings import DemoSettings
 from lmact.errors import ImpossibleSetting
+from lmact.identity import OPERATIONAL
 from lmact.tasks.base import Task
 
 
+@dataclass(frozen=True, kw_only=True)
+class DemoSettings:
+    """The `demos.*` settings."""
+
+    # It counts towards a run's identity through the digest of the pool that it holds.
+    path: Path | None = field(default=None, metadata=OPERATIONAL)
+    action_map: dict[str, str] = field(default_factory=dict)
+    resample: bool = True
+    repeat: bool = False
+    shuffle_actions: bool = False
+    permute_actions: bool = False
+    noise: Annotated[float, Ge(0), Le(1)] = 0.0
+
+
 @dataclass(frozen=True)
-class Dealer:
+class EpisodeSampler:
     task: Task
     pool: Pool
     settings: DemoSettings

@@ -10,8 +10,8 @@ from lmact.demos.archive import open_archive
 from lmact.demos.making import Progress, make_pool, no_progress
 from lmact.demos.minari import find_dataset, open_dataset
 from lmact.demos.pool import EmptyPool, Pool
+from lmact.demos.sampling import DemoSettings
 from lmact.demos.scripts import SUFFIX, ScriptedPool, read_header
-from lmact.demos.settings import DemoSettings
 from lmact.errors import ImpossibleSetting, LmactError
 from lmact.files import cache_dir
 from lmact.tasks.base import Task

@@ -20,7 +20,7 @@ from lmact.demos.archive import folders
 from lmact.demos.archive import pool as archive_pool
 from lmact.demos.archive.bags import Bag, split_records
 from lmact.demos.making import make_pool
-from lmact.demos.settings import DemoSettings
+from lmact.demos.sampling import DemoSettings
 from lmact.demos.sources import open_pool
 from lmact.errors import ImpossibleSetting
 from lmact.launch.api import make_task as compose_task

@@ -15,7 +15,7 @@ import lmact
 from lmact import LmactError
 from lmact.demos import making
 from lmact.demos.minari import pool as minari_pool
-from lmact.demos.settings import DemoSettings
+from lmact.demos.sampling import DemoSettings
 from lmact.demos.sources import open_pool
 from lmact.errors import ImpossibleSetting
 from lmact.tasks.gym import Gym

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
-from lmact.demos.remembered import stamp
+from lmact.demos.caching import stamp
 from lmact.errors import ImpossibleSetting, LmactError
 
 # A hundred raw frames of the largest published images take 20 MB.

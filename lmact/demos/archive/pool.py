@@ -13,9 +13,9 @@ from lmact.demos.archive.agreement import (
 )
 from lmact.demos.archive.bags import Bag
 from lmact.demos.archive.folders import TaskFolder, damaged, find_folder
+from lmact.demos.caching import cached_on_disk
 from lmact.demos.making import Progress
 from lmact.demos.pool import Pool
-from lmact.demos.remembered import remembered
 from lmact.errors import ImpossibleSetting, LmactError
 from lmact.tasks.base import ArchiveLayout, Task
 from lmact.text import decode_lines, tidy
@@ -61,7 +61,7 @@ class ArchivePool(Pool):
         )
         # Reading gigabytes of frames is worth doing only once.
         key = [folder.stamp, folder.label, self._observations, layout.actions, layout.rgb_size]
-        self._checksums: list[int] = remembered(key, partial(self._check_all, progress))
+        self._checksums: list[int] = cached_on_disk(key, partial(self._check_all, progress))
         self._starts = None
         if layout.starts:
             self._starts = [self._start(index, layout.starts) for index in self._all]

@@ -11,11 +11,11 @@ from typing import Any
 import gymnasium
 
 from lmact.core import Demonstration, Pixels, Step, as_observation, digest
+from lmact.demos.caching import cached_on_disk, stamp
 from lmact.demos.making import Progress, estimate_random_play
 from lmact.demos.minari.agreement import check_settings, check_spaces, other_environment
 from lmact.demos.minari.dataset import Dataset, find_dataset, read_recording, reading
 from lmact.demos.pool import Baselines, Pool
-from lmact.demos.remembered import remembered, stamp
 from lmact.errors import ImpossibleSetting, LmactError
 from lmact.tasks.base import Task
 from lmact.tasks.gym import Gym
@@ -70,7 +70,9 @@ class MinariPool(Pool):
         recording = read_recording(folder)
         check_spaces(task, dataset)
         check_settings(task, recording, folder)
-        self._episodes: list[dict[str, Any]] = remembered(key, partial(self._check_all, progress))
+        self._episodes: list[dict[str, Any]] = cached_on_disk(
+            key, partial(self._check_all, progress)
+        )
         self.digest = digest(self._episodes)
         self._seeds = frozenset(str(each["seed"]) for each in self._episodes)
         self._adapted = task.without_seeds(self._seeds)
@@ -149,7 +151,7 @@ class MinariPool(Pool):
             return f"{len(self) - len(scores)} of the dataset's episodes were stopped early"
         task = self._task
         key = ["random play", task.identity(), task.max_steps, gymnasium.__version__]
-        chance: list[float] = remembered(key, partial(estimate_random_play, task, progress))
+        chance: list[float] = cached_on_disk(key, partial(estimate_random_play, task, progress))
         error = math.sqrt(pvariance(chance) * (1 / len(chance) + 1 / len(scores)))
         if fmean(scores) <= fmean(chance) + 3 * error:
             return (
