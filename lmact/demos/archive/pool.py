@@ -150,8 +150,11 @@ def _observation_file(folder: TaskFolder, layout: ArchiveLayout, modality: str) 
 
 
 def _read_words(folder: TaskFolder, name: str) -> list[str]:
-    lines = decode_lines(folder.read(name), folder.where(name))
-    words = {tidy(line).upper() for line in lines} - {""}
+    content = folder.read(name)
+    try:
+        words = {tidy(line).upper() for line in decode_lines(content, name)} - {""}
+    except LmactError:
+        words = set()
     if 2 * sum(word.isalnum() for word in words) <= len(words):
         raise damaged(folder.where(name), "is not a list of words, one to a line")
     return sorted(words)
