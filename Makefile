@@ -2,6 +2,7 @@
 PYTHON ?= $(firstword $(foreach name,python3.11 python3.12 python3.13 python3,$(shell $(name) -c 'import sys; sys.version_info < (3, 11) or print(sys.executable)' 2>/dev/null)))
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet --no-warn-conflicts --constraint requirements.lock
 comma := ,
 # .ci/run adds zork and procgen, whose tests are skipped without them.
 TEST_EXTRAS ?= hf,dev,minari,video
@@ -34,9 +35,9 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/install-packages python3-venv
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed-%: pyproject.toml requirements.lock | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[$(subst +,$(comma),$*)]"
+$(VENV)/.installed-%: Makefile pyproject.toml requirements.lock | $(BIN)/pip
+	$(INSTALL) --editable ".[$(subst +,$(comma),$*)]"
 	@# From Python 3.13 on, pip cannot install dm-control's labmaze, which the cheetah does not use.
-	$(BIN)/pip install --quiet --constraint requirements.lock --no-deps dm-control
-	$(if $(findstring dev,$*),$(BIN)/pip install --quiet --constraint requirements.lock $(SUITE_NEEDS))
+	$(INSTALL) --no-deps dm-control
+	$(if $(findstring dev,$*),$(INSTALL) $(SUITE_NEEDS))
 	@touch $@
