@@ -1,6 +1,7 @@
 """The real games."""
 
 import random
+from functools import cache
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from lmact.demos.scripts import ScriptedPool
 from lmact.demos.sources import shipped_pool_path
 from lmact.errors import LmactError
 from lmact.tasks.procgen import Procgen
-from lmact.tasks.procgen.maze import Maze
+from lmact.tasks.procgen import task as procgen_task
+from lmact.tasks.procgen.maze import read_maze
 from lmact.tasks.procgen.task import GOALS
 from tests.support.extras import hide, needs
 from tests.support.running import evaluate, sweep
@@ -33,7 +35,13 @@ def test_a_game_is_named_in_any_spelling():
 @envpool
 class TestOnTheEngine:
     @pytest.mark.parametrize("game", ["maze", "starpilot"])
-    def test_conformance(self, game):
+    def test_conformance(self, game, monkeypatch):
+        # Telling all 2,000 mazes apart takes seconds, so it is done for fewer.
+        unseen = cache(procgen_task._unseen_mazes.__wrapped__)
+        monkeypatch.setattr(procgen_task, "_EVALUATION_LEVELS", 100)
+        monkeypatch.setattr(procgen_task, "_POOL_LEVELS", 100)
+        monkeypatch.setattr(procgen_task, "_unseen_mazes", unseen)
+        monkeypatch.setattr(Procgen, "pool_size", 100)
         lmact.check_task("procgen", game=game)
 
     @pytest.mark.parametrize("game", GOALS)
@@ -68,7 +76,7 @@ class TestOnTheEngine:
         pool = ScriptedPool(shipped_pool_path(task), task, "image")
         assert [script.score for script in pool.scripts] == [10] * 1000
         shown, met = (
-            {Maze.of_level("easy", int(start.split()[1])) for start in starts[:200]}
+            {read_maze("easy", int(start.split()[1])) for start in starts[:200]}
             for starts in ([script.start for script in pool.scripts], task.evaluation_starts())
         )
         assert len(shown) == 200 and not shown & met

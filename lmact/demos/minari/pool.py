@@ -11,12 +11,11 @@ from typing import Any
 import gymnasium
 
 from lmact.core import Demonstration, Pixels, Step, as_observation, digest
-from lmact.demos.making import Progress
+from lmact.demos.caching import cached_on_disk, stamp
+from lmact.demos.making import Progress, estimate_random_play
 from lmact.demos.minari.agreement import check_settings, check_spaces, other_environment
-from lmact.demos.minari.baseline import random_scores
 from lmact.demos.minari.dataset import Dataset, find_dataset, read_recording, reading
 from lmact.demos.pool import Baselines, Pool
-from lmact.demos.remembered import remembered, stamp
 from lmact.errors import ImpossibleSetting, LmactError
 from lmact.tasks.base import Task
 from lmact.tasks.gym import Gym
@@ -45,7 +44,7 @@ def with_recorded_settings(task: Task, path: Path | None) -> Task:
                 "the package that registers it, as in task.id=ale_py:ALE/Pong-v5."
             )
         task = replace(task, id=recording.id)
-    same = recording.id == task.facts.id
+    same = recording.id == task.details.id
     if same and not task.max_episode_steps and recording.step_limit not in (None, task.max_steps):
         task = replace(task, max_episode_steps=recording.step_limit)
     return task
@@ -71,10 +70,12 @@ class MinariPool(Pool):
         recording = read_recording(folder)
         check_spaces(task, dataset)
         check_settings(task, recording, folder)
-        self._episodes: list[dict[str, Any]] = remembered(key, partial(self._survey, progress))
+        self._episodes: list[dict[str, Any]] = cached_on_disk(
+            key, partial(self._check_all, progress)
+        )
         self.digest = digest(self._episodes)
         self._seeds = frozenset(str(each["seed"]) for each in self._episodes)
-        self._adapted = task.apart_from(self._seeds)
+        self._adapted = task.without_seeds(self._seeds)
         if not self._adapted.evaluation_starts():
             raise ImpossibleSetting(f"{folder} uses every one of the evaluation's seeds")
         warnings = self._start_warnings()
@@ -83,8 +84,8 @@ class MinariPool(Pool):
                 "The dataset's images are JPEG, so they differ in look from the live ones. "
                 "Record it with jpeg_encoding=False."
             )
-        if objection := other_environment(task, recording, dataset) or self._normalise(progress):
-            warnings.append(f"{objection}, so there is no normalised score.")
+        if reason := other_environment(task, recording, dataset) or self._normalise(progress):
+            warnings.append(f"{reason}, so there is no normalised score.")
         self.warnings = warnings
 
     def __len__(self) -> int:
@@ -112,7 +113,7 @@ class MinariPool(Pool):
         recorded = zip(episode.observations, episode.actions, episode.rewards, strict=True)
         with reading(self._dataset.where(index)):
             steps = [
-                (task.show(observation), task.facts.actions.text(action), reward)
+                (task.show(observation), task.details.actions.text(action), reward)
                 for observation, action, reward in list(recorded)[: task.max_steps]
             ]
             if not math.isfinite(score := sum(reward for _, _, reward in steps)):
@@ -127,7 +128,7 @@ class MinariPool(Pool):
             "content": digest(hashed),
         }
 
-    def _survey(self, progress: Progress) -> list[dict[str, Any]]:
+    def _check_all(self, progress: Progress) -> list[dict[str, Any]]:
         episodes = []
         for index in range(self._dataset.size):
             episodes.append(self._read(index)[1])
@@ -148,7 +149,9 @@ class MinariPool(Pool):
         scores = [each["score"] for each in self._episodes if each["whole"]]
         if len(scores) < math.floor(_SHARE_THAT_MUST_BE_WHOLE * len(self)) or not scores:
             return f"{len(self) - len(scores)} of the dataset's episodes were stopped early"
-        chance = random_scores(self._task, progress)
+        task = self._task
+        key = ["random play", task.identity(), task.max_steps, gymnasium.__version__]
+        chance: list[float] = cached_on_disk(key, partial(estimate_random_play, task, progress))
         error = math.sqrt(pvariance(chance) * (1 / len(chance) + 1 / len(scores)))
         if fmean(scores) <= fmean(chance) + 3 * error:
             return (

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from lmact.core import Observation, Part, Prompt, Request
 from lmact.demos.recordings import Frame
 from lmact.policies.base import Briefing, Turn
-from lmact.policies.lookalike.game import how_to_play, shorten
 from lmact.policies.lookalike.verdicts import Verdict, possible_replies, read_verdicts
+from lmact.policies.lookalike.wording import how_to_play, shorten
 from lmact.prompts.templates import fill, passage
 
 OUTLINE, DESCRIBE, JUDGE = ROLES = ("outline", "describe", "coach")
@@ -33,7 +33,7 @@ class Coach:
         self._describing = (passage([wording["describe"], *self._game]),)
         self._history = [briefing.prompts.separator]
 
-    async def study(self) -> str | None:
+    async def write_outline(self) -> str | None:
         """Writes the outline that it will judge by. None if there is nothing to watch."""
         wording = self._wording
         if not (recordings := self._recordings()):

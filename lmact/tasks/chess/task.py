@@ -15,13 +15,12 @@ from numpy.typing import NDArray
 from lmact.core import Image, LegalActions, Observation, Step, as_observation
 from lmact.identity import OPERATIONAL
 from lmact.tasks.actions import ListedActions
-from lmact.tasks.base import ArchiveLayout, Layout, Task
+from lmact.tasks.base import ArchiveLayout, Layout, Task, thumbnail
 from lmact.tasks.chess.drawing import PIECES, SIDE
 from lmact.tasks.chess.engine import Engine, shared_engine
 from lmact.tasks.chess.env import ChessEnv, render
-from lmact.tasks.chess.game import SAN, Game, final_fen
+from lmact.tasks.chess.game import SAN, ChessGame, final_fen
 from lmact.tasks.chess.players import TOP_LEVEL
-from lmact.tasks.features import thumbnail
 
 OPENINGS = Path(__file__).parent / "data" / "openings.txt"
 _POOL_SIZE = 1000
@@ -48,6 +47,27 @@ class Chess(Task):
         "image": "inline",
     }
     max_steps = 100
+    image_size = (SIDE, SIDE)
+    rules = (
+        "This is chess, and you play the side whose turn it is. An action is one move in "
+        "standard algebraic notation, with + after a check and # after a checkmate, such as "
+        "e4, Nxf7+, O-O or e8=Q#. Checkmate your opponent to win. A draw that could be claimed "
+        "ends the game."
+    )
+    success_score = 1.0
+    score_range = (-1.0, 1.0)
+    archive = ArchiveLayout(
+        folder="chess",
+        actions="actions_san",
+        observations={
+            "fen": ("observations_fen",),
+            "ascii": ("observations_txt",),
+            "pgn": ("observations_pgn",),
+            "image": ("observations_png", "observations_rgb"),
+        },
+        starts="observations_pgn",
+        rgb_size=(256, 256),
+    )
 
     @property
     def engine(self) -> Engine:
@@ -66,42 +86,6 @@ class Chess(Task):
 
     def pool_starts(self) -> Sequence[str]:
         return _openings()[:_POOL_SIZE]
-
-    @property
-    def image_size(self) -> tuple[int, int]:
-        return SIDE, SIDE
-
-    @property
-    def rules(self) -> str:
-        return (
-            "This is chess, and you play the side whose turn it is. An action is one move in "
-            "standard algebraic notation, with + after a check and # after a checkmate, such as "
-            "e4, Nxf7+, O-O or e8=Q#. Checkmate your opponent to win. A draw that could be claimed "
-            "ends the game."
-        )
-
-    @property
-    def success_score(self) -> float:
-        return 1.0
-
-    @property
-    def score_range(self) -> tuple[float, float]:
-        return -1.0, 1.0
-
-    @property
-    def archive(self) -> ArchiveLayout:
-        return ArchiveLayout(
-            folder="chess",
-            actions="actions_san",
-            observations={
-                "fen": ("observations_fen",),
-                "ascii": ("observations_txt",),
-                "pgn": ("observations_pgn",),
-                "image": ("observations_png", "observations_rgb"),
-            },
-            starts="observations_pgn",
-            rgb_size=(256, 256),
-        )
 
     def check(self) -> None:
         self.engine.version()
@@ -132,7 +116,7 @@ class Chess(Task):
     def longest_episode(self, modality: str, steps: int) -> Iterator[tuple[Step, LegalActions]]:
         """Random moves by both sides after the longest opening, with draws never claimed."""
         rng = random.Random(0)
-        game = Game(max(self.evaluation_starts(), key=len))
+        game = ChessGame(max(self.evaluation_starts(), key=len))
         for _ in range(steps):
             observation = as_observation(render(game, modality))
             legal = ListedActions(game.legal_names())

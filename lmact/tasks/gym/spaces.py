@@ -10,11 +10,13 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from lmact.core import LegalActions, Pixels
+from lmact.errors import LmactError
 from lmact.tasks.actions import BoxActions, ListedActions, parse_numbers
 
-# Minari draws the same line: smaller arrays of bytes are codes, not pictures.
+# As in Minari, smaller arrays of bytes are codes, not pictures.
 _SMALLEST_IMAGE = 32
 _ARRAYS = (spaces.Box, spaces.MultiBinary, spaces.MultiDiscrete)
+_VARIABLE = (spaces.Graph, spaces.OneOf, spaces.Sequence)
 
 
 def is_image(space: Space[Any]) -> bool:
@@ -38,21 +40,25 @@ def count_numbers(space: Space[Any]) -> int:
     return sum(math.prod(leaf.shape or ()) for leaf in leaves(space))
 
 
+def varies_in_shape(space: Space[Any]) -> bool:
+    return any(isinstance(leaf, _VARIABLE) for leaf in leaves(space))
+
+
 def is_numeric(space: Space[Any]) -> bool:
     return all(isinstance(leaf, (spaces.Discrete, *_ARRAYS)) for leaf in leaves(space))
 
 
-def outline(space: Space[Any]) -> str:
+def signature(space: Space[Any]) -> str:
     """What two spaces must share. Bounds and precision change between releases, so they do not."""
     if isinstance(space, spaces.Dict):
-        return f"Dict({', '.join(f'{key}: {outline(space[key])}' for key in sorted(space))})"
+        return f"Dict({', '.join(f'{key}: {signature(space[key])}' for key in sorted(space))})"
     if isinstance(space, spaces.Tuple):
-        return f"Tuple({', '.join(map(outline, space))})"
+        return f"Tuple({', '.join(map(signature, space))})"
     if isinstance(space, spaces.Discrete):
         return f"Discrete({space.n}{f', start={space.start}' if space.start else ''})"
     if isinstance(space, _ARRAYS):
         return f"{'Image' if is_image(space) else type(space).__name__}{space.shape}"
-    return "Text"
+    return type(space).__name__ if isinstance(space, _VARIABLE) else "Text"
 
 
 def show(space: Space[Any], value: Any, decimals: int) -> str | Pixels:
@@ -87,15 +93,54 @@ def _numbers(value: Any) -> Iterator[float]:
         yield value if math.isfinite(value) else 0.0
 
 
-def typed(space: Space[Any], value: Any) -> Any:
+def cast_to_space(space: Space[Any], value: Any) -> Any:
     """A value in the types of its space. Environments and stored arrays both stray from them."""
     if isinstance(space, spaces.Dict):
-        return {key: typed(space[key], value[key]) for key in space}
+        return {key: cast_to_space(space[key], value[key]) for key in space}
     if isinstance(space, spaces.Tuple):
-        return tuple(typed(part, item) for part, item in zip(space, value, strict=True))
+        return tuple(cast_to_space(part, item) for part, item in zip(space, value, strict=True))
     if isinstance(space, (spaces.Discrete, *_ARRAYS)):
         return np.asarray(value, space.dtype).reshape(space.shape or ())
+    if isinstance(space, spaces.Sequence):
+        return _typed_items(space.feature_space, value, stacked=space.stack)
+    if isinstance(space, spaces.OneOf):
+        index, item = value
+        return int(index), cast_to_space(space[index], item)
+    if isinstance(space, spaces.Graph):
+        nodes, edges, links = value
+        return {
+            "nodes": _typed_items(space.node_space, nodes),
+            "edges": None if edges is None else _typed_items(space.edge_space, edges),
+            "edge_links": None if links is None else np.asarray(links),
+        }
+    if not _prints_whole(value):
+        raise LmactError(
+            f"lmact cannot show all of a {type(value).__name__} in a space of type "
+            f"{type(space).__name__}. Register a wrapped environment whose observations are text "
+            "or lie in Gymnasium's own spaces."
+        )
     return str(value)
+
+
+def _typed_items(space: Any, items: Any, *, stacked: bool = True) -> list[Any]:
+    return [cast_to_space(space, item) for item in (unstack(space, items) if stacked else items)]
+
+
+def _prints_whole(value: Any) -> bool:
+    """`str` shortens a long array, and may say nothing about another object."""
+    if isinstance(value, dict | list | tuple):
+        return all(map(_prints_whole, value.items() if isinstance(value, dict) else value))
+    return isinstance(value, str | bytes | int | float | np.generic | None)
+
+
+def unstack(space: Space[Any], stacked: Any) -> list[Any]:
+    """The values of a batch, which keeps one array for each part of the space."""
+    if isinstance(space, spaces.Dict):
+        columns = [unstack(space[key], stacked[key]) for key in space]
+        return [dict(zip(space, row, strict=True)) for row in zip(*columns, strict=True)]
+    if isinstance(space, spaces.Tuple):
+        return list(zip(*map(unstack, space, stacked), strict=True))
+    return list(stacked)
 
 
 @dataclass(frozen=True)

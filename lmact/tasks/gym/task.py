@@ -18,7 +18,6 @@ from lmact.identity import OPERATIONAL
 from lmact.tasks.actions import parse_numbers
 from lmact.tasks.base import Layout, Task
 from lmact.tasks.env import TaskEnv
-from lmact.tasks.features import generic_features
 from lmact.tasks.gym import spaces
 
 _EVALUATION_STARTS = 1000
@@ -32,7 +31,7 @@ class GymEnv(TaskEnv):
     def __init__(self, task: "Gym", modality: str, max_steps: int) -> None:
         super().__init__(task, modality, max_steps)
         self._inner = task.make_inner()
-        self._actions = task.facts.actions
+        self._actions = task.details.actions
 
     def begin(self, start: str) -> None:
         if not (start.isascii() and start.isdigit() and len(start) <= 20):
@@ -58,7 +57,7 @@ class GymEnv(TaskEnv):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Facts:
+class EnvDetails:
     """What can be known only by making the environment."""
 
     # With its version, and without the module that registers it.
@@ -87,12 +86,12 @@ class Gym(Task):
             object.__setattr__(self, "name", self.id.rpartition(":")[2])
 
     @property
-    def facts(self) -> Facts:
-        return _facts(self)
+    def details(self) -> EnvDetails:
+        return _details(self)
 
     @property
     def modalities(self) -> Mapping[str, Layout]:  # type: ignore[override]
-        space = self.facts.observation_space
+        space = self.details.observation_space
         if spaces.is_image(space):
             return {"image": "inline"}
         return {"text": "block" if isinstance(space, gymnasium.spaces.Text) else "line"}
@@ -103,16 +102,21 @@ class Gym(Task):
 
     @property
     def max_steps(self) -> int:
-        return self.max_episode_steps or self.facts.step_limit or _STEPS_WITHOUT_LIMIT
+        return self.max_episode_steps or self.details.step_limit or _STEPS_WITHOUT_LIMIT
 
     @property
     def image_size(self) -> tuple[int, int]:
-        height, width, *_ = self.facts.observation_space.shape or ()
+        height, width, *_ = self.details.observation_space.shape or ()
         return height, width
 
     @property
     def fixed_actions(self) -> Sequence[str] | None:
-        return self.facts.actions.legal().listed()
+        return self.details.actions.legal().listed()
+
+    def identity(self) -> dict[str, Any]:
+        # Version 1 cut these spaces short. Runs in all other spaces keep their folders.
+        raised = spaces.varies_in_shape(self.details.observation_space)
+        return {**super().identity(), "version": self.version + raised}
 
     def make_env(self, modality: str, max_steps: int) -> GymEnv:
         return GymEnv(self, modality, max_steps)
@@ -136,8 +140,8 @@ class Gym(Task):
             ) from error
 
     def show(self, observation: Any) -> str | Pixels:
-        space = self.facts.observation_space
-        return spaces.show(space, spaces.typed(space, observation), self.decimals)
+        space = self.details.observation_space
+        return spaces.show(space, spaces.cast_to_space(space, observation), self.decimals)
 
     def evaluation_starts(self) -> Sequence[str]:
         return _seeds()
@@ -145,25 +149,27 @@ class Gym(Task):
     def pool_starts(self) -> Sequence[str]:
         return ()
 
-    def apart_from(self, seeds: frozenset[str]) -> "Gym":
+    def without_seeds(self, seeds: frozenset[str]) -> "Gym":
         """This task without the starts that demonstrations have taken."""
         if not (taken := seeds.intersection(_seeds())):
             return self
-        return _Apart(**{each.name: getattr(self, each.name) for each in fields(Gym)}, taken=taken)
+        return _GymWithoutSeeds(
+            **{each.name: getattr(self, each.name) for each in fields(Gym)}, taken=taken
+        )
 
     def well_formed(self, action: str) -> bool:
         names = self.fixed_actions
         return parse_numbers(action) is not None if names is None else action in names
 
     def features(self, observation: Observation, modality: str) -> NDArray[np.float32]:
-        if isinstance(observation, str) and spaces.is_numeric(self.facts.observation_space):
+        if isinstance(observation, str) and spaces.is_numeric(self.details.observation_space):
             return np.array(spaces.shown_numbers(observation), np.float32)
-        return generic_features(observation)
+        return super().features(observation, modality)
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Apart(Gym):
-    # They count through the digest of the pool.
+class _GymWithoutSeeds(Gym):
+    # A run's identity has them through the digest of the pool.
     taken: frozenset[str] = field(metadata=OPERATIONAL)
 
     def evaluation_starts(self) -> Sequence[str]:
@@ -178,16 +184,16 @@ def _seeds() -> tuple[str, ...]:
 
 
 @cache
-def _facts(task: Gym) -> Facts:
+def _details(task: Gym) -> EnvDetails:
     with closing(task.make_inner()) as env:
         assert env.spec is not None
         space = env.observation_space
         if not spaces.is_image(space) and spaces.count_numbers(space) > _MOST_NUMBERS:
             raise LmactError(
-                f"{task.id} observes {spaces.outline(space)}, which is neither one image nor at "
+                f"{task.id} observes {spaces.signature(space)}, which is neither one image nor at "
                 f"most {_MOST_NUMBERS:,} numbers. Register a wrapped version that is."
             )
-        return Facts(
+        return EnvDetails(
             id=env.spec.id,
             kwargs=env.spec.kwargs,
             observation_space=space,
@@ -202,11 +208,8 @@ def _actions(task: Gym, space: gymnasium.Space[Any]) -> spaces.NamedActions | sp
     if isinstance(space, Discrete) and space.n <= _MOST_NUMBERS:
         first, count = int(space.start), int(space.n)
         names = names or tuple(str(first + index) for index in range(count))
-        if (
-            not len({name for name in names if name and name == name.strip()})
-            == len(names)
-            == count
-        ):
+        usable = {name for name in names if name and name == name.strip()}
+        if not len(usable) == len(names) == count:
             raise LmactError(f"task.action_names needs {count} different names for {task.id}.")
         return spaces.NamedActions(first, names)
     if not (isinstance(space, Box) and space.is_bounded()):
