@@ -7,7 +7,7 @@ import PIL.Image
 import pytest
 
 import lmact
-from lmact.demos.settings import DemoSettings
+from lmact.demos.sampling import DemoSettings
 from lmact.demos.sources import open_pool
 from lmact.launch.api import make_task
 from tests.support.provider import Provider
@@ -45,6 +45,7 @@ def test_the_headline_command(tmp_path, model, wire, variable, fitting):
     expected = []
     for run in runs:
         assert (run["illegal_action_rate"], run["repeat_action_fraction"]) == (0, 1)
+        assert run["warnings"] == []
         for header in records(run, "episode"):
             shown = [pool.demonstration(int(id)).steps for id in header["demonstrations"]]
             frames = [step.observation.png for steps in shown for step in steps]

@@ -1,7 +1,7 @@
 """Replays a journal through its task and measures each action that the policy itself chose."""
 
-from lmact.demos.nearest import NearestSteps
 from lmact.errors import LmactError
+from lmact.policies.baselines import NearestSteps
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Header, Journal
 from lmact.run.spec import RunSpec
@@ -16,8 +16,8 @@ def diagnose_episode(spec: RunSpec, folder: RunFolder, episode: int) -> list[dic
         return []
     measures = _judge(spec, header, journal)
     if spec.shots and spec.policy.reads_demonstrations:
-        drawn = [spec.demonstration(index) for index in spec.dealer.draw(episode, spec.shots)]
-        shown = spec.dealer.as_shown(episode, drawn, header.action_names)
+        drawn = [spec.demonstration(index) for index in spec.sampler.draw(episode, spec.shots)]
+        shown = spec.sampler.as_shown(episode, drawn, header.action_names)
         nearest = NearestSteps(spec.task, spec.modality, shown)
         for step, move, seen in zip(measures, journal.moves, journal.observations(), strict=False):
             if move.illegal is None:

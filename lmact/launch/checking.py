@@ -114,7 +114,7 @@ def _job(config: JobConfig, settings: Settings, progress: Progress) -> Job:
         spec = replace(spec, pool=pool, task=pool.adapt(task))
         if settings.best_prompt:
             spec = replace(spec, prompt=best_prompt(spec, options.output_dir))
-        spec.dealer.check(spec.shots)
+        spec.sampler.check(spec.shots)
         if options.shots == "max" and not spec.replay:
             most = Planner(spec).most_shots()
             spec = replace(spec, shots=1 << (most.bit_length() - 1) if most else 0)

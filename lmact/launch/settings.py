@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from annotated_types import Ge, Le
 
 from lmact.demos.minari import with_recorded_settings
-from lmact.demos.settings import DemoSettings
+from lmact.demos.sampling import DemoSettings
 from lmact.errors import LmactError
 from lmact.launch.building import build, build_target
 from lmact.launch.suggestions import unknown

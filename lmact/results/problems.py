@@ -7,7 +7,7 @@ from itertools import groupby
 from math import sqrt
 
 from lmact.errors import excerpt, redact
-from lmact.models.thinking import read_answer
+from lmact.prompts.thinking import read_answer
 from lmact.results.journal import Call, Journal, Move
 
 _LONGEST_QUOTE = 120

@@ -47,9 +47,9 @@ class Episode:
         self._spec = context.spec
         self._number = number
         self._path = context.folder.journal_path(number)
-        self._seed = context.spec.dealer.episode_seed(number)
-        self._drawn = context.spec.dealer.draw(number, context.spec.shots)
-        self._names = context.spec.dealer.action_names(number)
+        self._seed = context.spec.sampler.episode_seed(number)
+        self._drawn = context.spec.sampler.draw(number, context.spec.shots)
+        self._names = context.spec.sampler.action_names(number)
 
     async def play(self) -> Journal:
         context, spec = self._context, self._spec
@@ -101,7 +101,7 @@ class Episode:
         for index in self._drawn:
             context.stop.check()
             demonstrations.append(await context.on_engine(partial(spec.demonstration, index)))
-        return spec.dealer.as_shown(self._number, demonstrations, self._names)
+        return spec.sampler.as_shown(self._number, demonstrations, self._names)
 
     def _begin(self) -> tuple[EpisodeEnv, Observation]:
         spec, stored = self._spec, self._writer.journal.header

@@ -124,9 +124,9 @@ class ReplayEnv(EpisodeEnv):
 
 def open_env(spec: RunSpec, episode: int, start: str | None = None) -> EpisodeEnv:
     """`start` is a resumed episode's own, which stands even if it would now be made otherwise."""
-    dealer = spec.dealer
-    names = dealer.action_names(episode)
+    sampler = spec.sampler
+    names = sampler.action_names(episode)
     if spec.replay:
-        return ReplayEnv(spec.demonstration(dealer.draw(episode, 1)[0]), spec.max_steps, names)
+        return ReplayEnv(spec.demonstration(sampler.draw(episode, 1)[0]), spec.max_steps, names)
     env = spec.task.make_env(spec.modality, spec.max_steps)
-    return LiveEnv(env, start or dealer.start(episode), dealer.episode_seed(episode), names)
+    return LiveEnv(env, start or sampler.start(episode), sampler.episode_seed(episode), names)

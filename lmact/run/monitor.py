@@ -78,7 +78,7 @@ class RunMonitor:
             bill.cacheable += usage.input
             bill.cached += usage.cached
         dear = bill.billed - bill.planned > _DOLLARS_FOR_AN_EARLIER_WARNING
-        if dear or bill.calls % _CALLS_BEFORE_AN_EARLY_WARNING == 0:
+        if dear or bill.calls >= _CALLS_BEFORE_AN_EARLY_WARNING:
             self.judge_bill()
 
     def note_step(self, calls: Sequence[Call], move: Move, *, replay: bool) -> None:

@@ -82,7 +82,7 @@ class Planner:
 
     def most_shots(self) -> int | None:
         """None if not even zero shots fit."""
-        limit = 1 if self._spec.replay else self._spec.dealer.most_shots
+        limit = 1 if self._spec.replay else self._spec.sampler.most_shots
         too_many = self.first_misfit(limit)
         if too_many is None:
             return limit
@@ -155,12 +155,12 @@ class Planner:
             words = 0 if short_replies else self._models[role].max_tokens
             return Reply(text=f"<{role}>" + " word" * words)
 
-        demonstrations = [spec.demonstration(index) for index in spec.dealer.draw(episode, shots)]
-        names = spec.dealer.action_names(episode)
+        demonstrations = [spec.demonstration(index) for index in spec.sampler.draw(episode, shots)]
+        names = spec.sampler.action_names(episode)
         briefing = Briefing(
             task=spec.task,
             modality=spec.modality,
-            demonstrations=spec.dealer.as_shown(episode, demonstrations, names),
+            demonstrations=spec.sampler.as_shown(episode, demonstrations, names),
             prompts=self._prompts,
             ask=ask,
             rng=random.Random(0),
@@ -189,7 +189,7 @@ class Planner:
 
     def _demonstration_lengths(self, shots: int) -> list[int]:
         spec = self._spec
-        draws = (spec.dealer.draw(episode, shots) for episode in range(spec.episodes))
+        draws = (spec.sampler.draw(episode, shots) for episode in range(spec.episodes))
         return [sum(map(spec.pool.length, drawn)) for drawn in draws]
 
 

@@ -8,10 +8,9 @@ from typing import Any
 
 from lmact import __version__
 from lmact.core import Demonstration, digest
+from lmact.demos.caching import cached_demonstration
 from lmact.demos.pool import Pool
-from lmact.demos.rendered import rendered
-from lmact.demos.sampling import Dealer
-from lmact.demos.settings import DemoSettings
+from lmact.demos.sampling import DemoSettings, EpisodeSampler
 from lmact.errors import ImpossibleSetting
 from lmact.identity import identify
 from lmact.policies.base import Policy
@@ -54,14 +53,14 @@ class RunSpec:
         self.policy.check_setting(task, self.modality, prompt)
 
     @cached_property
-    def dealer(self) -> Dealer:
-        return Dealer(self.task, self.pool, self.demos, self.seed, self.replay)
+    def sampler(self) -> EpisodeSampler:
+        return EpisodeSampler(self.task, self.pool, self.demos, self.seed, self.replay)
 
     def prompt_builder(self) -> PromptBuilder:
         return PromptBuilder(self.prompt, self.task.modalities[self.modality], self.task.rules)
 
     def demonstration(self, index: int) -> Demonstration:
-        return rendered(self.pool, self.modality, index)
+        return cached_demonstration(self.pool, self.modality, index)
 
     @cached_property
     def identity(self) -> dict[str, Any]:

@@ -110,7 +110,7 @@ def test_a_packed_job_is_small_and_holds_no_secret(tmp_path, monkeypatch):
     (job,) = jobs_of(tmp_path, f"task=grid_world model=gpt shots=64 model.api_base={address}")
     job.spec.policy.model.check()
     job.spec.task.check()
-    job.spec.dealer.start(0)
+    job.spec.sampler.start(0)
     (errand,), environment = write_errands([job], tmp_path / "launch")
     packed = errand.ticket.job_path.read_bytes()
     assert len(packed) < 20_000

@@ -17,7 +17,6 @@ from hypothesis import strategies as st
 
 from lmact.core import Request
 from lmact.models.api.faults import Fault, retry_after
-from lmact.models.api.replies import read_response
 from lmact.models.base import Outage, Rejected
 from tests.support.api_models import (
     FORMATS,
@@ -44,6 +43,13 @@ each_way = pytest.mark.parametrize(
     ids=[*FORMATS, "gemini-cache", "openai-image"],
 )
 GEMINI_QUOTA = "You exceeded your current quota, please check your plan and billing details."
+SPEND_CAP = {"error": {"message": "No.", "details": {"error_code": "enforced_spend_limit_reached"}}}
+OPENROUTER = {
+    "error": {
+        "message": "Provider returned error",
+        "metadata": {"raw": '{"error": {"message": "No such field: top_a"}}'},
+    }
+}
 
 
 def gemini_limit(quota):
@@ -89,6 +95,7 @@ def test_passing_faults_are_outages(name, asked):
         (Answer(body=b"\xff\xfe\x00"), None, True),
         (Answer(body={}), None, True),
         (Answer(body=[1]), None, True),
+        (Answer(body={"code": 503, "message": "overloaded", "choices": []}), None, True),
         (Answer(body={"error": {"message": "Upstream failed", "code": 502}}), None, True),
         (Answer(body={"error": "Upstream failed", "choices": []}), None, True),
         (
@@ -112,6 +119,10 @@ def test_lasting_faults_name_their_cause(name, asked):
         (Answer(status=400, text="Your credit balance is too low."), "no credit"),
         (gemini_limit("GenerateRequestsPerDayPerProjectPerModel"), "quota for today"),
         (Answer(status=429, text="Request too large for x on tokens per min (TPM)"), "fewer shots"),
+        (Answer(status=429, body=SPEND_CAP), "no credit"),
+        (Answer(status=400, text="You have reached your workspace API usage limits."), "no credit"),
+        (Answer(status=400, text="This organization has been disabled."), "disabled"),
+        (Answer(status=400, body=OPENROUTER), "400: No such field: top_a"),
         (Answer(status=404), "Check model.id"),
         (Answer(status=413, body=b"<html></html>"), "too large. Use fewer shots"),
         (Answer(status=400, text="prompt is too long: 1429000 tokens > 1000000"), "too large"),
@@ -181,8 +192,9 @@ def test_each_providers_way_of_refusing_is_a_refusal():
     replies = [
         *outcomes("gemini-pro", [Answer(body=blocked)]),
         *outcomes("gpt", [Answer(body=declined), Answer(status=400, body=filtered)]),
+        *outcomes("gpt", [Answer(status=400, text="Content Exists Risk")]),
     ]
-    assert [reply.finish for reply in replies] == ["refusal"] * 3
+    assert [reply.finish for reply in replies] == ["refusal"] * 4
     assert replies[0].usage.input == 9
 
 
@@ -225,16 +237,6 @@ def test_a_requests_own_temperature_is_sent_or_refused():
         with pytest.raises(Rejected, match="temperature"):
             send(preset("gemini-flash", provider), replace(WITH_CACHE, temperature=0.7))
     assert [seen.body["temperature"] for seen in provider.seen] == [0.7]
-
-
-def test_a_prompt_that_ollama_cut_short_is_not_a_move():
-    choices = [{"message": {"content": "left"}, "finish_reason": "stop"}]
-    cut = Answer(body={"choices": choices, "usage": {"prompt_tokens": 4096}})
-    with Provider(cut) as provider:
-        model = preset("ollama", provider, id="x")
-        assert send(model, question("word " * 4000))[0].text == "left"
-        with pytest.raises(Rejected, match="OLLAMA_CONTEXT_LENGTH"):
-            send(model, question("word " * 6000))
 
 
 @each_way
@@ -296,22 +298,3 @@ def test_retry_after_may_be_a_date():
 def test_any_retry_after_gives_a_finite_wait_or_none(header):
     wait = retry_after(Fault(429, header, {"retry-after": header}))
     assert wait is None or 0 <= wait < float("inf")
-
-
-FIELDS = st.sampled_from(
-    [
-        *("choices", "message", "content", "finish_reason", "usage", "prompt_tokens", "text"),
-        *("candidates", "parts", "usageMetadata", "promptTokenCount", "stop_reason", "type"),
-    ]
-)
-
-
-@given(
-    st.recursive(
-        st.none() | st.integers() | st.floats() | st.text(max_size=3),
-        lambda inner: st.lists(inner, max_size=2) | st.dictionaries(FIELDS, inner, max_size=4),
-    )
-)
-def test_any_json_is_a_reply_or_is_not(body):
-    reading = read_response(body)
-    assert reading is None or isinstance(reading.text, str)

@@ -10,7 +10,15 @@ from lmact.errors import LmactError
 from lmact.models.api.litellm_internals import load_litellm
 from lmact.models.api.route import find_route, normalise_address
 from lmact.models.base import Outage
-from tests.support.api_models import PRESETS, loopback_only, picture, preset, question, send  # noqa: F401
+from tests.support.api_models import (
+    PRESETS,
+    episode,
+    loopback_only,  # noqa: F401
+    picture,
+    preset,
+    question,
+    send,
+)
 from tests.support.provider import Answer, Provider
 
 KEYS = {
@@ -109,6 +117,34 @@ def test_azure_works_over_litellms_own_connection():
     assert (raised.value.retry_after, provider.count) == (4, 2)
 
 
+@pytest.mark.parametrize("deployment", ["gpt-5", "lab-reasoner"])
+def test_an_azure_deployment_gets_the_limit_that_gpt_5_takes(deployment, provider):
+    address = f"{provider.url}?api-version=2024-10-21"
+    model = preset("api", id=f"azure/{deployment}", api_base=address, temperature=None)
+    model.check()
+    assert send(model, question())[0].text == "left"
+    assert provider.requests[0][1] == "api-version=2024-10-21"
+    limits = {name: value for name, value in provider.seen[0].body.items() if "tokens" in name}
+    assert limits == {"max_completion_tokens": 2048}
+
+
+@pytest.mark.parametrize("name", ["gpt", "claude-sonnet", "gemini-pro"])
+def test_a_query_and_headers_go_with_every_request_after_the_whole_path(name, monkeypatch):
+    monkeypatch.setenv("LAB_TEAM", "vision lab")
+    with Provider("left") as provider:
+        address = f"{provider.url}/v1?api-version=2024-10-21&sig=a%2Fb"
+        model = preset(name, api_base=address, headers_env={"X-Team": "LAB_TEAM"})
+        model.check()
+        replies = send(model, question(), *episode(shots=1, steps=1, images=True))
+    assert [reply.text for reply in replies] == ["left"] * 2
+    assert len(provider.requests) == (4 if name == "gemini-pro" else 2)
+    sent = {(query, headers["x-team"]) for _, query, headers in provider.requests}
+    assert sent == {("api-version=2024-10-21&sig=a%2Fb", "vision lab")}
+    monkeypatch.delenv("LAB_TEAM")
+    with pytest.raises(LmactError, match="X-Team names LAB_TEAM, which is not set"):
+        model.check()
+
+
 def test_a_providers_key_is_not_sent_to_an_unrelated_server(provider, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "the-secret-key")
     send(preset("api", provider, id="my-model"), question())
@@ -132,13 +168,14 @@ def test_the_key_may_be_in_another_variable(provider, monkeypatch):
     [
         {"api_key_env": "sk-pasted0123"},
         {"api_key_env": "AIzaSy_pasted0123"},
+        {"headers_env": {"X-Team": "pasted0123"}},
         {"extra": {"api_key": "pasted0123"}},
         {"extra": {"extra_headers": {"Authorization": "pasted0123"}}},
         {"extra": {"extra_body": {"access_token": "pasted0123"}}},
     ],
 )
 def test_a_key_in_the_settings_is_refused_without_repeating_it(settings):
-    with pytest.raises(LmactError, match="api_key_env") as raised:
+    with pytest.raises(LmactError, match=r"api_key_env|headers_env") as raised:
         preset("gpt", **settings)
     assert "pasted0123" not in str(raised.value)
 

@@ -12,7 +12,8 @@ from lmact.results.metrics import measure_episode
 from lmact.results.summary import Tally, summarize
 from tests.support.running import evaluate, sweep
 
-DESCRIPTION = {"identity": {"model": {}},
+DESCRIPTION = {
+    "identity": {"model": {}},
     "episodes": 3,
     "replay": False,
     "baselines": {"random": 1.0, "expert": 5.0},

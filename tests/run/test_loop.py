@@ -12,16 +12,13 @@ import pytest
 from tests.support.provider import Answer, Provider
 from tests.support.running import (
     evaluate,
+    gpt,
     journals,
     records,
     stumble_to_target,
     sweep,
     walk_to_target,
 )
-
-
-def gpt(provider):
-    return f"model=gpt-4o model.api_base={provider.url} model.retry_wait=0.01"
 
 
 @pytest.mark.parametrize(

@@ -29,10 +29,16 @@ class Provider:
     return an `Answer` to fail a call to Gemini's cachedContents.
     """
 
-    def __init__(self, reply="", *, record=True, key=None, on_cache=lambda method: None):
+    def __init__(
+        self, reply="", *, record=True, key=None, on_cache=lambda method: None, files=None
+    ):
         self.reply, self.record, self.key, self.on_cache = reply, record, key, on_cache
+        # JSON data to serve on GET, by path.
+        self.files = files or {}
         self.seen: list[Seen] = []
         self.cache_calls: list[str] = []
+        # The method, query and headers of every request, those about caches included.
+        self.requests: list[tuple[str, str, dict]] = []
         # Requests for a reply, those answered with a fault included.
         self.count = 0
         self.in_flight = self.most_in_flight = 0
@@ -74,7 +80,12 @@ class Provider:
         with self._lock:
             self.accounts.expire()
 
-    def _serve(self, method, path, headers, body):
+    def _serve(self, method, url, headers, body):
+        path = url.path
+        if self.record:
+            self.requests.append((method, url.query, headers))
+        if path in self.files:
+            return Answer(), self.files[path]
         if match := re.fullmatch(r"/v1(?:beta|alpha)/(cachedContents(?:/\w+)?)", path):
             self._authorise("gemini", headers)
             return self._serve_cache(method, match[1], body)
@@ -150,7 +161,7 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         try:
             answer, body = self.server.provider._serve(
-                self.command, urlsplit(self.path).path, headers, json.loads(sent or "{}")
+                self.command, urlsplit(self.path), headers, json.loads(sent or "{}")
             )
         except Invalid as invalid:
             answer = Answer(status=invalid.status, text=invalid.message)
@@ -166,7 +177,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
-    do_PATCH = do_DELETE = do_POST
+    do_GET = do_PATCH = do_DELETE = do_POST
 
     def log_message(self, *_):
         pass

@@ -43,6 +43,8 @@ ANTHROPIC_LOOKBACK = 20
 
 
 def rates(model, prompt_tokens):
+    if model == "gemini-3.8-flash" and time.gmtime().tm_year >= 2027:
+        return Rates(1.5, 0.15, 1.5, 7.5, 1)
     threshold, long_rates = LONG_PROMPT_RATES.get(model, (inf, None))
     return long_rates if prompt_tokens > threshold else RATES.get(model, OTHER_MODELS)
 

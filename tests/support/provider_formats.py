@@ -90,6 +90,8 @@ def write(format, answer, seen):
     body = writer(answer, seen.usage, answer.model_version or seen.model)
     if not answer.report_usage:
         del body["usageMetadata" if format == "gemini" else "usage"]
+    if answer.edit:
+        answer.edit(body)
     return body
 
 

@@ -68,6 +68,8 @@ class Answer:
     model_version: str | None = None
     reasoning_tokens: int = 0
     report_usage: bool = True
+    # Takes the provider's own body, and changes it in place.
+    edit: Any = None
     # Bytes or JSON data to send in place of the provider's own body.
     body: Any = None
 

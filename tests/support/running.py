@@ -80,6 +80,10 @@ def records(summary, kind):
     return [record for journal in journals(summary) for record in journal if record["type"] == kind]
 
 
+def gpt(provider):
+    return f"model=gpt-4o model.api_base={provider.url} model.retry_wait=0.01"
+
+
 def walk_to_target(seen):
     """A grid world player that reads the last coordinates and nothing else."""
     state = ast.literal_eval(re.findall(r"\{'player'.*?\}", seen.text)[-1])

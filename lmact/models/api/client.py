@@ -21,7 +21,7 @@ from lmact.models.api.settings import ApiSettings
 from lmact.models.api.tokens import TokenCounter
 from lmact.models.api.truncation import TruncationCheck
 from lmact.models.base import Client, PromptTruncated, Rejected
-from lmact.models.thinking import read_answer
+from lmact.prompts.thinking import read_answer
 
 log = logging.getLogger(__name__)
 

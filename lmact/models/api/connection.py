@@ -64,15 +64,13 @@ class Connection:
         return answer if response.is_success and isinstance(answer, dict) else _fault(response)
 
     async def close(self) -> None:
-        await self._http.aclose()
-        if self._bypassed:
-            # For some models litellm opens connections of its own.
-            await self._litellm.close_other_clients()
+        await self._litellm.close(others_too=self._bypassed)
 
     async def _add_query(self, request: httpx.Request) -> None:
         if self._query:
-            both = "&".join(filter(None, [request.url.query.decode(), self._query]))
-            request.url = httpx.URL(f"{request.url.copy_with(query=None)}?{both}")
+            pairs = [*request.url.query.decode().split("&"), *self._query.split("&")]
+            query = "&".join(dict.fromkeys(filter(None, pairs)))
+            request.url = httpx.URL(f"{request.url.copy_with(query=None)}?{query}")
 
     async def _exchange(
         self, method: str, url: httpx.URL | str, headers: Mapping[str, str], body: bytes | None

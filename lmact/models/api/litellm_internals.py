@@ -127,8 +127,10 @@ class Caller:
             timeout=timeout, event_hooks=event_hooks, follow_redirects=False
         ).client
         # Given a client, litellm does not try a failed connection again.
-        own = not uses_openai_sdk(provider)
-        self._handler = handler(timeout=timeout, client=self.http) if own else None
+        self._handler = handler(timeout=timeout, client=self.http)
+        if provider.startswith(("azure", "text-completion")):
+            # These go through OpenAI's SDK, which is given its client in another way.
+            self._handler, self._litellm.aclient_session = None, self.http
 
     async def complete(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """litellm's reading of the response, in OpenAI's format."""
@@ -141,13 +143,13 @@ class Caller:
             )
         return dict(parsed.model_dump(warnings=False))
 
-    async def close_other_clients(self) -> None:
-        await self._litellm.close_litellm_async_clients()
-
-
-def uses_openai_sdk(provider: str) -> bool:
-    """Whether litellm calls it through OpenAI's SDK, which takes no connection of ours."""
-    return provider.startswith(("azure", "text-completion"))
+    async def close(self, *, others_too: bool) -> None:
+        """`others_too` is for models for which litellm opened connections of its own."""
+        await self.http.aclose()
+        if self._litellm.aclient_session is self.http:
+            self._litellm.aclient_session = None
+        if others_too:
+            await self._litellm.close_litellm_async_clients()
 
 
 def response_headers(error: Exception) -> httpx.Headers:

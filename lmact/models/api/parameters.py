@@ -11,7 +11,6 @@ from lmact.models.api.litellm_internals import (
     capture_request,
     own_parameters,
     provider_parameters,
-    uses_openai_sdk,
 )
 from lmact.models.api.route import KEY_VARIABLES, PLACEHOLDER_KEY, Route
 from lmact.models.api.settings import ApiSettings, Effort, nested_names
@@ -44,18 +43,13 @@ def call_arguments(settings: ApiSettings, route: Route) -> dict[str, Any]:
         arguments["prompt_cache_options"] = {"mode": "explicit"}
     if headers := route.headers():
         arguments["extra_headers"] = headers
-    if route.query and uses_openai_sdk(route.provider):
+    if route.api_version and route.provider.startswith("azure"):
         arguments["api_version"] = route.api_version
     return arguments | _sampling(settings, route) | settings.extra
 
 
 def check_parameters(settings: ApiSettings, route: Route) -> None:
     _check_names(settings)
-    if uses_openai_sdk(route.provider) and not re.fullmatch(r"(api-version=[^&]+)?", route.query):
-        raise LmactError(
-            f"With {route.provider}, the query of model.api_base can hold only api-version. "
-            "Send anything else as a header, with model.headers_env."
-        )
     details = _DETAILS.get(route.family, ("low", "high"))
     if settings.image_detail and settings.image_detail not in details:
         raise LmactError(

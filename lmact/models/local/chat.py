@@ -17,7 +17,7 @@ from lmact.core import Image, Part, Passage, Prompt
 from lmact.errors import LmactError
 from lmact.models.base import Rejected
 from lmact.models.local.checkpoint import Checkpoint, loading
-from lmact.models.thinking import Answer, begins_closing, find_answer, opens_thought
+from lmact.prompts.thinking import Answer, begins_closing, find_answer, opens_thought
 
 # Text is tokenized in pieces cut at this mark, made of code points reserved for internal use.
 _CUT = "\ufdd0\ufdd1\ufdd0"

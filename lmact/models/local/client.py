@@ -18,7 +18,7 @@ from lmact.models.local.context import Context
 from lmact.models.local.likelihood import log_likelihoods
 from lmact.models.local.network import Network
 from lmact.models.local.prefixes import PromptReader
-from lmact.models.thinking import Answer, may_open_thought, may_precede_answer
+from lmact.prompts.thinking import Answer, may_open_thought, may_precede_answer
 
 # One thread for all local models, which share weights and a device.
 _WORKER = ThreadPoolExecutor(max_workers=1, thread_name_prefix="lmact-local")

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lmact.models.thinking import find_answer, opens_thought, read_answer
 from lmact.prompts.replies import read_action
+from lmact.prompts.thinking import find_answer, opens_thought, read_answer
 
 # What a family writes before its thought, between it and the answer, and after the answer.
 FORMS = {
