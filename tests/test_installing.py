@@ -27,6 +27,11 @@ def install(folder, source):
     elsewhere.mkdir()
     options = {"cwd": elsewhere, "env": {**os.environ, "PYTHONPATH": str(site)}}
     conf = run(sys.executable, "-c", "import lmact.files; print(lmact.files.CONF)", **options)
+    plugin = (
+        "import sys, hydra_plugins.lmact_plugins as p; print(p.__file__, 'lmact' in sys.modules)"
+    )
+    path, imports_lmact = run(sys.executable, "-c", plugin, **options).split()
+    assert path.startswith(str(site)) and imports_lmact == "False"
     assert conf.strip() == str((site / "lmact" / "conf").resolve())
 
     def installed_lmact(words):
@@ -61,7 +66,7 @@ def test_a_wheel_runs_a_minari_dataset(from_wheel, tmp_path):
 
 def test_an_install_from_git_sweeps(tmp_path):
     repository = tmp_path / "repository"
-    for name in ("lmact", "conf"):
+    for name in ("lmact", "conf", "hydra_plugins"):
         shutil.copytree(ROOT / name, repository / name)
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, repository)

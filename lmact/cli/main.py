@@ -1,36 +1,148 @@
-"""Picks the command, and turns errors into one plain message and an exit status."""
+"""The command line: its subcommands, and errors as one plain message and an exit status.
 
+It imports nothing heavy, so that `--help` answers at once.
+"""
+
+import argparse
 import os
 import sys
+import textwrap
 from collections.abc import Sequence
-from importlib import import_module
+from pathlib import Path
+from pkgutil import resolve_name
 
 from lmact import __version__
 from lmact.errors import LmactError
+from lmact.files import CONF
 
-# Each has a module of its name here, with a `main(arguments) -> exit status`.
-_COMMANDS = ("plan", "report", "doctor", "demos", "baselines", "wandb", "plan-errors")
 BAD_INPUT = 2
 INTERRUPTED = 130
+_HELP = """\
+lmact: can a language model learn to act from expert episodes in its context?
+
+  lmact task=phoenix model=gemini-pro shots=0,1,4,16 -m    evaluate; run it again to resume
+{commands}
+
+Presets
+{presets}
+
+Settings, with their defaults; a comma-separated list makes a sweep
+  modality=                the task's first, such as ascii, coords, fen, pgn or image
+  shots=0                  demonstrations in the prompt, or max
+  episodes=100  max_steps=  seed=0  tag=  replay=false
+  model.id=  model.api_base=  model.temperature=  model.max_tokens=  model.reasoning_effort=
+  concurrency=16  budget_usd=  output_dir=multirun_outputs
+  wandb.mode=auto          or online, offline, disabled
+  hydra/launcher=          slurm, local for parallel jobs on this machine, or any Hydra launcher
+
+Options
+  -y, --yes                do not ask before a sweep that may cost over $25
+  --cfg job                print each job's config and stop
+  --config-dir DIR         also look in DIR for your own tasks, models and prompts
+  --hydra-help             Hydra's own options, such as --info and tab completion
+
+docs/configuration.md lists every setting.
+"""
+
+
+def _parser() -> tuple[argparse.ArgumentParser, dict[str, str]]:
+    """Also returns each subcommand's line in the help."""
+    parser = argparse.ArgumentParser("lmact", add_help=False)
+    subparsers = parser.add_subparsers()
+    lines = {}
+
+    def command(name: str, function: str, usage: str, text: str) -> argparse.ArgumentParser:
+        """`function` gets the options and returns the exit status.
+
+        If `usage` shows any overrides, the words that are no options are in `options.overrides`.
+        """
+        lines[name] = f"  {f'lmact {name} {usage}':40}{text}"
+        sub = subparsers.add_parser(name, description=text, allow_abbrev=False)
+        takes_overrides = "=" in usage or "OVERRIDES" in usage
+        sub.usage = f"%(prog)s {usage} [options]"
+        sub.set_defaults(function=f"lmact.cli.{function}", parser=sub, overrides=takes_overrides)
+        return sub
+
+    run = command("run", "run:run", "OVERRIDES", "the same; the word `run` may be left out")
+    run.add_argument("--cfg", "-c", nargs="?", const="job", choices=["job", "hydra", "all"])
+    run.add_argument("--package", "-p")
+    run.add_argument("--info", "-i", nargs="?", const="all")
+    run.add_argument("--shell-completion", "-sc")
+    for flags in (["--resolve"], ["--hydra-help"], ["--run", "-r"]):
+        run.add_argument(*flags, action="store_true")
+    plan = command("plan", "run:plan", "OVERRIDES", "sizes, fit and cost; calls no model")
+    plan.add_argument("--show-prompt", action="store_true", help="print each first prompt exactly")
+    report = command("report", "stored:report", "[DIR]", "write DIR/report/index.html")
+    report.add_argument(
+        "directory",
+        metavar="DIR",
+        nargs="?",
+        default="multirun_outputs",
+        help="a sweep's output_dir, or any folder above or in it (default: %(default)s)",
+    )
+    command("doctor", "doctor:main", "", "what is missing, and how to get it")
+    demos = command("demos", "pools:demos", "task=TASK", "make a pool of demonstrations")
+    demos.add_argument("--out", type=Path, help="a .jsonl.xz file (default: in your cache)")
+    demos.add_argument("--workers", type=int, help="processes to use (default: one per core)")
+    command(
+        "baselines",
+        "pools:baselines",
+        "[task=TASK]",
+        "measure random play and the pools, beside the paper",
+    )
+    wandb = command(
+        "wandb", "stored:wandb", "[DIR] [wandb.KEY=VALUE]", "send stored results to W&B"
+    )
+    wandb.add_argument(
+        "--again", action="store_true", help="make new W&B runs, as after deleting the old ones"
+    )
+    errors = command(
+        "plan-errors", "run:plan_errors", "model=MODEL", "LookALike's plan-error experiment"
+    )
+    errors.set_defaults(**vars(run.parse_args([])) | {"function": "lmact.cli.run:plan_errors"})
+    for sub in (run, plan, errors):
+        sub.add_argument("-y", "--yes", action="store_true", help="do not ask before spending")
+    return parser, lines
+
+
+def _help(commands: Sequence[str]) -> str:
+    presets = (
+        textwrap.fill(
+            ", ".join(sorted(path.stem for path in (CONF / group).glob("*.yaml"))),
+            96,
+            initial_indent=f"  {group + '=':14}",
+            subsequent_indent=" " * 16,
+            break_on_hyphens=False,
+        )
+        for group in ("task", "model", "prompt", "experiment")
+    )
+    return _HELP.format(commands="\n".join(commands), presets="\n".join(presets))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    command = words.pop(0) if words and words[0] in _COMMANDS else "run"
-    if command == "run" and (not words or {"-h", "--help", "help"} & set(words)):
-        from lmact.cli.help import HELP
-
-        sys.stdout.write(HELP)
-        return 0
+    parser, commands = _parser()
     if words == ["--version"]:
         sys.stdout.write(f"lmact {__version__}\n")
         return 0
+    words = words if words and words[0] in commands else ["run", *words]
+    if words == ["run"] or (words[0] == "run" and {"-h", "--help", "help"} & set(words)):
+        sys.stdout.write(_help([*commands.values()]))
+        return 0
+    # argparse would read Hydra's -cd as -c with the value d.
+    long = {"-cd": "--config-dir", "-cn": "--config-name", "-cp": "--config-path"}
+    words = [
+        long.get(flag, flag) + "".join(rest) for flag, *rest in (w.partition("=") for w in words)
+    ]
+    options, overrides = parser.parse_known_args(words)
+    if overrides and not options.overrides:
+        options.parser.error(f"unrecognized arguments: {' '.join(overrides)}")
+    options.overrides = overrides
     from lmact.cli import terminal
 
     with terminal.logging_to_terminal():
         try:
-            status: int = import_module(f"lmact.cli.{command.replace('-', '_')}").main(words)
-            return status
+            return int(resolve_name(options.function)(options))
         except KeyboardInterrupt:
             terminal.complain("Interrupted. The same command continues where it stopped.")
             return INTERRUPTED

@@ -1,54 +1,87 @@
-"""The default command: check a sweep, say what it may cost, launch it and show the results."""
+"""The commands that take a sweep: run it, plan it, or run LookALike's plan-error experiment."""
 
 import sys
+from argparse import Namespace
 from collections.abc import Callable, Sequence
 
-import yaml
-
-from lmact.cli import tables
+from lmact.cli import hydra_views, tables
 from lmact.cli.main import INTERRUPTED
 from lmact.cli.progress import RunProgress, progress_bar
 from lmact.cli.terminal import complain, dollars, remark, say
 from lmact.errors import LmactError
+from lmact.launch import app
 from lmact.launch.arguments import parse_arguments
 from lmact.launch.checking import prepared
-from lmact.launch.grid import expand
 from lmact.launch.jobs import Job
+from lmact.launch.launching import Launch
+from lmact.launch.presets import Presets
 from lmact.results.folder import Summary
-from lmact.run.stopping import Stop
+from lmact.run.planning import Planner
 
 ASK_ABOVE_USD = 25.0
-_YES = ("-y", "--yes")
-_SHOW_CONFIG = ("--cfg", "-c", "--cfg=job", "--cfg=all")
+_ERROR_COLUMNS = {
+    "planned_commands": "commands\nplanned",
+    "movement_errors": "movement\nerrors",
+    "expert_movement_commands": "expert's\nmovements",
+    "other_errors": "other\nerrors",
+    "expert_other_commands": "expert's\nothers",
+}
 
 
-def main(
-    words: Sequence[str], show: Callable[[Sequence[Summary]], None] = tables.show_results
-) -> int:
-    if set(words) & set(_SHOW_CONFIG):
-        overrides = [w for w in words if w not in (*_SHOW_CONFIG, "job", "all", "--resolve")]
-        configs = expand(parse_arguments(overrides))
-        say(yaml.safe_dump_all([config.values for config in configs], sort_keys=False).rstrip())
+def run(options: Namespace, show: Callable[[Sequence[Summary]], None] = tables.show_results) -> int:
+    """Checks the sweep, says what it may cost, launches it and shows the results."""
+    if hydra_views.is_asked_for(options):
+        hydra_views.show(options)
         return 0
-    arguments = parse_arguments([word for word in words if word not in _YES])
-    stop = Stop()
-    with progress_bar() as bar, prepared(arguments, bar) as sweep:
+    approved: list[Job] = []
+
+    def approve(jobs: Sequence[Job]) -> None:
         bar.close()
-        if any(job.estimate and job.estimate.requests for job in sweep.jobs):
-            remark(tables.estimate_in_words(sweep.jobs))
-            if not set(words) & set(_YES):
-                _confirm(sweep.jobs)
-        summaries = sweep.launch([RunProgress(bar)], stop)
+        # A search comes in batches, and is asked about once they add up to enough.
+        approved.extend(jobs)
+        if any(job.estimate and job.estimate.requests for job in jobs):
+            remark(tables.estimate_in_words(jobs))
+            options.yes = options.yes or _confirm(approved)
+
+    presets = Presets(parse_arguments(options.overrides + ["hydra.mode=RUN"] * options.run))
+    with progress_bar() as bar:
+        launch = Launch(presets, approve, bar, [RunProgress(bar)])
+        summaries = app.run(launch)
+    if not summaries:
+        raise LmactError("The sweeper launched no job. Check the hydra.sweeper.* keys.")
     show(summaries)
-    where = summaries[0]["folder"] if len(summaries) == 1 else sweep.jobs[0].options.output_dir
+    where = summaries[0]["folder"] if len(summaries) == 1 else approved[0].options.output_dir
     say(f"Results: {where}")
-    if problem := _problem(summaries):
+    if problem := _problem(summaries) or launch.cut_short:
         complain(problem)
-        return INTERRUPTED if stop.reason else 1
+        return INTERRUPTED if launch.stop.reason else 1
     return 0
 
 
-def _confirm(jobs: Sequence[Job]) -> None:
+def plan(options: Namespace) -> int:
+    """What a sweep would send and cost, with no key and no call."""
+    arguments = parse_arguments(options.overrides)
+    with progress_bar() as bar, prepared(arguments, bar, to_run=False) as sweep:
+        bar.close()
+        if options.show_prompt:
+            for job in sweep.jobs:
+                _show_first_prompts(job)
+    tables.show_plan(sweep.jobs)
+    say(tables.estimate_in_words(sweep.jobs))
+    say("Sizes are of the largest prompt. Costs are for episodes that run to the step limit.")
+    return 0
+
+
+def plan_errors(options: Namespace) -> int:
+    """Each model plans Zork from some of its rules, and its errors are counted."""
+    if not any(word.startswith("model=") for word in options.overrides):
+        raise LmactError("Name the models that are to plan: lmact plan-errors model=MODEL,MODEL")
+    options.overrides.insert(0, "experiment=plan_errors")
+    return run(options, _show_errors)
+
+
+def _confirm(jobs: Sequence[Job]) -> bool:
+    """Whether the user was asked, and agreed."""
     cost, cap = tables.priced_total(jobs), jobs[0].options.budget_usd
     most = cost.input_cached + cost.output_at_most
     most = most if cap is None else min(most, cap)
@@ -56,6 +89,8 @@ def _confirm(jobs: Sequence[Job]) -> None:
         remark(f"This may cost about {dollars(most)}. Go on? [y/N]")
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise LmactError("Not confirmed, so nothing was sent. budget_usd=N sets a cap.")
+        return True
+    return False
 
 
 def _problem(summaries: Sequence[Summary]) -> str | None:
@@ -70,3 +105,24 @@ def _problem(summaries: Sequence[Summary]) -> str | None:
     if all(each["status"] == "skipped" for each in summaries):
         return f"Nothing was run: {summaries[0]['reason']}."
     return None
+
+
+def _show_first_prompts(job: Job) -> None:
+    if not job.skipped:
+        for role, requests in Planner(job.spec).first_requests().items():
+            say(f"----- {job.folder.path.name}: episode 0, step 0, {role} -----")
+            say(requests[0].prompt.text())
+
+
+def _show_errors(summaries: Sequence[Summary]) -> None:
+    rows = []
+    for summary in summaries:
+        means = summary["diagnosis"]
+        rows.append(
+            [
+                *(f"{round(means[key], 1):g}" if key in means else "" for key in _ERROR_COLUMNS),
+                dollars(summary["cost_usd"]) if summary["calls"] else "",
+                "" if summary["status"] == "complete" else summary["status"],
+            ]
+        )
+    tables.show_runs(summaries, (*_ERROR_COLUMNS.values(), "cost", "status"), rows)

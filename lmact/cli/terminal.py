@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from rich import box
 from rich.console import Console
@@ -63,12 +63,17 @@ class _Handler(logging.Handler):
 
 @contextmanager
 def logging_to_terminal() -> Iterator[None]:
-    logger, handler = logging.getLogger("lmact"), _Handler()
-    level = logger.level
-    logger.setLevel(logging.DEBUG if os.environ.get("LMACT_DEBUG") else logging.INFO)
-    logger.addHandler(handler)
-    try:
+    """Hydra's plug-ins are heard too, and Hydra itself with `hydra.verbose`."""
+    own = logging.DEBUG if os.environ.get("LMACT_DEBUG") else logging.INFO
+    handler = _Handler()
+    with ExitStack() as stack:
+        for name, level in {"lmact": own, "hydra_plugins": logging.INFO, "hydra": 0}.items():
+            logger = logging.getLogger(name)
+            stack.callback(logger.setLevel, logger.level)
+            stack.callback(logger.removeHandler, handler)
+            logger.setLevel(level)
+            logger.addHandler(handler)
+        # Hydra configures the root logger for good.
+        stack.callback(setattr, logging.root, "handlers", logging.root.handlers[:])
+        stack.callback(logging.root.setLevel, logging.root.level)
         yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)

@@ -1,17 +1,18 @@
 """The functions that scripts and notebooks call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from lmact.errors import LmactError
-from lmact.launch.arguments import Arguments, parse_arguments
-from lmact.launch.checking import prepared
+from lmact.launch import app
+from lmact.launch.arguments import Arguments, parse_arguments, to_text
 from lmact.launch.grid import expand
+from lmact.launch.jobs import Job
+from lmact.launch.launching import Launch
+from lmact.launch.presets import Presets
 from lmact.launch.settings import read_settings
-from lmact.launch.sweep import Sweep
 from lmact.results.folder import Summary
-from lmact.run.stopping import Stop
 from lmact.tasks.base import Task
 from lmact.tasks.env import TaskEnv
 
@@ -21,31 +22,32 @@ def evaluate(overrides: Sequence[str]) -> Summary:
 
     Bad input raises `LmactError`. A run that is skipped or cannot finish says so in its `status`.
     """
-    with prepared(parse_arguments(overrides)) as checked:
-        if len(checked.jobs) > 1:
-            raise LmactError(f"These overrides make {len(checked.jobs)} runs: use lmact.sweep.")
-        return _launch(checked)[0]
+    return _launch(overrides, _only_one)[0]
 
 
 def sweep(overrides: Sequence[str]) -> list[Summary]:
     """Like `evaluate`, for overrides that list several values."""
-    with prepared(parse_arguments(overrides)) as checked:
-        return _launch(checked)
+    return _launch(overrides, lambda jobs: None)
 
 
-def _launch(checked: Sweep) -> list[Summary]:
-    summaries = checked.launch(stop=(stop := Stop()))
+def _only_one(jobs: Sequence[Job]) -> None:
+    if len(jobs) > 1:
+        raise LmactError(f"These overrides make {len(jobs)} runs: use lmact.sweep.")
+
+
+def _launch(overrides: Sequence[str], approve: Callable[[Sequence[Job]], None]) -> list[Summary]:
+    launch = Launch(Presets(parse_arguments(overrides)), approve=approve)
+    summaries = app.run(launch, app.embedded)
     # The caller's own loop over settings must not go on spending after a Ctrl-C.
-    if stop.reason:
-        raise KeyboardInterrupt(f"{stop.reason}; the same call continues where it stopped")
+    if launch.stop.reason:
+        raise KeyboardInterrupt(f"{launch.stop.reason}; the same call continues where it stopped")
     return summaries
 
 
 def make_task(name: str, config_dir: str | Path | None = None, **settings: Any) -> Task:
-    overrides = {"task": [name], **{f"task.{key}": [value] for key, value in settings.items()}}
-    config_dirs = (Path(config_dir).resolve(),) if config_dir else ()
-    (config,) = expand(Arguments(overrides=dict(overrides), config_dirs=config_dirs))
-    return read_settings(config.values).task
+    config_dirs = [Path(config_dir).resolve()] if config_dir else []
+    (config,) = expand(Arguments(overrides={"task": to_text(name)}, config_dirs=config_dirs))
+    return read_settings(config.values | {"task": config.values["task"] | settings}).task
 
 
 def make_env(

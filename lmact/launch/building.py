@@ -1,9 +1,11 @@
 """Turns a config node into its dataclass, checking every key against the field's annotation."""
 
 import dataclasses
+import difflib
 import importlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
@@ -11,13 +13,21 @@ from typing import Any, TypeVar, get_args, get_type_hints
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from lmact.errors import LmactError, redact
-from lmact.launch.suggestions import unknown
 
 _T = TypeVar("_T")
 TARGET = "_target_"
 _LENIENCE = ConfigDict(
     coerce_numbers_to_str=True, allow_inf_nan=False, arbitrary_types_allowed=True
 )
+
+
+def unknown(kind: str, name: str, known: Iterable[str], prefix: str = "") -> LmactError:
+    """The error for a name that does not exist, with the closest one that does."""
+    options = sorted(known)
+    close = difflib.get_close_matches(name.lower(), options, n=1)
+    guess = f" Did you mean {prefix}{close[0]}?" if close else ""
+    choices = f" Choose from: {', '.join(options)}." if options else " Leave it out."
+    return LmactError(f"Unknown {kind} '{prefix}{name[:100]}'.{guess}{choices}")
 
 
 def target_class(node: Mapping[str, Any], path: str) -> type:
@@ -38,6 +48,22 @@ def target_class(node: Mapping[str, Any], path: str) -> type:
 
 def setting_names(kind: type) -> list[str]:
     return [field.name for field in dataclasses.fields(kind) if field.init]
+
+
+def holds_text(hint: Any, steps: Sequence[str], node: Any = None) -> bool:
+    """Whether the setting that `steps` lead to takes only text or paths, alone or in a list.
+
+    `hint` is the type that they start from, unless its config `node` names a `_target_`.
+    """
+    if isinstance(node, Mapping) and TARGET in node:
+        # Building the class will report what is wrong with it.
+        with suppress(LmactError):
+            hint = target_class(node, "")
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint) and steps:
+        inner = node.get(steps[0]) if isinstance(node, Mapping) else None
+        return holds_text(_hints(hint).get(steps[0]), steps[1:], inner)
+    kinds = [kind for kind in get_args(hint) if kind not in (type(None), ...)]
+    return all(holds_text(kind, steps) for kind in kinds) if kinds else hint in (str, Path)
 
 
 def build_target(node: Mapping[str, Any], path: str, *expected: type) -> Any:
@@ -90,6 +116,9 @@ def _validate(value: object, hint: Any, path: str) -> object:
     if isinstance(value, bool) and not isinstance(valid, bool):
         raise LmactError(f"{path}={str(value).lower()} is not valid: it should be a number.")
     return valid.expanduser().absolute() if isinstance(valid, Path) else valid
+
+
+_hints = cache(get_type_hints)
 
 
 @cache

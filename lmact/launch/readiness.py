@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lmact.errors import LmactError
+from lmact.launch.arguments import Arguments
 from lmact.launch.building import build_target
 from lmact.launch.presets import Presets
 from lmact.models.base import Model
@@ -22,10 +23,10 @@ class Readiness:
 
 def check_presets() -> Iterator[Readiness]:
     """Presets that wait for a value, such as `model=api` for its id, are passed over."""
-    presets = Presets()
+    presets = Presets(Arguments())
     for group in ("task", "model"):
         for name in presets.options(group):
-            node = presets.compose({group: name})[group]
+            node = presets.tree({group: name})[group]
             if "???" not in flatten(node).values():
                 yield Readiness(f"{group}={name}", _problem(node, group))
 

@@ -9,8 +9,7 @@ from annotated_types import Ge, Le
 from lmact.demos.minari import with_recorded_settings
 from lmact.demos.settings import DemoSettings
 from lmact.errors import LmactError
-from lmact.launch.building import build, build_target
-from lmact.launch.suggestions import unknown
+from lmact.launch.building import build, build_target, unknown
 from lmact.models.base import Model
 from lmact.policies.base import Policy
 from lmact.policies.in_context import InContext

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import lmact
 from lmact.cli.main import main
-from lmact.launch.arguments import parse_arguments
+from lmact.launch.arguments import is_sweep, parse_arguments, sweep_values
 from tests.support.provider import Answer, Provider
 from tests.support.running import command, finish, only_summary, quiet, start, sweep
 
@@ -64,6 +64,25 @@ def run(tmp_path, capsys):
         ("hydra.launcher.partition=x", "hydra/launcher=slurm"),
         ("--config-dir /no/such/folder", "needs a folder"),
         ("seed=${nothing}", "Cannot resolve seed"),
+        ("seed=range(0,1,0)", "its step is 0"),
+        ("seed=range(0,1,0.0)", "its step is 0"),
+        ("seed=shuffle(range(0,100000000))", "more than 10,000 jobs"),
+        ("seed=interval(0,1)", "no list of values"),
+        ("hydra.job.nmae=x", "hydra.job.nmae"),
+        ("hydra.job.num=3", "Hydra fills it in"),
+        ("hydra.help.header=x", "hydra.help has no effect"),
+        ("hydra.sweeper.n_trials=2", "Unknown key 'hydra.sweeper.n_trials'"),
+        ("hydra/launcher=joblib hydra.launcher.n_job=2", "Did you mean hydra.launcher.n_jobs?"),
+        ("hydra/launcher=slurm hydra.launcher.nodes=2", "hydra.launcher.nodes=2 is not valid"),
+        ("hydra/launcher=local,slurm", "give it one value"),
+        ("hydra/luancher=local", "Did you mean hydra/launcher?"),
+        ("hydra.mode=RUN seed=0,1", "this sweep has 2"),
+        ("hydra/sweeper=optuna experiment=why", "need lmact's own sweeper"),
+        ("hydra/sweeper=optuna shot=0,1", "Did you mean shots?"),
+        ("hydra/sweeper=optuna budget_usd=1,2", "give it one value"),
+        ("+hydra.callbacks.mine._target_=no.Such", "no.Such"),
+        ("-cn absent", "absent"),
+        ("-p model", "go with --cfg"),
     ],
 )
 def test_bad_input_gets_one_message_and_nothing_runs(run, tmp_path, words, message):
@@ -95,7 +114,8 @@ def test_a_tag_is_any_text_and_stays_text(run, tmp_path, tag):
 @given(st.lists(st.text("ab=,.'\"[]{}()$~+@ -1", max_size=12), max_size=3))
 def test_any_command_line_is_read_or_plainly_refused(words):
     try:
-        assert all(values is not None for values in parse_arguments(words).overrides.values())
+        for key, text in parse_arguments(words).overrides.items():
+            assert all(each is None or not is_sweep(each) for each in sweep_values(key, text))
     except lmact.LmactError as error:
         assert "\n" not in str(error)
 

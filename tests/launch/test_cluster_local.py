@@ -7,14 +7,16 @@ import pytest
 
 from lmact.demos.making import no_progress
 from lmact.errors import LmactError
+from lmact.launch import app
 from lmact.launch.arguments import parse_arguments
-from lmact.launch.checking import _job, prepared
-from lmact.launch.cluster.packing import WITHHELD, pack, unpack
-from lmact.launch.cluster.parallel import share_rate_limits, write_errands
+from lmact.launch.checking import make_job
+from lmact.launch.cluster.packing import pack, unpack
+from lmact.launch.cluster.parallel import share_rate_limits
 from lmact.launch.grid import expand
+from lmact.launch.launching import Launch
+from lmact.launch.presets import Presets
 from lmact.launch.settings import read_settings
 from lmact.run.observer import Observer
-from lmact.run.stopping import Stop
 from tests.support import running
 from tests.support.slow_policy import playing, slow_run
 
@@ -40,7 +42,7 @@ class Mine(Random):
 def jobs_of(tmp_path, words):
     """Without the estimates, which take long."""
     arguments = parse_arguments([*running.quiet(tmp_path), *words.split()])
-    return [_job(each, read_settings(each.values), no_progress) for each in expand(arguments)]
+    return [make_job(each, read_settings(each.values), no_progress) for each in expand(arguments)]
 
 
 def test_a_killed_job_loses_no_other_and_finished_ones_get_no_process(tmp_path, monkeypatch):
@@ -86,14 +88,14 @@ def test_observers_hear_of_a_job_in_another_process(tmp_path):
 
         def episode_finished(self, episode):
             heard.append(episode.episode)
-            stop.request("heard enough")
+            launch.stop.request("heard enough")
 
         def run_finished(self, folder, summary):
             heard.append(summary["reason"])
 
     words = [*running.quiet(tmp_path), "episodes=100000", "hydra/launcher=local"]
-    with prepared(parse_arguments(words)) as sweep:
-        sweep.launch([Listener()], stop := Stop())
+    launch = Launch(Presets(parse_arguments(words)), lambda jobs: None, observers=[Listener()])
+    app.run(launch)
     assert heard == [100_000, *range(len(heard) - 2), "heard enough"]
 
 
@@ -111,21 +113,21 @@ def test_a_packed_job_is_small_and_holds_no_secret(tmp_path, monkeypatch):
     job.spec.policy.model.check()
     job.spec.task.check()
     job.spec.dealer.start(0)
-    (errand,), environment = write_errands([job], tmp_path / "launch")
-    packed = errand.ticket.job_path.read_bytes()
+    packed = pack(job)
     assert len(packed) < 20_000
     assert b"from-the-environment" not in packed
     assert b"in-the-address" not in packed
-    with pytest.raises(LmactError, match="did not inherit"):
-        unpack(packed)
-    monkeypatch.setenv(WITHHELD, environment[WITHHELD])
     assert unpack(packed).spec.policy == job.spec.policy
     assert unpack(packed).folder == job.folder
+    for name in [name for name, value in os.environ.items() if value == address]:
+        monkeypatch.delenv(name)
+    with pytest.raises(LmactError, match="did not inherit"):
+        unpack(packed)
 
 
 def test_a_node_with_another_engine_refuses_the_job(tmp_path, monkeypatch):
     (job,) = jobs_of(tmp_path, "task=grid_world")
-    packed = pack(job, [])
+    packed = pack(job)
     monkeypatch.setattr(type(job.spec.task), "engine_version", lambda task: "Engine 2")
     with pytest.raises(LmactError, match="engine is Engine 2, but at its launch it was None"):
         unpack(packed)

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from hydra import compose, initialize
 
-from lmact.launch.arguments import parse_arguments
+from lmact.launch.arguments import Arguments, parse_arguments
 from lmact.launch.grid import expand
 from lmact.launch.presets import Presets
 from lmact.launch.settings import read_settings
@@ -22,7 +22,7 @@ def statuses(runs):
 @pytest.mark.parametrize("group", ["task", "model", "prompt"])
 def test_every_preset_gives_typed_settings(group):
     needs_id = {"api", "vllm", "ollama", "hf"}
-    for name in set(Presets().options(group)) - {"gym"}:
+    for name in set(Presets(Arguments()).options(group)) - {"gym"}:
         words = [f"{group}={name}", *([f"{group}.id=some/id"] * (name in needs_id))]
         (config,) = expand(parse_arguments(words))
         settings = read_settings(config.values)

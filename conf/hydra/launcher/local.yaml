@@ -1,3 +1,3 @@
 # Several jobs at a time on this machine, each in a process of its own.
-_target_: lmact.launch.cluster.local.Local
+_target_: hydra_plugins.lmact_plugins.LocalLauncher
 array_parallelism: 4

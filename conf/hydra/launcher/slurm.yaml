@@ -1,5 +1,5 @@
 # A sweep as a SLURM job array. docs/cluster.md explains every key.
-_target_: lmact.launch.cluster.slurm.Slurm
+_target_: hydra_plugins.lmact_plugins.SlurmLauncher
 name: lmact
 partition: null
 account: null

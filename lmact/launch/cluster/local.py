@@ -11,54 +11,60 @@ from typing import Annotated
 from annotated_types import Ge
 
 from lmact.launch.cluster import parallel
-from lmact.launch.cluster.parallel import Dispatch, Errand
+from lmact.launch.cluster.parallel import RemoteJob
 from lmact.launch.jobs import Job
-from lmact.launch.launchers import Launcher
 from lmact.results.folder import Summary
 from lmact.run.observer import Observer
 from lmact.run.stopping import Stop
 
+_PROGRAM = "import sys, lmact.launch.cluster.worker as worker; worker.run_locally(*sys.argv[1:])"
+
 
 @dataclass(frozen=True, kw_only=True)
-class Local(Launcher):
+class Local:
     """Plain processes: submitit's local executor hides GPUs, and on Ctrl-C kills paid requests."""
 
     array_parallelism: Annotated[int, Ge(1)] = 4
 
     def launch(
-        self, jobs: Sequence[Job], folder: Path, stop: Stop, observers: Sequence[Observer]
-    ) -> list[Summary]:
-        to_play = [job for job in jobs if parallel.needs_a_process(job)]
-        shared = parallel.share_rate_limits(to_play, self.array_parallelism)
-        processes = _Processes(*parallel.write_errands(shared, folder), self.array_parallelism)
+        self,
+        jobs: dict[int, Job],
+        handover: parallel.Handover,
+        stop: Stop,
+        observers: Sequence[Observer],
+    ) -> dict[int, Summary]:
+        """The summaries of the jobs that had work to do, by their numbers."""
+        new = {number: job for number, job in jobs.items() if parallel.has_work(job)}
+        remote = handover.write(new, self.array_parallelism)
+        processes = _Processes(remote, self.array_parallelism)
         try:
-            return parallel.see_through(jobs, processes, stop, observers)
+            summaries = parallel.wait_for_jobs(remote, processes.update, stop, observers)
         finally:
             processes.release()
+        return dict(zip(new, summaries, strict=True))
 
 
-class _Processes(Dispatch):
-    def __init__(self, errands: list[Errand], environment: dict[str, str], at_once: int) -> None:
-        self.errands = errands
-        self._environment = {**os.environ, **environment, "PYTHONPATH": os.pathsep.join(sys.path)}
+class _Processes:
+    def __init__(self, remote_jobs: list[RemoteJob], at_once: int) -> None:
+        self._remote_jobs = remote_jobs
         self._at_once = at_once
-        self._running: dict[Errand, subprocess.Popen[bytes]] = {}
+        self._running: dict[RemoteJob, subprocess.Popen[bytes]] = {}
 
     def update(self, stop: Stop) -> None:
-        for errand, process in list(self._running.items()):
+        for remote, process in list(self._running.items()):
             if process.poll() is not None:
                 process.communicate()
-                del self._running[errand]
+                del self._running[remote]
                 code = process.returncode
                 how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
-                errand.running, errand.ended = False, f"its process {how}; see {_log_path(errand)}"
-        for errand in self.errands:
-            if errand.running or errand.ended:
+                remote.running, remote.ended = False, f"its process {how}; see {_log_path(remote)}"
+        for remote in self._remote_jobs:
+            if remote.running or remote.ended:
                 continue
             if stop.reason:
-                errand.ended = stop.reason
+                remote.ended = stop.reason
             elif len(self._running) < self._at_once:
-                self._start(errand)
+                self._start(remote)
 
     def release(self) -> None:
         """A job whose standard input closes stores the replies in flight, and ends."""
@@ -66,25 +72,24 @@ class _Processes(Dispatch):
             if process.stdin:
                 process.stdin.close()
 
-    def _start(self, errand: Errand) -> None:
-        ticket = errand.ticket
-        module = ["-P", "-m", "lmact.launch.cluster.node"]
+    def _start(self, remote: RemoteJob) -> None:
+        arguments = (str(remote.files.launch), str(remote.files.number))
         try:
-            _log_path(errand).parent.mkdir(exist_ok=True)
-            with _log_path(errand).open("ab") as log:
-                self._running[errand] = subprocess.Popen(
-                    [sys.executable, *module, str(ticket.launch), str(ticket.number)],
+            _log_path(remote).parent.mkdir(exist_ok=True)
+            with _log_path(remote).open("ab") as log:
+                self._running[remote] = subprocess.Popen(
+                    [sys.executable, "-P", "-c", _PROGRAM, *arguments],
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=log,
-                    env=self._environment,
+                    env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
                     # Ctrl-C is for the launcher, which then stops the jobs gently.
                     start_new_session=True,
                 )
-            errand.running = True
+            remote.running = True
         except OSError as error:
-            errand.ended = f"its process could not start: {error}"
+            remote.ended = f"its process could not start: {error}"
 
 
-def _log_path(errand: Errand) -> Path:
-    return errand.ticket.launch / "logs" / f"{errand.ticket.number}.log"
+def _log_path(remote: RemoteJob) -> Path:
+    return remote.files.launch / "logs" / f"{remote.files.number}.log"

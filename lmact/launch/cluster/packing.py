@@ -3,9 +3,8 @@
 import dataclasses
 import inspect
 import io
-import json
-import os
 import pickle
+from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Any
 
@@ -13,25 +12,19 @@ import cloudpickle
 
 from lmact.demos.pool import EmptyPool
 from lmact.demos.sources import open_pool
-from lmact.errors import LmactError, redact
+from lmact.errors import LmactError
 from lmact.launch.jobs import Job
-
-# Settings that hold a secret, such as an address with a key, travel in this variable.
-WITHHELD = "LMACT_WITHHELD"
+from lmact.launch.placeholders import export_secret, is_secret, read_secret
 
 
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, withheld: list[str]) -> None:
-        super().__init__(file)
-        self._withheld = withheld
-        self._is_secret = cache(lambda text: redact(text) != text)
+    def persistent_id(self, value: object) -> str | None:
+        """Text with a secret, such as an address with a key, travels in the environment."""
+        return export_secret(value) if isinstance(value, str) and self._is_secret(value) else None
 
-    def persistent_id(self, value: object) -> int | None:
-        if not (isinstance(value, str) and self._is_secret(value)):
-            return None
-        if value not in self._withheld:
-            self._withheld.append(value)
-        return self._withheld.index(value)
+    @cached_property
+    def _is_secret(self) -> Callable[[str], bool]:
+        return cache(is_secret)
 
     def reducer_override(self, value: object) -> Any:
         """Leaves out what a dataclass has cached, which may be large or hold a key."""
@@ -48,28 +41,33 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _Unpacker(pickle.Unpickler):
-    def persistent_load(self, number: int) -> str:
-        if WITHHELD not in os.environ:
-            raise LmactError("the job did not inherit the environment: do not limit SLURM's export")
-        return str(json.loads(os.environ[WITHHELD])[number])
+    def persistent_load(self, name: str) -> str:
+        return read_secret(name)
 
 
-def pack(job: Job, withheld: list[str]) -> bytes:
-    """Adds the job's secrets to `withheld`. The pool stays behind, to be opened again."""
-    file = io.BytesIO()
+def dumps(value: Any) -> bytes:
+    _Packer(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
+def loads(packed: bytes) -> Any:
+    return _Unpacker(io.BytesIO(packed)).load()
+
+
+def pack(job: Job) -> bytes:
+    """The pool stays behind, to be opened again."""
     light = dataclasses.replace(job, spec=dataclasses.replace(job.spec, pool=EmptyPool()))
     try:
-        _Packer(file, withheld).dump((light, job.spec.identity))
+        return dumps((light, job.spec.identity))
     except (pickle.PicklingError, TypeError) as error:
         raise LmactError(
             f"task={job.spec.task.name} model={job.spec.policy.name} cannot be sent to another "
             f"process ({error}). Keep only settings in their fields, or leave out hydra/launcher."
         ) from None
-    return file.getvalue()
 
 
 def unpack(packed: bytes) -> Job:
-    loaded: tuple[Job, dict[str, Any]] = _Unpacker(io.BytesIO(packed)).load()
+    loaded: tuple[Job, dict[str, Any]] = loads(packed)
     job, identity = loaded
     spec = job.spec
     spec.task.check()

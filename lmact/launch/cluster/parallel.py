@@ -1,21 +1,25 @@
-"""What the SLURM and local launchers share: handing out jobs, and waiting for their results."""
+"""What all launchers with other processes share: writing jobs down, and collecting the results."""
 
 import json
 import logging
 import sys
 import time
-from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import yaml
+from hydra.types import HydraContext, TaskFunction
+from omegaconf import DictConfig
+
 from lmact.errors import LmactError
 from lmact.files import write_atomically
-from lmact.launch.cluster.packing import WITHHELD, pack
-from lmact.launch.cluster.ticket import ABANDON, Ticket
-from lmact.launch.jobs import Job, run_job
+from lmact.launch.cluster.job_configs import CheckedConfigs
+from lmact.launch.cluster.packing import dumps, pack
+from lmact.launch.cluster.worker import ABANDON, JobFiles
+from lmact.launch.jobs import Job
 from lmact.results.folder import Summary
 from lmact.results.metrics import measure_episode
 from lmact.run.observer import Observer
@@ -28,27 +32,47 @@ _SECONDS_BETWEEN_READS = 1.0
 
 
 @dataclass(eq=False)
-class Errand:
+class RemoteJob:
     """A job in another process."""
 
     job: Job
-    ticket: Ticket
+    files: JobFiles
     running: bool = False
     # Once it is over: what to say if it left no result.
     ended: str | None = None
+    # The stop that it was last asked for.
+    told: str | None = None
 
 
-class Dispatch(ABC):
-    """The processes of one launch."""
+@dataclass(frozen=True)
+class Handover:
+    """Puts into a launch's folder all that another process needs to run a job."""
 
-    errands: list[Errand]
+    folder: Path
+    configs: CheckedConfigs
+    hydra: tuple[HydraContext, DictConfig, TaskFunction]
 
-    @abstractmethod
-    def update(self, stop: Stop) -> None:
-        """Brings `running` and `ended` up to date. After a stop, no further job may start."""
+    def write(
+        self, jobs: dict[int, Job], at_once: int, running: Sequence[Job] = ()
+    ) -> list[RemoteJob]:
+        """`running` are the jobs of earlier launches, which use the same rate limits."""
+        shared = share_rate_limits([*jobs.values(), *running], at_once)
+        remote = [
+            RemoteJob(job, JobFiles(self.folder, n)) for n, job in zip(jobs, shared, strict=False)
+        ]
+        for each in remote:
+            write_atomically(each.files.job, pack(each.job))
+            document = self.configs.documents[each.files.number]
+            write_atomically(each.files.config, yaml.safe_dump(document, sort_keys=False))
+        if remote:
+            search_path = [str(Path(each).absolute()) for each in sys.path]
+            write_atomically(self.folder / "sys-path.json", json.dumps(search_path))
+            write_atomically(self.folder / "hydra.pkl", dumps(self.hydra))
+            (self.folder / "stop").touch()
+        return remote
 
 
-def needs_a_process(job: Job) -> bool:
+def has_work(job: Job) -> bool:
     return not job.skipped and job.episodes_left > 0
 
 
@@ -63,67 +87,50 @@ def share_rate_limits(jobs: Sequence[Job], at_once: int) -> list[Job]:
     ]
 
 
-def write_errands(jobs: Sequence[Job], folder: Path) -> tuple[list[Errand], dict[str, str]]:
-    """Also returns what must be added to the jobs' environment."""
-    errands = [Errand(job, Ticket(folder, number)) for number, job in enumerate(jobs)]
-    withheld: list[str] = []
-    for errand in errands:
-        write_atomically(errand.ticket.job_path, pack(errand.job, withheld))
-    if errands:
-        search_path = [str(Path(each).absolute()) for each in sys.path]
-        write_atomically(errands[0].ticket.search_path, json.dumps(search_path))
-        errands[0].ticket.order_path.touch()
-    return errands, {WITHHELD: json.dumps(withheld)}
-
-
-def see_through(
-    jobs: Sequence[Job], dispatch: Dispatch, stop: Stop, observers: Sequence[Observer]
+def wait_for_jobs(
+    remote_jobs: Sequence[RemoteJob],
+    update: Callable[[Stop], None],
+    stop: Stop,
+    observers: Sequence[Observer],
 ) -> list[Summary]:
-    """Waits for the dispatched jobs. The others have nothing to play, and are settled here."""
-    waiting = list(dispatch.errands)
-    sent = {errand.job.folder for errand in waiting}
-    own = [job for job in jobs if job.folder not in sent]
-    summaries = {}
-    spotlight = _Spotlight(observers)
+    """`update` keeps `running` and `ended` up to date, and starts no further job after a stop."""
+    waiting = list(remote_jobs)
+    summaries: dict[RemoteJob, Summary] = {}
+    progress = _ProgressRelay(observers)
     warned: set[str] = set()
-    ordered = None
-    while waiting or own:
-        if (order := ABANDON if stop.abandoned else stop.reason) != ordered:
-            _give_order(waiting, ordered := order)
-        dispatch.update(stop)
-        for errand in [errand for errand in waiting if errand.ended]:
-            waiting.remove(errand)
-            spotlight.leave(errand)
-            summaries[errand.job.folder] = summary = _collect(errand, warned)
-            name, done = run_name(summary), len(sent) - len(waiting)
-            _log.info("[%d/%d] %s: %s", done, len(sent), name, summary["status"])
-        spotlight.show(waiting)
-        if own:
-            job = own.pop(0)
-            stopped = None if job.skipped else stop.reason
-            summaries[job.folder] = (
-                job.summary_without_running(stopped) if stopped else run_job(job, stop)
-            )
-        elif waiting:
-            time.sleep(_POLL_SECONDS)
-    return [summaries[job.folder] for job in jobs]
+    while waiting:
+        relay_stop(waiting, stop)
+        update(stop)
+        for remote in [remote for remote in waiting if remote.ended]:
+            waiting.remove(remote)
+            progress.leave(remote)
+            summaries[remote] = summary = collect(remote, warned)
+            name, status = run_name(summary), summary["status"]
+            _log.info("[%d/%d] %s: %s", len(summaries), len(remote_jobs), name, status)
+        progress.show(waiting)
+        time.sleep(_POLL_SECONDS if waiting else 0)
+    return [summaries[remote] for remote in remote_jobs]
 
 
-def _give_order(errands: Iterable[Errand], order: str | None) -> None:
-    for path in {errand.ticket.order_path for errand in errands}:
+def relay_stop(remote_jobs: Sequence[RemoteJob], stop: Stop) -> None:
+    reason = ABANDON if stop.abandoned else stop.reason
+    for launch in {remote.files.launch for remote in remote_jobs if remote.told != reason}:
         try:
-            path.write_text(order or "")
+            (launch / "stop").write_text(reason or "")
         except OSError as error:
             _log.warning("Cannot tell the jobs to stop (%s). Ctrl-C again ends them.", error)
+    for remote in remote_jobs:
+        remote.told = reason
 
 
-def _collect(errand: Errand, warned: set[str]) -> Summary:
-    result = errand.ticket.result() or {"summary": None, "reason": errand.ended, "warnings": []}
+def collect(remote: RemoteJob, warned: set[str]) -> Summary:
+    """The summary of a job that has ended. Its warnings are logged, unless already `warned` of."""
+    result = remote.files.read_result() or {"summary": None, "reason": remote.ended, "warnings": []}
     for warning in result["warnings"]:
         if warning not in warned:
             warned.add(warning)
             _log.warning("%s", warning)
-    job, summary = errand.job, result["summary"]
+    job, summary = remote.job, result["summary"]
     # A job that an earlier launch submitted may have been asked for another number of episodes.
     if summary and summary["episodes"] == job.spec.episodes:
         return dict(summary)
@@ -132,47 +139,47 @@ def _collect(errand: Errand, warned: set[str]) -> Summary:
     )
 
 
-def _stored(errand: Errand) -> Summary:
+def _stored(remote: RemoteJob) -> Summary:
     """On NFS, reading a file while another machine replaces it can fail."""
     with suppress(OSError):
-        return errand.job.stored_summary()
+        return remote.job.stored_summary()
     return {}
 
 
-class _Spotlight:
+class _ProgressRelay:
     """Observers hear of one run at a time: the first that is running, as its folder shows it."""
 
     def __init__(self, observers: Sequence[Observer]) -> None:
         self._observers = observers
-        self._errand: Errand | None = None
+        self._remote: RemoteJob | None = None
         self._told: set[int] = set()
         self._next_read = 0.0
 
-    def show(self, errands: Sequence[Errand]) -> None:
-        if self._errand and not self._errand.running:
-            self.leave(self._errand)
+    def show(self, remote_jobs: Sequence[RemoteJob]) -> None:
+        if self._remote and not self._remote.running:
+            self.leave(self._remote)
         if not self._observers or time.monotonic() < self._next_read:
             return
         self._next_read = time.monotonic() + _SECONDS_BETWEEN_READS
-        errand = self._errand or next((each for each in errands if each.running), None)
-        if errand is None or not (summary := _stored(errand)):
+        remote = self._remote or next((each for each in remote_jobs if each.running), None)
+        if remote is None or not (summary := _stored(remote)):
             return
-        if self._errand is None:
-            self._errand, self._told = errand, set()
+        if self._remote is None:
+            self._remote, self._told = remote, set()
             for observer in self._observers:
-                observer.run_started(errand.job.folder, {**summary, **errand.job.description})
+                observer.run_started(remote.job.folder, {**summary, **remote.job.description})
         for number in sorted(set(summary["episode_numbers"]) - self._told):
             # On a network file system the journal may show later than the summary.
             with suppress(LmactError, OSError, ValueError):
-                episode = measure_episode(errand.job.folder.journal(number))
+                episode = measure_episode(remote.job.folder.journal(number))
                 self._told.add(number)
                 for observer in self._observers:
                     for _ in range(episode.steps):
                         observer.step_finished()
                     observer.episode_finished(episode)
 
-    def leave(self, errand: Errand) -> None:
-        if errand is self._errand:
-            self._errand = None
+    def leave(self, remote: RemoteJob) -> None:
+        if remote is self._remote:
+            self._remote = None
             for observer in self._observers:
-                observer.run_finished(errand.job.folder, _stored(errand))
+                observer.run_finished(remote.job.folder, _stored(remote))

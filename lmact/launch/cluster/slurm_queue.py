@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import subprocess
 import time
 from collections import Counter
@@ -12,8 +13,8 @@ from pathlib import Path
 
 from lmact.errors import LmactError
 from lmact.files import write_atomically
-from lmact.launch.cluster.parallel import Dispatch, Errand
-from lmact.launch.cluster.ticket import Ticket
+from lmact.launch.cluster.parallel import RemoteJob
+from lmact.launch.cluster.worker import JobFiles
 from lmact.launch.jobs import Job
 from lmact.run.stopping import Stop
 
@@ -58,19 +59,30 @@ def _read_queue() -> dict[str, _Entry]:
     return {row[0]: _Entry(*row[1:]) for row in rows if len(row) == 4}
 
 
+def largest_array() -> int:
+    """The most jobs that the cluster takes as one array. SLURM's default is 1,001."""
+    with suppress(LmactError):
+        pattern = r"(?:MaxArraySize|max_array_tasks) *= *(\d+)"
+        return max(
+            1, min(map(int, re.findall(pattern, _ask("scontrol", "show", "config"))), default=1001)
+        )
+    return 1001
+
+
 def _claim_path(job: Job) -> Path:
     return job.folder.path / ".slurm.json"
 
 
-class SlurmQueue(Dispatch):
+class SlurmQueue:
     """Begins with the jobs that earlier launches left in the queue for the same runs."""
 
     def __init__(self, jobs: list[Job]) -> None:
-        self.errands = []
-        self._ids: dict[Errand, str] = {}
+        self.remote_jobs: list[RemoteJob] = []
+        self._logs: dict[RemoteJob, str] = {}
+        self._ids: dict[RemoteJob, str] = {}
         self._began = self._last_answer = time.monotonic()
         self._next_poll = 0.0
-        self._left_at: dict[Errand, float] = {}
+        self._left_at: dict[RemoteJob, float] = {}
         self._last_report = ""
         self._stage: tuple[str | None, bool] = (None, False)
         claimed = [job for job in jobs if _claim_path(job).exists()]
@@ -78,30 +90,34 @@ class SlurmQueue(Dispatch):
         for job in claimed:
             with suppress(OSError, ValueError, KeyError, TypeError):
                 claim = json.loads(_claim_path(job).read_bytes())
-                ticket = Ticket(Path(claim["launch"]), claim["number"])
+                files = JobFiles(Path(claim["launch"]), claim["number"])
                 entry = queue[claim["id"]]
                 # On another cluster, or much later, the id may be some other job's.
-                if not entry.over and ticket.launch.name in entry.script:
-                    self._follow(Errand(job, ticket), claim["id"])
+                logs = claim.get("logs", str(files.launch / "logs"))
+                marks = (files.launch.name, logs.partition("%")[0])
+                if not entry.over and any(mark in entry.script for mark in marks):
+                    self._follow(RemoteJob(job, files), claim["id"], logs)
 
-    def add(self, errand: Errand, slurm_id: str) -> None:
-        self._follow(errand, slurm_id)
+    def add(self, remote: RemoteJob, slurm_id: str, logs: str) -> None:
+        """Follows a job, and notes in its run's folder that it is in the queue."""
+        self._follow(remote, slurm_id, logs)
         claim = {
             "id": slurm_id,
-            "launch": str(errand.ticket.launch),
-            "number": errand.ticket.number,
+            "launch": str(remote.files.launch),
+            "number": remote.files.number,
+            "logs": logs,
         }
         # Without the claim, the run's lock still keeps a second job out.
         with suppress(OSError):
             document = json.dumps({"format_version": FORMAT_VERSION, **claim})
-            write_atomically(_claim_path(errand.job), document)
+            write_atomically(_claim_path(remote.job), document)
 
     def arrays(self) -> str:
         return " ".join(dict.fromkeys(each.partition("_")[0] for each in self._ids.values()))
 
     def update(self, stop: Stop) -> None:
         now, stage = time.monotonic(), (stop.reason, stop.abandoned)
-        waiting = [errand for errand in self.errands if not errand.ended]
+        waiting = [remote for remote in self.remote_jobs if not remote.ended]
         if not waiting or (now < self._next_poll and stage == self._stage):
             return
         self._stage = stage
@@ -113,47 +129,49 @@ class SlurmQueue(Dispatch):
             self._bear_silence(waiting, error, give_up=stop.abandoned)
         else:
             self._last_answer = now
-            for errand in waiting:
-                self._note(errand, queue.get(self._ids[errand]), stop)
-            self._report([queue.get(self._ids[errand]) for errand in waiting])
+            for remote in waiting:
+                self._note(remote, queue.get(self._ids[remote]), stop)
+            self._report([queue.get(self._ids[remote]) for remote in waiting])
         # Quick for short sweeps, and gentle on the controller in long ones.
         pause = 1.0 if stop.reason else max(1.0, (now - self._began) / 30)
         self._next_poll = time.monotonic() + min(pause, _MOST_SECONDS_BETWEEN_POLLS)
 
-    def _follow(self, errand: Errand, slurm_id: str) -> None:
-        self.errands.append(errand)
-        self._ids[errand] = slurm_id
+    def _follow(self, remote: RemoteJob, slurm_id: str, logs: str) -> None:
+        self.remote_jobs.append(remote)
+        self._ids[remote], self._logs[remote] = slurm_id, logs
 
-    def _cancel(self, errands: list[Errand], *, running_too: bool) -> None:
+    def _cancel(self, remote_jobs: list[RemoteJob], *, running_too: bool) -> None:
         # scancel complains of jobs that have just ended.
         with suppress(LmactError):
             only = [] if running_too else ["--state=PENDING"]
-            _ask("scancel", "--quiet", *only, *(self._ids[errand] for errand in errands))
+            _ask("scancel", "--quiet", *only, *(self._ids[remote] for remote in remote_jobs))
 
-    def _note(self, errand: Errand, entry: _Entry | None, stop: Stop) -> None:
-        errand.running = bool(entry and entry.state == "RUNNING")
+    def _note(self, remote: RemoteJob, entry: _Entry | None, stop: Stop) -> None:
+        remote.running = bool(entry and entry.state == "RUNNING")
         if entry and not entry.over:
-            self._left_at.pop(errand, None)
+            self._left_at.pop(remote, None)
             return
-        waited = time.monotonic() - self._left_at.setdefault(errand, time.monotonic())
+        waited = time.monotonic() - self._left_at.setdefault(remote, time.monotonic())
         result_is_due = not stop.reason and (not entry or entry.state == "COMPLETED")
-        if result_is_due and not errand.ticket.result() and waited < _SECONDS_FOR_A_RESULT:
+        if result_is_due and not remote.files.read_result() and waited < _SECONDS_FOR_A_RESULT:
             return
         how = f"ended as {entry.state}" if entry else "left the queue"
-        logs = errand.ticket.launch / "logs" / f"{self._ids[errand]}_0_log.out"
-        errand.ended = stop.reason or f"SLURM job {self._ids[errand]} {how}" + (
+        logs = Path(f"{self._logs[remote]}/%j_0_log.out".replace("%j", self._ids[remote]))
+        remote.ended = stop.reason or f"SLURM job {self._ids[remote]} {how}" + (
             f"; see {logs}" if logs.exists() else " before it started"
         )
         with suppress(OSError):
-            _claim_path(errand.job).unlink()
+            _claim_path(remote.job).unlink()
 
-    def _bear_silence(self, errands: list[Errand], error: LmactError, *, give_up: bool) -> None:
+    def _bear_silence(
+        self, remote_jobs: list[RemoteJob], error: LmactError, *, give_up: bool
+    ) -> None:
         if str(error) != self._last_report:
             self._last_report = str(error)
             _log.warning("%s. The jobs go on.", error)
         if give_up or time.monotonic() - self._last_answer > _SECONDS_WITHOUT_SLURM:
-            for errand in errands:
-                errand.ended = f"SLURM does not answer; job {self.arrays()} may still be running"
+            for remote in remote_jobs:
+                remote.ended = f"SLURM does not answer; job {self.arrays()} may still be running"
 
     def _report(self, entries: list[_Entry | None]) -> None:
         live = [entry for entry in entries if entry and not entry.over]

@@ -1,30 +1,32 @@
-"""`lmact wandb`: sends stored results to W&B."""
+"""The commands that read stored results: `lmact report` and `lmact wandb`."""
 
-import argparse
+from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lmact.cli.progress import progress_bar
 from lmact.cli.terminal import complain, say
 from lmact.errors import LmactError
-from lmact.launch.arguments import parse_override
-from lmact.launch.building import build
 from lmact.tracking.settings import WandbSettings
-from lmact.tracking.stored import send_stored
 
 
-def main(words: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(
-        "lmact wandb",
-        usage="%(prog)s [DIR] [--again] [wandb.project=NAME] [wandb.entity=NAME] ...",
-        description="Sends W&B whatever it lacks of the results in DIR (multirun_outputs).",
-    )
-    parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
-    parser.add_argument(
-        "--again", action="store_true", help="make new W&B runs, as after deleting the old ones"
-    )
-    options = parser.parse_intermixed_args(words)
-    root, overrides = _read(options.words)
+def report(options: Namespace) -> int:
+    from lmact.report.build import build_report
+
+    # As it was typed for the sweep.
+    root = Path(options.directory.removeprefix("output_dir="))
+    with progress_bar() as bar:
+        page = build_report(root, partial(bar, "Writing the report"))
+    say(str(page))
+    return 0
+
+
+def wandb(options: Namespace) -> int:
+    from lmact.tracking.stored import send_stored
+
+    root, overrides = _read_wandb_words(options.overrides)
     if not (receipts := list(send_stored(root, overrides, again=options.again))):
         raise LmactError(f"{root} holds no results. Name the folder that was the output_dir.")
     done = [receipt.changed for receipt in receipts if not receipt.error]
@@ -36,15 +38,20 @@ def main(words: Sequence[str]) -> int:
     return 0
 
 
-def _read(words: Sequence[str]) -> tuple[Path, dict[str, Any]]:
+def _read_wandb_words(words: Sequence[str]) -> tuple[Path, dict[str, Any]]:
+    from lmact.launch.arguments import is_sweep, parse_override, read_value
+    from lmact.launch.building import build
+    from lmact.launch.placeholders import as_written
+
     folders = []
     overrides: dict[str, Any] = {}
     for word in words:
         if word.lstrip("+").startswith("wandb.") and "=" in word:
-            key, values = parse_override(word)
-            if not isinstance(values, list) or len(values) != 1:
+            key, text = parse_override(word)
+            if text is None or is_sweep(text):
                 raise LmactError(f"{key} takes one value.")
-            overrides[key.removeprefix("wandb.")] = values[0]
+            value = read_value(text)
+            overrides[key.removeprefix("wandb.")] = value and as_written(value)
         elif (folder := Path(word.removeprefix("output_dir=")).expanduser()).is_dir():
             folders.append(folder)
         else:

@@ -1,0 +1,43 @@
+"""Measures each job's prompts against its model's limits, and estimates its cost."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lmact.errors import LmactError
+from lmact.launch.jobs import Job
+from lmact.run.planning import Planner
+
+
+def sized(job: Job, most_shots: dict[str, int | None], *, every: bool) -> Job:
+    """Skips a job that does not fit, and estimates the others. A finished one needs neither.
+
+    `most_shots` keeps that costly search's result for the other jobs of a series.
+    """
+    if job.skipped or not (every or job.episodes_left):
+        return job
+    # A copy, so that what planning caches is not kept for every job of the sweep.
+    spec, planner = job.spec, Planner(replace(job.spec))
+    too_many = planner.first_misfit(spec.shots)
+    if every or too_many is not None:
+        if (series := job.description["series"]) not in most_shots:
+            most_shots[series] = planner.most_shots()
+        job = replace(job, most_shots=most_shots[series])
+    if every:
+        job = replace(job, largest=planner.fit(spec.shots).largest)
+    if too_many is None:
+        return replace(job, estimate=planner.estimate(job.episodes_left))
+    already = f"already at shots={too_many}, " if too_many < spec.shots else ""
+    remedy = (
+        "no shot count fits" if job.most_shots is None else f"at most shots={job.most_shots} fit"
+    )
+    return replace(job, skipped=f"{already}{planner.fit(too_many).misfit}; {remedy}")
+
+
+def check_prices(jobs: Sequence[Job]) -> None:
+    """Refuses a budget that cannot be kept because a price is unknown."""
+    for job in jobs:
+        if job.options.budget_usd is not None and job.estimate and job.estimate.cost is None:
+            raise LmactError(
+                f"budget_usd needs prices, and those of model={job.spec.policy.name} are unknown. "
+                "Give model.prices.input and model.prices.output in dollars per million tokens."
+            )
