@@ -3,17 +3,13 @@
 import argparse
 import platform
 import shutil
-from collections.abc import Sequence
 
 from lmact import __version__
 from lmact.cli.terminal import say
 from lmact.launch.readiness import Readiness, check_presets
 
 
-def main(words: Sequence[str]) -> int:
-    argparse.ArgumentParser(
-        "lmact doctor", description="Checks every task and model preset. Calls no model."
-    ).parse_args(words)
+def main(options: argparse.Namespace) -> int:
     say(f"lmact {__version__} on Python {platform.python_version()}")
     slurm = None if shutil.which("sbatch") else "sbatch is not on PATH; use a cluster's login node."
     for each in (*check_presets(), Readiness("hydra/launcher=slurm", slurm)):

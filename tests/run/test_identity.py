@@ -24,7 +24,7 @@ PINNED = json.loads((DATA / "pinned_folders.json").read_text())
 def folder(overrides):
     # The sizes of prompts are not needed here, and take long.
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("lmact.launch.checking._sized", lambda job, *_, **__: job)
+        patch.setattr("lmact.launch.checking.sized", lambda job, *_, **__: job)
         with prepared(parse_arguments(overrides.split()), to_run=False) as checked:
             return "/".join(checked.jobs[0].folder.path.parts[-3:])
 
