@@ -1,13 +1,11 @@
 # docs/configuration.md explains every key.
 defaults:
+  - hydra/lmact
   - _self_
   - task: tic_tac_toe
   - model: random
   - prompt: plain
   - experiment: null
-  - override hydra/sweeper: lmact
-  - override hydra/hydra_logging: none
-  - override hydra/job_logging: none
 
 modality: null   # the task's default
 shots: 0         # a count, or max
@@ -37,15 +35,3 @@ wandb:
   project: lmact
   entity: null
   group: null    # by default named after the sweep
-
-# Hydra's own files are off, and stay inside output_dir when they are asked for.
-hydra:
-  output_subdir: null
-  job:
-    name: lmact
-    chdir: false
-  sweep:
-    dir: ${output_dir}/.launches/${now:%Y%m%d-%H%M%S-%f}
-  run:
-    dir: ${hydra.sweep.dir}
-  help: {app_name: "", header: "", footer: "", template: ""}  # lmact has its own --help

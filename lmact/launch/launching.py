@@ -1,7 +1,7 @@
 """One launch: what its jobs share, and how the checked jobs reach the launcher that was chosen."""
 
 import copy
-import logging
+import gc
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -36,9 +36,9 @@ from lmact.run.stopping import Stop, stopping_on_signals
 from lmact.tracking.courier import dismiss_couriers
 from lmact.tracking.sweeps import log_sweep
 
-_log = logging.getLogger(__name__)
 # A stock launcher keeps two whole configs for each job of a batch, and makes one SLURM array of it.
 _STOCK_BATCH = 500
+_JOBS_BETWEEN_COLLECTIONS = 20
 # Hydra builds the plug-ins and calls the task function, so this is how they find their launch.
 current_launch: ContextVar["Launch"] = ContextVar("launch")
 
@@ -122,6 +122,9 @@ class Launch:
             # A copy, so that what a run caches is not kept until the sweep ends.
             summary = run_job(replace(job, spec=replace(job.spec)), self.stop, self.observers)
         self._results[number] = summary
+        # A run freezes the garbage collector, whose counts then never call for a full collection.
+        if number % _JOBS_BETWEEN_COLLECTIONS == _JOBS_BETWEEN_COLLECTIONS - 1:
+            gc.collect()
         return summary
 
     def run_on_cluster(self, overrides: Sequence[Sequence[str]], first: int) -> list[JobReturn]:

@@ -1,7 +1,7 @@
 """Interpolations that stand in a config for what Hydra must not write down or round off.
 
 `${withheld:NAME}` stands for text with a secret, which stays in the environment variable NAME.
-`${typed:'1.10',1.1}` stands for a number whose spelling matters if its setting is text.
+`${typed:1.10,1.1}` stands for a number whose spelling matters if its setting is text.
 """
 
 import os
@@ -15,7 +15,7 @@ from omegaconf import Container, OmegaConf
 from lmact.errors import LmactError, redact
 
 _PREFIX = "LMACT_WITHHELD_"
-_PLACEHOLDER = re.compile(r"\$\{withheld:(\w+)\}|\$\{typed:'([^']*)',[^}]*\}")
+_PLACEHOLDER = re.compile(r"\$\{withheld:(\w+)\}|\$\{typed:([^,]*),[^}]*\}")
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
@@ -51,7 +51,7 @@ def withhold(value: Any) -> Any:
 def keep_spelling(text: str, value: object) -> str | None:
     """A placeholder, if `text` was read as a number or truth value that prints otherwise."""
     if isinstance(value, int | float) and text != str(value).lower():
-        return f"${{typed:'{text}',{value}}}"
+        return f"${{typed:{text},{value}}}"
     return None
 
 
