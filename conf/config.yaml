@@ -1,5 +1,6 @@
 # docs/configuration.md explains every key.
 defaults:
+  - hydra/lmact
   - _self_
   - task: tic_tac_toe
   - model: random
