@@ -7,8 +7,8 @@ import lmact
 from benchmarks.measuring import Row
 from lmact.launch.arguments import parse_arguments
 from lmact.launch.checking import prepared
-from lmact.launch.jobs import Job
 from lmact.models.api.litellm_internals import load_tokenizer
+from lmact.run.jobs import Job
 from tests.support.provider import Provider
 from tests.support.provider_billing import ideal_input_cost
 

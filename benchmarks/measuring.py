@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import lmact
-from lmact.results.folder import Summary
+from lmact.results.schema import Summary
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,10 @@ from pathlib import Path
 
 import lmact
 from lmact.core import digest
-from lmact.results.folder import RunFolder, Summary
+from lmact.results.folder import RunFolder
 from lmact.results.journal import Call, Journal, JournalWriter
 from lmact.results.metrics import measure_episode
+from lmact.results.schema import Summary
 from lmact.results.summary import Tally, summarize
 
 TASKS = ("tic_tac_toe", "grid_world", "chess", "crossword", "cheetah", "phoenix")

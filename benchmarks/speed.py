@@ -127,7 +127,7 @@ def _one_episode(task: str) -> tuple[list[str], list[list[str]]]:
     """The frozen parts, and the rest of each step's prompt."""
     words = f"task={task} shots=16 episodes=1 model=gemini-pro".split()
     with prepared(parse_arguments(words), to_run=False) as sweep:
-        prompts = [each.prompt for each in Planner(sweep.jobs[0].spec).rehearse(0, 16)["agent"]]
+        prompts = [each.prompt for each in Planner(sweep.jobs[0].spec).dry_run(0, 16)["agent"]]
     return _parts(prompts[0].frozen), [_parts((*each.history, each.tail)) for each in prompts]
 
 

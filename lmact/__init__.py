@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from lmact.system import VERSION as __version__  # noqa: F401
 
 if TYPE_CHECKING:
     from lmact.core import Image, Reply, Request, Step
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from lmact.launch.conformance import check_task
     from lmact.policies.base import Briefing, Decision, Policy, SimplePolicy, Turn
     from lmact.results.loading import load_results
+    from lmact.results.schema import Summary
     from lmact.tasks.actions import BoxActions, ListedActions
     from lmact.tasks.base import Task
     from lmact.tasks.env import TaskEnv
@@ -28,6 +29,7 @@ __all__ = [
     "Request",
     "SimplePolicy",
     "Step",
+    "Summary",
     "Task",
     "TaskEnv",
     "Turn",
@@ -45,6 +47,7 @@ _HOMES = {
     "launch.api": ("evaluate", "make_env", "sweep"),
     "launch.conformance": ("check_task",),
     "results.loading": ("load_results",),
+    "results.schema": ("Summary",),
     "policies.base": ("Briefing", "Decision", "Policy", "SimplePolicy", "Turn"),
     "tasks.actions": ("BoxActions", "ListedActions"),
     "tasks.base": ("Task",),

@@ -15,6 +15,7 @@ import PIL.Image
 from numpy.typing import NDArray
 
 from lmact.errors import LmactError
+from lmact.png import encode_png
 
 Pixels: TypeAlias = NDArray[np.uint8]
 
@@ -53,9 +54,7 @@ class Image:
         height, width, _ = pixels.shape
         hashed = hashlib.sha256(b"%dx%d" % (width, height))
         hashed.update(np.ascontiguousarray(pixels).data)
-        encoded = io.BytesIO()
-        _smallest_lossless(pixels).save(encoded, "PNG")
-        return cls(hashed.hexdigest()[:24], width, height, encoded.getvalue())
+        return cls(hashed.hexdigest()[:24], width, height, encode_png(pixels))
 
     def pixels(self) -> Pixels:
         return np.asarray(PIL.Image.open(io.BytesIO(self.png)).convert("RGB"))
@@ -66,24 +65,6 @@ class Image:
 
     def __repr__(self) -> str:
         return f"<image {self.width}x{self.height} {self.digest[:8]}>"
-
-
-def _smallest_lossless(pixels: Pixels) -> PIL.Image.Image:
-    """With a palette if 256 colours will do. Pillow's own quantiser merges similar colours."""
-    count = pixels.size // 3
-    # Each pixel is read as one number together with the byte after it, which is then dropped.
-    colours = np.ndarray(count, "<u4", pixels.tobytes() + b"\0", strides=3) & 0xFFFFFF
-    # A game's picture has far fewer runs of one colour than it has pixels.
-    run_ends = np.append(np.flatnonzero(colours[1:] != colours[:-1]), count - 1)
-    runs = colours[run_ends]
-    ordered = np.sort(runs)
-    palette = ordered[np.append(True, ordered[1:] != ordered[:-1])]
-    if len(palette) > 256:
-        return PIL.Image.fromarray(pixels)
-    indices = palette.searchsorted(runs).astype(np.uint8).repeat(np.diff(run_ends, prepend=-1))
-    indexed = PIL.Image.fromarray(indices.reshape(pixels.shape[:2]))
-    indexed.putpalette(palette.astype("<u4").tobytes(), "RGBX")
-    return indexed
 
 
 Observation: TypeAlias = str | Image

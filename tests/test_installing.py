@@ -26,7 +26,7 @@ def install(folder, source):
     run(*pip, "--target", site, source)
     elsewhere.mkdir()
     options = {"cwd": elsewhere, "env": {**os.environ, "PYTHONPATH": str(site)}}
-    conf = run(sys.executable, "-c", "import lmact.files; print(lmact.files.CONF)", **options)
+    conf = run(sys.executable, "-c", "import lmact.system; print(lmact.files.CONF)", **options)
     plugin = (
         "import sys, hydra_plugins.lmact_plugins as p; print(p.__file__, 'lmact' in sys.modules)"
     )

@@ -6,9 +6,9 @@ from tests.support.running import ROOT
 
 LAYERS = [
     ("__init__", "__main__"),
-    *[("cli",), ("launch",), ("report", "tracking"), ("analysis",), ("run",), ("results",)],
+    *[("cli",), ("launch",), ("run", "report"), ("tracking",), ("results",)],
     *[("policies",), ("models",), ("prompts",), ("demos",), ("tasks",)],
-    *[("core", "cores", "files", "identity", "text"), ("errors", "__version__")],
+    *[("core", "identity", "text"), ("errors", "png", "system")],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

@@ -11,9 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 
-from lmact import __version__
 from lmact.errors import LmactError
-from lmact.files import CONF
+from lmact.system import CONF, VERSION
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -131,7 +130,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser, commands = _parser()
     if words == ["--version"]:
-        sys.stdout.write(f"lmact {__version__}\n")
+        sys.stdout.write(f"lmact {VERSION}\n")
         return 0
     words = words if words and words[0] in commands else ["run", *words]
     if words == ["run"] or (words[0] == "run" and {"-h", "--help", "help"} & set(words)):

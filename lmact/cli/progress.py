@@ -9,9 +9,10 @@ from rich import progress
 from rich.markup import escape
 
 from lmact.cli.terminal import dollars, messages, plain, remark
-from lmact.results.folder import RunFolder, Summary
+from lmact.results.folder import RunFolder
 from lmact.results.metrics import EpisodeMetrics
-from lmact.run.observer import Observer
+from lmact.results.observer import Observer
+from lmact.results.schema import Summary
 
 _SECONDS_BETWEEN_LINES = 30.0
 

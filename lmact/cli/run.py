@@ -12,10 +12,10 @@ from lmact.errors import LmactError
 from lmact.launch import app
 from lmact.launch.arguments import parse_arguments
 from lmact.launch.checking import prepared
-from lmact.launch.jobs import Job
 from lmact.launch.launching import Launch
 from lmact.launch.presets import Presets
-from lmact.results.folder import Summary
+from lmact.results.schema import Summary
+from lmact.run.jobs import Job
 from lmact.run.planning import Planner
 
 ASK_ABOVE_USD = 25.0
@@ -95,7 +95,7 @@ def _confirm(jobs: Sequence[Job]) -> bool:
 
 def _problem(summaries: Sequence[Summary]) -> str | None:
     if incomplete := [each for each in summaries if each["status"] == "incomplete"]:
-        reasons = "; ".join(dict.fromkeys(each["reason"].rstrip(".") for each in incomplete))
+        reasons = "; ".join(dict.fromkeys(str(each["reason"]).rstrip(".") for each in incomplete))
         count = (
             "The run is"
             if len(summaries) == 1
@@ -122,7 +122,7 @@ def _show_errors(summaries: Sequence[Summary]) -> None:
             [
                 *(f"{round(means[key], 1):g}" if key in means else "" for key in _ERROR_COLUMNS),
                 dollars(summary["cost_usd"]) if summary["calls"] else "",
-                "" if summary["status"] == "complete" else summary["status"],
+                tables.status(summary),
             ]
         )
     tables.show_runs(summaries, (*_ERROR_COLUMNS.values(), "cost", "status"), rows)

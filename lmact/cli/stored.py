@@ -9,7 +9,7 @@ from typing import Any
 from lmact.cli.progress import progress_bar
 from lmact.cli.terminal import complain, say
 from lmact.errors import LmactError
-from lmact.tracking.settings import WandbSettings
+from lmact.tracking.sync import WandbSettings
 
 
 def report(options: Namespace) -> int:
@@ -27,12 +27,12 @@ def wandb(options: Namespace) -> int:
     from lmact.tracking.stored import send_stored
 
     root, overrides = _read_wandb_words(options.overrides)
-    if not (receipts := list(send_stored(root, overrides, again=options.again))):
+    if not (results := list(send_stored(root, overrides, again=options.again))):
         raise LmactError(f"{root} holds no results. Name the folder that was the output_dir.")
-    done = [receipt.changed for receipt in receipts if not receipt.error]
+    done = [result.changed for result in results if not result.error]
     where = "offline" if overrides["mode"] == "offline" else "to W&B"
     say(f"Runs logged {where}: {sum(done)}. Already up to date: {done.count(False)}.")
-    if len(done) < len(receipts):
+    if len(done) < len(results):
         complain("Not everything was sent. Mend the cause above and run this again.")
         return 1
     return 0

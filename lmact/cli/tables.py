@@ -1,15 +1,15 @@
 """The tables of a sweep's results and of its plan."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lmact.cli.terminal import dollars, say, show_table
-from lmact.launch.jobs import Job
 from lmact.models.base import Forecast
-from lmact.results.folder import Summary
 from lmact.results.labels import variants
 from lmact.results.metrics import total_cost
+from lmact.results.schema import Summary
+from lmact.run.jobs import Job
 
 _SETTING = ("task", "model", "modality", "variant", "shots")
 _MOST_NAMED = 2
@@ -107,7 +107,9 @@ def priced_total(jobs: Sequence[Job]) -> Forecast:
     )
 
 
-def show_runs(runs: Sequence[Summary], header: Sequence[str], rows: Sequence[list[str]]) -> None:
+def show_runs(
+    runs: Sequence[Mapping[str, Any]], header: Sequence[str], rows: Sequence[list[str]]
+) -> None:
     """What all runs have in common goes above the table, and skips and warnings below it."""
     settings: list[dict[str, Any]] = [
         {**run, "variant": variant} for run, variant in zip(runs, variants(runs), strict=True)

@@ -6,10 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lmact import __version__
 from lmact.core import Demonstration, digest
 from lmact.demos.pool import Pool
-from lmact.files import cache_dir, write_atomically
+from lmact.system import VERSION, cache_dir, write_atomically
 
 _rendered: dict[tuple[str, str], dict[int, Demonstration]] = {}
 
@@ -22,7 +21,7 @@ def stamp(paths: Iterable[Path]) -> str:
 
 def cached_on_disk(key: Any, compute: Callable[[], Any]) -> Any:
     """The result of `compute`, which is called only for a new `key`. Both are JSON data."""
-    path = cache_dir() / "imported" / f"{digest([__version__, key])}.json"
+    path = cache_dir() / "imported" / f"{digest([VERSION, key])}.json"
     with suppress(OSError, ValueError):
         return json.loads(path.read_bytes())
     text = json.dumps(compute())

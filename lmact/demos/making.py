@@ -18,10 +18,9 @@ from typing import TypeAlias
 from filelock import FileLock
 
 from lmact.core import derive_seed, digest, random_stream
-from lmact.cores import usable_cores
 from lmact.demos.scripts import PoolHeader, Script, scripts_digest, write_pool
 from lmact.errors import ImpossibleSetting
-from lmact.files import cache_dir
+from lmact.system import cache_dir, usable_cores
 from lmact.tasks.base import Task
 from lmact.tasks.env import TaskEnv
 

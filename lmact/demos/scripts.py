@@ -11,7 +11,7 @@ from typing import Any
 from lmact.core import Demonstration, Step, as_observation, digest
 from lmact.demos.pool import Baselines, Pool
 from lmact.errors import LmactError
-from lmact.files import write_atomically
+from lmact.system import write_atomically
 from lmact.tasks.base import Task
 
 FORMAT_VERSION = 1

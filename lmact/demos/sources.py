@@ -13,7 +13,7 @@ from lmact.demos.pool import EmptyPool, Pool
 from lmact.demos.sampling import DemoSettings
 from lmact.demos.scripts import SUFFIX, ScriptedPool, read_header
 from lmact.errors import ImpossibleSetting, LmactError
-from lmact.files import cache_dir
+from lmact.system import cache_dir
 from lmact.tasks.base import Task
 
 SHIPPED_POOLS = Path(__file__).with_name("pools")

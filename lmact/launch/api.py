@@ -8,11 +8,11 @@ from lmact.errors import LmactError
 from lmact.launch import app
 from lmact.launch.arguments import Arguments, parse_arguments, to_text
 from lmact.launch.grid import expand
-from lmact.launch.jobs import Job
 from lmact.launch.launching import Launch
 from lmact.launch.presets import Presets
 from lmact.launch.settings import read_settings
-from lmact.results.folder import Summary
+from lmact.results.schema import Summary
+from lmact.run.jobs import Job
 from lmact.tasks.base import Task
 from lmact.tasks.env import TaskEnv
 

@@ -11,7 +11,6 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import JobRuntime, env_override
 from omegaconf import DictConfig
 
-from lmact.files import CONF
 from lmact.launch.arguments import first_value
 from lmact.launch.cluster.worker import JobFiles, redacting_logs, run_from_files
 from lmact.launch.config_files import searching
@@ -20,7 +19,8 @@ from lmact.launch.hydra_settings import is_ours, launch_config, required_overrid
 from lmact.launch.launching import Launch, current_launch, score_of
 from lmact.launch.presets import Presets, explaining
 from lmact.launch.settings import read_settings
-from lmact.results.folder import Summary
+from lmact.results.schema import Summary
+from lmact.system import CONF
 
 
 def run_task(config: DictConfig) -> float:

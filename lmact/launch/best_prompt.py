@@ -10,9 +10,10 @@ from typing import Any
 from lmact.core import digest
 from lmact.errors import ImpossibleSetting
 from lmact.prompts.builder import PromptSettings
-from lmact.results.folder import Summary, find_runs
+from lmact.results.folder import find_runs
 from lmact.results.labels import as_overrides, flatten
 from lmact.results.loading import current_summary
+from lmact.results.schema import Summary
 from lmact.run.spec import RunSpec
 
 _log = logging.getLogger(__name__)

@@ -10,18 +10,18 @@ from lmact.demos.making import Progress, no_progress
 from lmact.demos.pool import EmptyPool
 from lmact.demos.sources import open_pool
 from lmact.errors import ImpossibleSetting, LmactError, redact_tree
-from lmact.files import cache_dir
 from lmact.launch.arguments import Arguments
 from lmact.launch.best_prompt import best_prompt
 from lmact.launch.edits import warn_if_edited
 from lmact.launch.grid import JobConfig, expand
-from lmact.launch.jobs import Job
 from lmact.launch.labels import labels_for
 from lmact.launch.settings import Settings, read_settings
 from lmact.launch.sizing import check_prices, sized
 from lmact.results.folder import RunFolder
+from lmact.run.jobs import Job
 from lmact.run.planning import Planner
 from lmact.run.spec import RunSpec
+from lmact.system import cache_dir
 from lmact.tasks.base import canonical_modality
 
 _log = logging.getLogger(__name__)

@@ -17,8 +17,8 @@ from omegaconf import OmegaConf
 from omegaconf._utils import get_yaml_loader
 
 from lmact.errors import LmactError
-from lmact.files import CONF
 from lmact.launch.placeholders import as_written, keep_spelling, map_leaves, withhold
+from lmact.system import CONF
 
 _MOST_LEVELS = 30
 _MOST_VALUES = 20_000

@@ -10,8 +10,8 @@ import sys
 from contextlib import suppress
 
 from lmact.core import digest
-from lmact.files import cache_dir, write_atomically
 from lmact.policies.base import Policy
+from lmact.system import cache_dir, write_atomically
 from lmact.tasks.base import Task
 
 _log = logging.getLogger(__name__)

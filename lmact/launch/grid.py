@@ -24,9 +24,10 @@ from lmact.launch.building import TARGET, holds_text, setting_names, target_clas
 from lmact.launch.hydra_settings import launch_config, launcher_node
 from lmact.launch.placeholders import as_number, as_written, map_leaves
 from lmact.launch.presets import Presets
-from lmact.launch.settings import Options, read_settings
+from lmact.launch.settings import read_settings
 from lmact.prompts.builder import PromptSettings
 from lmact.results.labels import flatten
+from lmact.run.spec import Options
 
 ONE_PER_LAUNCH = ("budget_usd", "output_dir", "wandb")
 _COMPONENTS = ("task", "model")

@@ -3,7 +3,7 @@
 import copy
 import gc
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field, replace
@@ -26,15 +26,16 @@ from lmact.launch.cluster.job_configs import CheckedConfigs, portable
 from lmact.launch.cluster.stock import release_workers, run_with_stock_launcher
 from lmact.launch.grid import JobConfig, configure, expand_sweep
 from lmact.launch.hydra_settings import CLUSTERS, is_ours, launch_config
-from lmact.launch.jobs import Job, run_job
 from lmact.launch.placeholders import is_secret, literal, map_leaves, withhold
 from lmact.launch.presets import Presets
-from lmact.results.folder import RunFolder, Summary
-from lmact.run.observer import Observer
+from lmact.results.folder import RunFolder
+from lmact.results.observer import Observer
+from lmact.results.schema import Summary
+from lmact.run.jobs import Job, run_job
 from lmact.run.runner import Allowance, describe_failure
 from lmact.run.stopping import Stop, stopping_on_signals
-from lmact.tracking.courier import dismiss_couriers
-from lmact.tracking.sweeps import log_sweep
+from lmact.tracking.hooks import log_sweep
+from lmact.tracking.sync import stop_workers
 
 # A stock launcher keeps two whole configs for each job of a batch, and makes one SLURM array of it.
 _STOCK_BATCH = 500
@@ -47,7 +48,7 @@ class NoScore(LmactError):
     """A job's run is skipped or incomplete. The mean of a few episodes must not pass for it."""
 
 
-def score_of(summary: Summary) -> float:
+def score_of(summary: Mapping[str, Any]) -> float:
     if summary["status"] != "complete":
         raise NoScore(f"the run is {summary['status']}: {summary['reason']}")
     return float(summary["score_mean"])
@@ -87,7 +88,7 @@ class Launch:
                 options = self.first_job.options
                 log_sweep(options.wandb, runs, options.output_dir)
         finally:
-            dismiss_couriers()
+            stop_workers()
             if self.first_job:
                 _remove_empty_folders(self._folder)
                 if "joblib" in self._target:
@@ -266,7 +267,7 @@ def _sweep_name(sweep: CheckedSweep) -> str:
     return "-".join([*filter(None, words), runs[:6]])
 
 
-def _as_return(summary: Summary) -> JobReturn:
+def _as_return(summary: Mapping[str, Any]) -> JobReturn:
     try:
         return JobReturn(status=JobStatus.COMPLETED, _return_value=score_of(summary))
     except NoScore as error:

@@ -19,7 +19,6 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from lmact.errors import LmactError, redact
-from lmact.files import CONF
 from lmact.launch.arguments import (
     PARAMS,
     Arguments,
@@ -32,6 +31,7 @@ from lmact.launch.arguments import (
 from lmact.launch.building import unknown
 from lmact.launch.config_files import searching
 from lmact.launch.placeholders import as_written
+from lmact.system import CONF
 
 LAUNCHER = "hydra/launcher"
 _OTHER_NAMES = {

@@ -1,43 +1,20 @@
 """A job's config as typed, validated settings."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from annotated_types import Ge, Le
+from dataclasses import dataclass
+from typing import Any
 
 from lmact.demos.minari import with_recorded_settings
-from lmact.demos.sampling import DemoSettings
 from lmact.errors import LmactError
 from lmact.launch.building import build, build_target, unknown
 from lmact.models.base import Model
 from lmact.policies.base import Policy
 from lmact.policies.in_context import InContext
 from lmact.prompts.builder import PromptSettings
+from lmact.run.spec import Options
 from lmact.tasks.base import Task, canonical_modality
-from lmact.tracking.settings import WandbSettings
 
 # The modalities of the benchmark, of which a task may lack some. Any other name is a mistake.
 _MODALITIES = ("ascii", "coords", "dict", "fen", "image", "pgn")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The keys of conf/config.yaml beside the task, the model and the prompt."""
-
-    modality: str | None = None
-    shots: Annotated[int, Ge(0)] | Literal["max"] = 0
-    episodes: Annotated[int, Ge(1), Le(100_000)] = 100
-    max_steps: Annotated[int, Ge(1), Le(100_000)] | None = None
-    seed: Annotated[int, Ge(0)] = 0
-    replay: bool = False
-    tag: str | None = None
-    demos: DemoSettings = field(default_factory=DemoSettings)
-    concurrency: Annotated[int, Ge(1), Le(1024)] = 16
-    diagnose: bool = True
-    budget_usd: Annotated[float, Ge(0)] | None = None
-    output_dir: Path = Path("multirun_outputs")
-    wandb: WandbSettings = field(default_factory=WandbSettings)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lmact.errors import LmactError
-from lmact.launch.jobs import Job
+from lmact.run.jobs import Job
 from lmact.run.planning import Planner
 
 
@@ -17,7 +17,7 @@ def sized(job: Job, most_shots: dict[str, int | None], *, every: bool) -> Job:
         return job
     # A copy, so that what planning caches is not kept for every job of the sweep.
     spec, planner = job.spec, Planner(replace(job.spec))
-    too_many = planner.first_misfit(spec.shots)
+    too_many = planner.first_too_large(spec.shots)
     if every or too_many is not None:
         if (series := job.description["series"]) not in most_shots:
             most_shots[series] = planner.most_shots()
@@ -30,7 +30,7 @@ def sized(job: Job, most_shots: dict[str, int | None], *, every: bool) -> Job:
     remedy = (
         "no shot count fits" if job.most_shots is None else f"at most shots={job.most_shots} fit"
     )
-    return replace(job, skipped=f"{already}{planner.fit(too_many).misfit}; {remedy}")
+    return replace(job, skipped=f"{already}{planner.fit(too_many).too_large}; {remedy}")
 
 
 def check_prices(jobs: Sequence[Job]) -> None:

@@ -119,8 +119,15 @@ class Model(ABC):
         """Estimates a request's size with no key, counting each passage only once."""
 
     @abstractmethod
-    def misfit(self, size: Size) -> str | None:
-        """Why a request of this size and its reply would not fit, or None if they would."""
+    def why_too_large(self, size: Size) -> str | None:
+        """Why a request of this `size` and its reply would not fit, or None if they would."""
+
+    misfit = why_too_large
+
+    def __init_subclass__(cls) -> None:
+        """`misfit` is the earlier name of `why_too_large`. A subclass may define either."""
+        if method := vars(cls).get("why_too_large") or vars(cls).get("misfit"):
+            cls.why_too_large = cls.misfit = method  # type: ignore[method-assign]
 
     @abstractmethod
     def forecast(self, requests: Sequence[Request], *, warm: bool = False) -> Forecast | None:

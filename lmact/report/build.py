@@ -7,15 +7,15 @@ from multiprocessing import get_context
 from pathlib import Path
 from signal import SIG_IGN, SIGINT, signal
 
-from lmact.cores import usable_cores
-from lmact.report.arranging import arrange
 from lmact.report.charts import Chart
 from lmact.report.episodes import export_episodes
+from lmact.report.grouping import group_runs
 from lmact.report.pages import TaskPage, write_pages
 from lmact.report.publishing import publishing
 from lmact.report.runs import Run, grouped
 from lmact.report.spreadsheets import write_spreadsheets
 from lmact.results.loading import read_results
+from lmact.system import usable_cores
 
 # Starting a process costs about as much as three figures.
 _JOBS_PER_PROCESS = 20
@@ -28,7 +28,7 @@ def build_report(
     """Writes `root/report`, and returns the path of its first page."""
     results = read_results(root)
     root = root.expanduser().absolute()
-    tasks = arrange(results.summaries)
+    tasks = group_runs(results.summaries)
     runs = [run for task in tasks for run in task.runs]
     entrants = _numbered_entrants(runs)
     with publishing(root / "report") as site:

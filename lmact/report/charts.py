@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from lmact.report.arranging import file_name
 from lmact.report.comparisons import Comparison
+from lmact.report.grouping import file_name
 from lmact.report.runs import Run, TaskVariant, grouped
 
 _RUN_LENGTHS = ((1, 1), (2, 2), (3, 4), (5, 8), (9, 16), (17, 32), (33, 64), (65, None))
@@ -20,7 +20,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Line:
+class Curve:
     label: str
     # An entrant keeps its number through the report, and its lines in a figure are numbered too.
     entrant: int
@@ -37,7 +37,7 @@ class Chart:
     caption: str
     x_label: str
     y_label: str = ""
-    lines: Sequence[Line]
+    lines: Sequence[Curve]
     # Labels and heights of horizontal lines: random, expert, then the paper's best.
     references: Sequence[tuple[str, float] | None] = ()
     categories: Sequence[str] = ()
@@ -87,7 +87,7 @@ class TaskCharts:
                 title=f"{self._task.title}: {plain.entrant}, {plain.setting}",
                 caption="Each control minus the plain setting, with its 95% interval.",
                 x_label="Paired difference in score",
-                lines=[Line(each.run.detail, 0, 0, [_difference(each)]) for each in controls],
+                lines=[Curve(each.run.detail, 0, 0, [_difference(each)]) for each in controls],
             )
             for plain, controls in grouped(comparisons, lambda each: each.against).items()
             if len(controls) > 1
@@ -142,9 +142,9 @@ class TaskCharts:
 
     def _lines(
         self, curves: Sequence[Sequence[Run]], points: Callable[[Run], list[Point]]
-    ) -> list[Line]:
+    ) -> list[Curve]:
         return [
-            Line(
+            Curve(
                 runs[0].series_name,
                 self._entrants[entrant],
                 nth,

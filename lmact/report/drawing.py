@@ -17,7 +17,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from lmact.report.charts import Chart, Line, Point
+from lmact.report.charts import Chart, Curve, Point
 from lmact.report.formats import visible
 
 # Okabe and Ito's colours, which the colour-blind can tell apart, and three of Paul Tol's.
@@ -200,11 +200,11 @@ def _place(shots: float) -> float:
     return math.log2(shots) + 1 if shots else 0.0
 
 
-def _colour(line: Line) -> str:
+def _colour(line: Curve) -> str:
     return _COLOURS[line.entrant % len(_COLOURS)]
 
 
-def _line_style(line: Line) -> dict[str, Any]:
+def _line_style(line: Curve) -> dict[str, Any]:
     return {
         "color": _colour(line),
         "marker": _MARKERS[(line.entrant + line.nth) % len(_MARKERS)],
@@ -212,7 +212,7 @@ def _line_style(line: Line) -> dict[str, Any]:
     }
 
 
-def _marked(line: Line) -> str:
+def _marked(line: Curve) -> str:
     return line.label + " (incomplete)" * any(not point.complete for point in line.points)
 
 

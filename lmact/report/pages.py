@@ -9,7 +9,6 @@ from typing import Any
 
 import jinja2
 
-from lmact import __version__
 from lmact.report import formats
 from lmact.report.charts import Chart, TaskCharts
 from lmact.report.comparisons import Comparison, ablations, compare, on_same_episodes
@@ -18,6 +17,7 @@ from lmact.report.leaderboards import leaderboard, overall
 from lmact.report.paper import CREDIT
 from lmact.report.runs import Run, TaskVariant, grouped
 from lmact.results.loading import Results
+from lmact.system import VERSION
 
 _HERE = Path(__file__).parent
 
@@ -117,7 +117,7 @@ def _templates() -> jinja2.Environment:
         on_same_episodes=on_same_episodes,
         nothing=formats.NOTHING,
         credit=CREDIT,
-        version=__version__,
+        version=VERSION,
         built=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     )
     return templates

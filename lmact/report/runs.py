@@ -12,7 +12,7 @@ import yaml
 from lmact.core import digest
 from lmact.errors import LmactError
 from lmact.report.paper import PaperScores, paper_scores
-from lmact.results.folder import RunFolder, Summary
+from lmact.results.folder import RunFolder
 from lmact.results.labels import flatten
 from lmact.results.paired import Estimate
 from lmact.results.summary import normalize
@@ -28,7 +28,7 @@ IMPORT_KEYS = ("demos.path", "demos.action_map")
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    summary: Summary
+    summary: Mapping[str, Any]
     # The model with its own settings, seed and tag: one competitor on a leaderboard.
     entrant: str
     # What else sets it apart within its task, besides modality and shots.

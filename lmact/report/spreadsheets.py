@@ -9,7 +9,6 @@ from typing import Any
 
 from lmact.report.comparisons import Comparison
 from lmact.report.formats import visible
-from lmact.results.folder import Summary
 from lmact.results.labels import flatten
 
 _SETTING = ("label", "task", "model", "modality", "shots", "prompt", "replay", "status")
@@ -29,7 +28,9 @@ _FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@])')
 
 
 def write_spreadsheets(
-    site: Path, summaries: Sequence[Summary], comparisons: Iterable[tuple[str, Comparison]]
+    site: Path,
+    summaries: Sequence[Mapping[str, Any]],
+    comparisons: Iterable[tuple[str, Comparison]],
 ) -> None:
     results = [_result(summary) for summary in summaries]
     nested = sorted({key for row in results for key in row if "." in key})
@@ -48,7 +49,7 @@ def write_spreadsheets(
     _write(site / "comparisons.csv", _COMPARISONS, differences)
 
 
-def _result(summary: Summary) -> dict[str, Any]:
+def _result(summary: Mapping[str, Any]) -> dict[str, Any]:
     low, high = summary["score_ci95"] or (None, None)
     nested = flatten({key: summary[key] for key in _NESTED})
     return {**summary, **nested, "score_ci95_low": low, "score_ci95_high": high}

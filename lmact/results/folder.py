@@ -3,25 +3,24 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import yaml
 from filelock import FileLock, Timeout
 
 from lmact.core import Image, Observation
 from lmact.errors import LmactError, redact_tree
-from lmact.files import write_atomically
 from lmact.results.journal import Journal, StoredObservation, check_format, read_journal
+from lmact.results.schema import Summary, damage_in
+from lmact.system import write_atomically
 
 FORMAT_VERSION = 1
 _RUN_NAME = re.compile(r".+-\d+shot-\w+-[0-9a-f]{12}")
 
-# The content of summary.json; docs/results.md lists the keys.
-Summary: TypeAlias = dict[str, Any]
 # The measures of each step of each episode, by episode number.
 Diagnosis: TypeAlias = dict[int, list[dict[str, float]]]
 
@@ -102,8 +101,11 @@ class RunFolder:
 
     def read_summary(self) -> Summary | None:
         """`folder` is where the run lies now, wherever it was made."""
-        summary = self._read_json("summary.json")
-        return summary and {**summary, "folder": str(self.path)}
+        if (stored := self._read_json("summary.json", damage_in)) is None:
+            return None
+        # Earlier releases stored some of an address's secrets in messages.
+        messages = {key: redact_tree(stored[key]) for key in ("reason", "warnings")}
+        return cast(Summary, stored | messages | {"folder": str(self.path)})
 
     def write_diagnosis(self, diagnosis: Diagnosis) -> None:
         document = {"format_version": FORMAT_VERSION, "episodes": diagnosis}
@@ -113,19 +115,23 @@ class RunFolder:
         document = self._read_json("diagnosis.json") or {"episodes": {}}
         return {int(episode): steps for episode, steps in document["episodes"].items()}
 
-    def _read_json(self, name: str) -> dict[str, Any] | None:
+    def _read_json(
+        self, name: str, damage: Callable[[Any], str | None] = lambda _: None
+    ) -> dict[str, Any] | None:
         path = self.path / name
         try:
             document: dict[str, Any] = json.loads(path.read_bytes())
             if not isinstance(document["format_version"], int):
                 raise TypeError("no format version")
+            check_format(path, document, FORMAT_VERSION)
+            if problem := damage(document):
+                raise ValueError(problem)
         except FileNotFoundError:
             return None
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise DamagedFile(
                 f"{path} is damaged ({error}). The run's command rebuilds it from the journals."
             ) from None
-        check_format(path, document, FORMAT_VERSION)
         return document
 
 

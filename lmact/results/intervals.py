@@ -5,8 +5,6 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean, pvariance, stdev
 
 _Z = 1.959963984540054
-# Student's t at 97.5% for 1 to 7 degrees of freedom, where the series below is too coarse.
-_T_FOR_FEW = (12.706205, 4.302653, 3.182446, 2.776445, 2.570582, 2.446912, 2.364624)
 
 
 def standard_error(scores: Sequence[float]) -> float | None:
@@ -31,7 +29,10 @@ def interval95(
     if len(distinct) == 1:
         span = {*distinct, *landmarks}
         return _wilson(scores, min(*span, 0), max(*span, 1))
-    margin = _student_t(len(scores) - 1) * stdev(scores) / math.sqrt(len(scores))
+    # Imported late, which spares games that are won or lost a quarter of their start-up.
+    from scipy.special import stdtrit
+
+    margin = float(stdtrit(len(scores) - 1, 0.975)) * stdev(scores) / math.sqrt(len(scores))
     return fmean(scores) - margin, fmean(scores) + margin
 
 
@@ -45,18 +46,3 @@ def _wilson(scores: Sequence[float], low: float, high: float) -> tuple[float, fl
     # Rounding must not leave the mean outside, nor a bound beyond the range.
     mean = fmean(scores)
     return min(max(lower, low), mean), max(min(upper, high), mean)
-
-
-def _student_t(degrees: int) -> float:
-    """The Cornish-Fisher series, which spares every run the import of SciPy."""
-    if degrees <= len(_T_FOR_FEW):
-        return _T_FOR_FEW[degrees - 1]
-    z = _Z
-    terms = (
-        z,
-        (z**3 + z) / 4,
-        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
-        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
-        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
-    )
-    return sum(term / degrees**power for power, term in enumerate(terms))

@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lmact.results.folder import Summary
-
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings under dotted keys."""
@@ -23,7 +21,7 @@ def as_overrides(settings: Mapping[str, Any]) -> str:
     return " ".join(f"{key}={_short(value)}" for key, value in settings.items())
 
 
-def variants(summaries: Sequence[Summary]) -> list[str]:
+def variants(summaries: Sequence[Mapping[str, Any]]) -> list[str]:
     """For each run, what sets it apart besides its task, model, modality and shots.
 
     That is its `variant`, plus whatever else differs between runs that would look the same, such
@@ -44,7 +42,7 @@ def variants(summaries: Sequence[Summary]) -> list[str]:
     return labels
 
 
-def _look(summary: Summary) -> str:
+def _look(summary: Mapping[str, Any]) -> str:
     shown = [summary[key] for key in ("task", "model", "modality", "variant")]
     return json.dumps([*shown, summary["status"] == "skipped"], sort_keys=True)
 

@@ -5,15 +5,13 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
-
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError, model_validator
 
 from lmact.core import digest
-from lmact.errors import LmactError, redact_tree
-from lmact.results.folder import DamagedFile, Diagnosis, RunFolder, Summary, find_runs
+from lmact.errors import LmactError
+from lmact.results.folder import DamagedFile, Diagnosis, RunFolder, find_runs
 from lmact.results.labels import variants
 from lmact.results.problems import from_earlier_release
+from lmact.results.schema import Summary
 from lmact.results.summary import ForeignJournal, Tally, summarize
 
 _log = logging.getLogger(__name__)
@@ -61,7 +59,7 @@ def read_results(root: Path) -> Results:
 
 def current_summary(folder: RunFolder) -> Summary:
     """The run as its journals show it. The stored summary only says what was run."""
-    stored = checked_summary(folder)
+    stored = folder.read_summary()
     if stored is None:
         raise DamagedFile(
             "it has no summary.json. The run's command rebuilds it from the journals."
@@ -99,30 +97,14 @@ def current_summary(folder: RunFolder) -> Summary:
     return summary
 
 
-def checked_summary(folder: RunFolder) -> Summary | None:
-    """Raises `DamagedFile` unless it holds what readers rely on."""
-    if (summary := folder.read_summary()) is None:
-        return None
-    try:
-        _Stored.model_validate(summary)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise DamagedFile(
-            f"its summary.json is damaged ({'.'.join(map(str, first['loc']))}: {first['msg']}). "
-            "The run's command rebuilds it from the journals."
-        ) from None
-    # Earlier releases stored some of an address's secrets in messages.
-    return summary | {key: redact_tree(summary[key]) for key in ("reason", "warnings")}
-
-
-def lacks_journals(folder: RunFolder, stored: Summary) -> bool:
+def lacks_journals(folder: RunFolder, stored: Summary | None) -> bool:
     """Whether a result has only its summary, as it often has when copied off a cluster."""
-    return bool(stored.get("scores")) and not folder.episodes()
+    return bool(stored and stored["scores"]) and not folder.episodes()
 
 
-def lost_episodes(stored: Summary, tally: Tally) -> str | None:
+def lost_episodes(stored: Summary | None, tally: Tally) -> str | None:
     """What to tell the user if the summary lists episodes that the journals no longer hold."""
-    lost = sorted({*stored.get("episode_numbers", ())} - tally.finished.keys())
+    lost = sorted({*stored["episode_numbers"]} - tally.finished.keys()) if stored else []
     if not lost:
         return None
     numbers = ", ".join(map(str, lost[:5])) + ", ..." * (len(lost) > 5)
@@ -144,80 +126,9 @@ def _labelled(summaries: list[Summary]) -> list[Summary]:
         seen[identity := digest(summary["identity"])] += 1
         if seen[identity] > 1:
             summary["variant"] = {**summary["variant"], "copy": seen[identity]}
-    labelled = []
+    labelled: list[Summary] = []
     for summary, variant in zip(summaries, variants(summaries), strict=True):
         series = f"{summary['task']} {summary['model']} {summary['modality']} {variant}".rstrip()
         label = f"{series} shots={summary['shots']}"
         labelled.append({"label": label, "series_label": series, **summary})
     return labelled
-
-
-class _Finite(BaseModel):
-    model_config = ConfigDict(strict=True, allow_inf_nan=False, protected_namespaces=())
-
-
-class _Baselines(_Finite):
-    random: float
-    expert: float
-
-
-class _Identity(_Finite):
-    task: dict[str, Any]
-    model: dict[str, Any]
-    pool: str
-    wording: str
-    prompt: dict[str, Any] = {}
-    demos: dict[str, Any] = {}
-    seed: int = 0
-
-
-class _Stored(_Finite):
-    """What readers rely on in a summary, so that a bad one fails here and under its own name."""
-
-    task: str
-    model: str
-    modality: str
-    shots: NonNegativeInt
-    prompt: str
-    replay: bool
-    variant: dict[str, Any]
-    series: str
-    identity: _Identity
-    episodes: int
-    baselines: _Baselines | None
-    score_range: list[float] | None
-    success_score: float | None
-    status: Literal["complete", "incomplete", "skipped"]
-    reason: str | None
-    warnings: list[str]
-    episodes_completed: int
-    episode_numbers: list[int]
-    scores: list[float]
-    score_mean: float | None
-    score_sem: float | None
-    score_ci95: list[float] | None
-    score_normalized: float | None
-    success_rate: float | None
-    steps: int
-    illegal_action_rate: float | None
-    illegal_action_rates: dict[str, float | None]
-    repeat_action_fraction: float | None
-    run_length_histogram: dict[str, float]
-    counts: dict[str, int]
-    replay_accuracy: float | None
-    replay_accuracy_by_step: list[float] | None
-    diagnosis: dict[str, float]
-    calls: int
-    tokens: dict[str, int]
-    cost_usd: float | None
-
-    @model_validator(mode="after")
-    def _agrees_with_itself(self) -> Self:
-        if not len(self.scores) == len(self.episode_numbers) == self.episodes_completed:
-            raise ValueError("its scores and episodes differ in number")
-        scored = self.score_mean is not None and len(self.score_ci95 or ()) == 2
-        if (self.scores or self.status == "complete") and not (self.scores and scored):
-            raise ValueError("it lacks its scores, their mean or their interval")
-        if not all(length.isdecimal() for length in self.run_length_histogram):
-            raise ValueError("a run length is not a number")
-        return self

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from lmact.core import derive_seed, digest
 from lmact.errors import LmactError
-from lmact.results.folder import FORMAT_VERSION, Diagnosis, RunFolder, Summary
+from lmact.results.folder import FORMAT_VERSION, Diagnosis, RunFolder
 from lmact.results.intervals import interval95, standard_error
 from lmact.results.journal import Header, IllegalKind, read_journal
 from lmact.results.metrics import (
@@ -19,6 +19,7 @@ from lmact.results.metrics import (
     total_cost,
 )
 from lmact.results.problems import carried_over, journal_warnings
+from lmact.results.schema import Summary
 
 
 class ForeignJournal(LmactError):
@@ -103,7 +104,7 @@ def summarize(
     lone_model = "id" in description["identity"]["model"]
     found = journal_warnings((each.replies for each in spending), growing_prompts=lone_model)
     complete = len(episodes) >= description["episodes"] and not skipped
-    return {
+    summary = {
         "format_version": FORMAT_VERSION,
         **description,
         "status": "skipped" if skipped else "complete" if complete else "incomplete",
@@ -118,6 +119,7 @@ def summarize(
         "diagnosis": _diagnosis([(diagnosis or {}).get(each.episode, []) for each in episodes]),
         **_spending(spending),
     }
+    return cast(Summary, summary)
 
 
 def normalize(score: float, baselines: Mapping[str, float] | None) -> float | None:

@@ -12,8 +12,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from lmact.errors import LmactError
-from lmact.files import write_atomically
 from lmact.run.stopping import Stop
+from lmact.system import write_atomically
 
 _FORMAT_VERSION = 1
 _WAIT_SECONDS = 0.05

@@ -11,8 +11,8 @@ from lmact.core import LegalActions, Reply, Request, Step
 from lmact.models.base import CACHE_IDLE_SECONDS, Forecast, Size
 from lmact.policies.base import Briefing, Turn
 from lmact.run.episode_env import ReplayEnv, open_env
-from lmact.run.loops import run_to_end
 from lmact.run.spec import RunSpec
+from lmact.run.stopping import run_to_end
 
 _Script = list[tuple[Step, LegalActions]]
 _NO_COST = Forecast(input_uncached=0.0, input_cached=0.0, output_at_most=0.0)
@@ -23,7 +23,7 @@ class Fit:
     # None for a policy that asks no model.
     largest: Size | None
     # Why it does not fit, or None.
-    misfit: str | None
+    too_large: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,32 +58,32 @@ class Planner:
     def fit(self, shots: int) -> Fit:
         """Of the episode whose demonstrations are the longest, at its last step."""
         if not self._models:
-            return Fit(largest=None, misfit=None)
+            return Fit(largest=None, too_large=None)
         if shots not in self._fits:
             lengths = self._demonstration_lengths(shots)
             sizes = [
                 (self._models[role], self._models[role].measure(request.prompt))
-                for role, requests in self.rehearse(lengths.index(max(lengths)), shots).items()
+                for role, requests in self.dry_run(lengths.index(max(lengths)), shots).items()
                 for request in requests
             ]
             sizes.sort(key=lambda pair: -pair[1].tokens)
-            misfits = (model.misfit(size) for model, size in sizes)
+            reasons = (model.why_too_large(size) for model, size in sizes)
             largest = sizes[0][1] if sizes else None
-            self._fits[shots] = Fit(largest=largest, misfit=next(filter(None, misfits), None))
+            self._fits[shots] = Fit(largest=largest, too_large=next(filter(None, reasons), None))
         return self._fits[shots]
 
-    def first_misfit(self, shots: int) -> int | None:
+    def first_too_large(self, shots: int) -> int | None:
         """The first of 0, 1, 2, 4, ... `shots` that does not fit.
 
         Doubling from below means that a hopeless setting is never rendered whole.
         """
         counts = sorted({0, shots, *(1 << power for power in range(shots.bit_length()))})
-        return next((count for count in counts if self.fit(count).misfit), None)
+        return next((count for count in counts if self.fit(count).too_large), None)
 
     def most_shots(self) -> int | None:
         """None if not even zero shots fit."""
         limit = 1 if self._spec.replay else self._spec.sampler.most_shots
-        too_many = self.first_misfit(limit)
+        too_many = self.first_too_large(limit)
         if too_many is None:
             return limit
         if too_many == 0:
@@ -91,7 +91,9 @@ class Planner:
         fitting = too_many // 2
         while too_many - fitting > 1:
             middle = (fitting + too_many) // 2
-            fitting, too_many = (fitting, middle) if self.fit(middle).misfit else (middle, too_many)
+            fitting, too_many = (
+                (fitting, middle) if self.fit(middle).too_large else (middle, too_many)
+            )
         return fitting
 
     def estimate(self, episodes: int) -> Estimate:
@@ -106,7 +108,7 @@ class Planner:
         cost: Forecast | None = _NO_COST
         count = tokens = 0
         seconds = per_step = 0.0
-        for role, requests in self.rehearse(usual, spec.shots).items():
+        for role, requests in self.dry_run(usual, spec.shots).items():
             model = self._models[role]
             repeats = 0 if role in self._shared_roles else warm
             times = episodes - warm + repeats
@@ -138,9 +140,9 @@ class Planner:
                     env.legal_actions,
                 )
             ]
-            return self.rehearse(0, self._spec.shots, script, short_replies=True)
+            return self.dry_run(0, self._spec.shots, script, short_replies=True)
 
-    def rehearse(
+    def dry_run(
         self, episode: int, shots: int, script: _Script | None = None, short_replies: bool = False
     ) -> dict[str, list[Request]]:
         """Each role's requests in a full-length episode, every reply being as long as it may."""

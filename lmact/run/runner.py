@@ -16,12 +16,11 @@ from lmact.results.metrics import EpisodeMetrics, measure_episode
 from lmact.run.budget import Budget
 from lmact.run.calls import RunCalls
 from lmact.run.episode import Episode, RunContext
-from lmact.run.loops import run_to_end
 from lmact.run.model_caller import ModelCaller, RequestFailed
 from lmact.run.monitor import RunMonitor
 from lmact.run.spare_space import SpareSpace, describe_disk_error
 from lmact.run.spec import RunSpec
-from lmact.run.stopping import Stop, Stopped
+from lmact.run.stopping import Stop, Stopped, run_to_end
 
 _log = logging.getLogger(__name__)
 _FAILED_EPISODES_BEFORE_GIVING_UP = 3

@@ -4,9 +4,10 @@ import re
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from lmact import __version__
+from annotated_types import Ge, Le
+
 from lmact.core import Demonstration, digest
 from lmact.demos.caching import cached_demonstration
 from lmact.demos.pool import Pool
@@ -17,11 +18,35 @@ from lmact.policies.base import Policy
 from lmact.prompts.builder import PromptBuilder, PromptSettings
 from lmact.results.folder import RunFolder
 from lmact.results.labels import flatten
+from lmact.results.schema import RunDescription
+from lmact.system import VERSION
 from lmact.tasks.base import Task
+from lmact.tracking.sync import WandbSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keys of conf/config.yaml beside the task, the model and the prompt."""
+
+    modality: str | None = None
+    shots: Annotated[int, Ge(0)] | Literal["max"] = 0
+    episodes: Annotated[int, Ge(1), Le(100_000)] = 100
+    max_steps: Annotated[int, Ge(1), Le(100_000)] | None = None
+    seed: Annotated[int, Ge(0)] = 0
+    replay: bool = False
+    tag: str | None = None
+    demos: DemoSettings = field(default_factory=DemoSettings)
+    concurrency: Annotated[int, Ge(1), Le(1024)] = 16
+    diagnose: bool = True
+    budget_usd: Annotated[float, Ge(0)] | None = None
+    output_dir: Path = Path("multirun_outputs")
+    wandb: WandbSettings = field(default_factory=WandbSettings)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunSpec:
+    """What is played, with `shots=max`, `prompt=best` and the task's defaults settled."""
+
     task: Task
     policy: Policy
     pool: Pool
@@ -95,10 +120,11 @@ class RunSpec:
         names = (self.task.name, self.policy.name, name)
         return RunFolder(output_dir.joinpath(*(re.sub(r"[^\w.-]|^\.", "_", n) for n in names)))
 
-    def description(self) -> dict[str, Any]:
+    def description(self) -> RunDescription:
         """The part of the summary that says what was run."""
         identity = self.identity
         baselines = None if self.replay or "max_steps" in identity else self.pool.baselines
+        score_range = (0.0, 1.0) if self.replay else self.task.score_range
         return {
             "task": self.task.name,
             "model": self.policy.name,
@@ -110,10 +136,10 @@ class RunSpec:
             "series": digest({key: value for key, value in identity.items() if key != "shots"}),
             "identity": identity,
             "run": self.run_hash,
-            "lmact_version": __version__,
+            "lmact_version": VERSION,
             "episodes": self.episodes,
-            "baselines": baselines and asdict(baselines),
-            "score_range": (0.0, 1.0) if self.replay else self.task.score_range,
+            "baselines": asdict(baselines) if baselines else None,
+            "score_range": list(score_range) if score_range else None,
             "success_score": 1.0 if self.replay else self.task.success_score,
         }
 

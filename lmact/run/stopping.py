@@ -1,13 +1,16 @@
-"""Stops a run between requests, so that no reply already paid for is lost."""
+"""Runs an event loop, and stops it between requests so that no reply already paid for is lost."""
 
 import asyncio
 import logging
 import signal
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
+_T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.05
 
@@ -54,6 +57,17 @@ class Stop:
     async def until_abandoned(self) -> None:
         while not self.abandoned:
             await asyncio.sleep(_POLL_SECONDS)
+
+
+def run_to_end(coroutine: Coroutine[Any, Any, _T]) -> _T:
+    """Like `asyncio.run`, but also in a notebook, whose own loop is already running."""
+    running = None
+    with suppress(RuntimeError):
+        running = asyncio.get_running_loop()
+    if running is None:
+        return asyncio.run(coroutine)
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, coroutine).result()
 
 
 @contextmanager

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lmact.results.folder import RunFolder, Summary
+from lmact.results.folder import RunFolder
 from lmact.results.labels import as_overrides, flatten, variants
 from lmact.results.metrics import EpisodeMetrics, measure_episode
+from lmact.results.schema import Summary
 
 # Settings, which are in the run's config, and lists, which are in its history.
 _NOT_RESULTS = (

@@ -6,8 +6,8 @@ import uuid
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from lmact.files import write_atomically
 from lmact.results.journal import check_format
+from lmact.system import write_atomically
 
 FORMAT_VERSION = 1
 OFFLINE = "offline"

@@ -13,7 +13,7 @@ from filelock import FileLock
 from lmact.core import digest
 from lmact.errors import LmactError
 from lmact.tracking.record import OFFLINE, Record
-from lmact.tracking.settings import WandbSettings
+from lmact.tracking.sync import WandbSettings
 
 _log = logging.getLogger(__name__)
 # Nothing about the machine, the command line, the code or the terminal is recorded.

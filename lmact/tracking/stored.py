@@ -13,10 +13,9 @@ from lmact.results.folder import RunFolder, find_runs
 from lmact.results.journal import check_format
 from lmact.results.loading import current_summary
 from lmact.tracking.contents import sweep_rows
-from lmact.tracking.courier import Delivery, Receipt, dismiss_couriers
+from lmact.tracking.hooks import FORMAT_VERSION, SWEEPS
 from lmact.tracking.record import Record
-from lmact.tracking.settings import WandbSettings
-from lmact.tracking.sweeps import FORMAT_VERSION, SWEEPS
+from lmact.tracking.sync import SyncResult, WandbSettings, WandbSync, stop_workers
 
 _log = logging.getLogger(__name__)
 _MOST_FAILURES_IN_A_ROW = 2
@@ -25,8 +24,8 @@ _UNREADABLE = (LmactError, OSError, ValueError, KeyError, TypeError, yaml.YAMLEr
 
 def send_stored(
     root: Path, overrides: Mapping[str, Any], *, again: bool = False
-) -> Iterator[Receipt]:
-    """A receipt for each run and sweep under `root`, until W&B seems to be down.
+) -> Iterator[SyncResult]:
+    """A result for each run and sweep under `root`, until W&B seems to be down.
 
     `overrides` replace the `wandb.*` settings that each was launched with. `again` makes new W&B
     runs, whatever was sent before.
@@ -41,36 +40,38 @@ def send_stored(
                 with RunFolder(path).locked():
                     if again:
                         Record(group=Record.read(path).group).write(path)
-                    receipt = send(path, overrides)
+                    result = send(path, overrides)
             except _UNREADABLE as error:
                 _log.warning("Not sending %s: %s", path, error)
-                yield Receipt(error=str(error))
+                yield SyncResult(error=str(error))
                 continue
-            if receipt:
-                yield receipt
-                failures_in_a_row = failures_in_a_row + 1 if receipt.error else 0
+            if result:
+                yield result
+                failures_in_a_row = failures_in_a_row + 1 if result.error else 0
                 if failures_in_a_row == _MOST_FAILURES_IN_A_ROW:
                     return
                 # The fault may be that one run's, so the next tries the server afresh.
-                if receipt.error:
-                    dismiss_couriers()
+                if result.error:
+                    stop_workers()
     finally:
-        dismiss_couriers()
+        stop_workers()
 
 
-def _send_run(path: Path, overrides: Mapping[str, Any]) -> Receipt | None:
+def _send_run(path: Path, overrides: Mapping[str, Any]) -> SyncResult | None:
     folder = RunFolder(path)
     summary = current_summary(folder)
     if summary["status"] == "skipped":
         return None
     settings = WandbSettings(**{**folder.read_config().get("wandb", {}), **overrides})
-    return Delivery("run", path, settings).finish(summary)
+    return WandbSync("run", path, settings).finish(summary)
 
 
-def _send_sweep(path: Path, overrides: Mapping[str, Any]) -> Receipt | None:
+def _send_sweep(path: Path, overrides: Mapping[str, Any]) -> SyncResult | None:
     document = json.loads((path / "sweep.json").read_bytes())
     check_format(path / "sweep.json", document, FORMAT_VERSION)
     folders = (RunFolder(path.parents[1] / run) for run in document["runs"])
     if not (rows := sweep_rows([current_summary(each) for each in folders if each.read_summary()])):
         return None
-    return Delivery("sweep", path, WandbSettings(**{**document["wandb"], **overrides})).finish(rows)
+    return WandbSync("sweep", path, WandbSettings(**{**document["wandb"], **overrides})).finish(
+        rows
+    )

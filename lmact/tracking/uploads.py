@@ -8,8 +8,9 @@ from typing import Any
 
 import wandb
 
-from lmact.results.folder import RunFolder, Summary
+from lmact.results.folder import RunFolder
 from lmact.results.metrics import measure_episode
+from lmact.results.schema import Summary
 from lmact.tracking import contents
 from lmact.tracking.record import OFFLINE
 from lmact.tracking.session import Session

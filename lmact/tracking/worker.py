@@ -1,4 +1,4 @@
-"""The process that talks to W&B. Requests and receipts are JSON lines on its standard streams."""
+"""The process that talks to W&B. Requests and results are JSON lines on its standard streams."""
 
 import json
 import logging
@@ -13,8 +13,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from lmact.tracking.courier import Receipt
-from lmact.tracking.settings import WandbSettings
+from lmact.tracking.sync import SyncResult, WandbSettings
 
 _SECONDS_BETWEEN_LOOKS = 1.0
 
@@ -24,7 +23,7 @@ class _Channel(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        # Whatever a library prints must not mix with the receipts.
+        # Whatever a library prints must not mix with the results.
         self._out = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)
         self.inbox: queue.Queue[dict[str, Any] | None] = queue.Queue()
@@ -54,7 +53,7 @@ class _Channel(logging.Handler):
         return (self.inbox.get() or {}).get("content")
 
 
-def _serve(channel: _Channel, request: dict[str, Any]) -> Receipt | None:
+def _serve(channel: _Channel, request: dict[str, Any]) -> SyncResult | None:
     from lmact.tracking.session import Session
     from lmact.tracking.uploads import RunUpload, SweepUpload
 
@@ -64,7 +63,7 @@ def _serve(channel: _Channel, request: dict[str, Any]) -> Receipt | None:
         if (content := channel.content(upload.follow())) is None:
             session.abandon()
             return None
-        return Receipt(changed=upload.finish(content))
+        return SyncResult(changed=upload.finish(content))
 
 
 def main() -> None:
@@ -75,11 +74,11 @@ def main() -> None:
     logger.addHandler(channel)
     logger.setLevel(logging.INFO)
     try:
-        while (request := channel.inbox.get()) and (receipt := _serve(channel, request)):
-            channel.reply(asdict(receipt))
+        while (request := channel.inbox.get()) and (result := _serve(channel, request)):
+            channel.reply(asdict(result))
     except Exception as error:
         sys.excepthook(type(error), error, error.__traceback__)
-        channel.reply(asdict(Receipt(error=" ".join(str(error).split())[:300] or repr(error))))
+        channel.reply(asdict(SyncResult(error=" ".join(str(error).split())[:300] or repr(error))))
         # wandb's exit hooks would wait for the very upload that failed.
         os._exit(1)
 

@@ -16,7 +16,7 @@ from lmact.launch.grid import expand
 from lmact.launch.launching import Launch
 from lmact.launch.presets import Presets
 from lmact.launch.settings import read_settings
-from lmact.run.observer import Observer
+from lmact.results.observer import Observer
 from tests.support import running
 from tests.support.slow_policy import playing, slow_run
 

@@ -42,7 +42,7 @@ def test_a_full_episode_costs_little_more_than_the_ideal_and_as_forecast(name, i
         replies = send(model, *requests)
     accounts, last = provider.accounts, provider.seen[-1]
     size = model.measure(requests[-1].prompt)
-    assert model.misfit(size) is None
+    assert model.why_too_large(size) is None
     assert (size.tokens, size.images) == (
         pytest.approx(last.usage["input"], rel=0.02),
         len(last.images),
@@ -128,8 +128,8 @@ def test_digits_count_as_the_models_tokenizer_splits_them(id, count):
 def test_phoenix_at_16_shots_fits_gemini_only_at_low_detail():
     prompt = episode(shots=16, steps=100, images=True)[-1].prompt
     low, default = preset("gemini-pro"), preset("gemini-pro", image_detail=None)
-    assert (low.measure(prompt).images, low.misfit(low.measure(prompt))) == (1700, None)
-    assert "model.limits.context" in default.misfit(default.measure(prompt))
+    assert (low.measure(prompt).images, low.why_too_large(low.measure(prompt))) == (1700, None)
+    assert "model.limits.context" in default.why_too_large(default.measure(prompt))
 
 
 @pytest.mark.parametrize(
@@ -140,9 +140,9 @@ def test_phoenix_at_16_shots_fits_gemini_only_at_low_detail():
         (Size(tokens=740_000, images=0, bytes=1), "context"),
     ],
 )
-def test_a_misfit_names_its_limit(size, limit):
-    assert f"model.limits.{limit}" in preset("claude-sonnet").misfit(size)
-    assert preset("claude-sonnet", limits={limit: 10**9}).misfit(size) is None
+def test_a_prompt_too_large_names_its_limit(size, limit):
+    assert f"model.limits.{limit}" in preset("claude-sonnet").why_too_large(size)
+    assert preset("claude-sonnet", limits={limit: 10**9}).why_too_large(size) is None
 
 
 def test_given_prices_cost_an_unknown_model():

@@ -4,7 +4,7 @@ import csv
 from pathlib import Path
 
 from lmact.core import digest
-from lmact.report.arranging import arrange
+from lmact.report.grouping import group_runs
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Call, Header, JournalWriter, Move
 from lmact.results.loading import load_results
@@ -88,7 +88,7 @@ def store_episode(folder, episode, score, *, start="start", reply="up", notes=No
 
 
 def tasks_in(root):
-    return arrange(load_results(root))
+    return group_runs(load_results(root))
 
 
 def rows_of(path):

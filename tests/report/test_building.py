@@ -7,7 +7,7 @@ import pytest
 from lmact.cli.main import main
 from lmact.errors import LmactError
 from lmact.report.build import build_report
-from lmact.report.charts import Chart, Line, Point
+from lmact.report.charts import Chart, Curve, Point
 from lmact.report.drawing import draw
 from lmact.report.publishing import publishing
 from lmact.report.spreadsheets import write_spreadsheets
@@ -132,7 +132,7 @@ def test_text_in_a_csv_file_is_never_a_formula(tmp_path, tag, cell):
 
 def test_a_crowded_figure_keeps_its_text_on_the_page_and_incomplete_runs_off_the_line(tmp_path):
     points = [Point(0, 0.1, (0, 0.2)), Point(4, 0.5, (0.4, 0.6)), Point(8, 0.9, (0.8, 1), False)]
-    lines = [Line(f"_model-{n} " + "model.id=some/name " * n, n, 0, points) for n in range(12)]
+    lines = [Curve(f"_model-{n} " + "model.id=some/name " * n, n, 0, points) for n in range(12)]
     words = {"name": "crowded", "title": "task.size=20 " * 9, "caption": "", "x_label": "Shots"}
     figure = draw(Chart(kind="shots", lines=lines, **words), tmp_path)
     assert list(figure.axes[0].lines[0].get_ydata()) == [0.1, 0.5]

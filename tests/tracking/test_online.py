@@ -9,9 +9,8 @@ import pytest
 import lmact
 from lmact.cli.main import main
 from lmact.results.folder import RunFolder
-from lmact.tracking import courier
-from lmact.tracking.courier import Delivery, dismiss_couriers
-from lmact.tracking.settings import WandbSettings
+from lmact.tracking import sync
+from lmact.tracking.sync import WandbSettings, WandbSync, stop_workers
 from tests.support import running
 from tests.support.slow_policy import slow_run
 from tests.support.wandb_files import read_offline_runs
@@ -25,7 +24,7 @@ def server(monkeypatch):
         monkeypatch.setenv("WANDB_API_KEY", KEY)
         monkeypatch.setenv("WANDB_INIT_TIMEOUT", "120")
         yield server
-        dismiss_couriers()
+        stop_workers()
 
 
 def test_episodes_arrive_live_and_an_interrupted_run_resumes(server, tmp_path):
@@ -58,7 +57,7 @@ def test_gaps_and_lost_uploads_are_filled_without_duplicates(server, tmp_path):
     def send(*finished):
         scores = [whole["scores"][episode] for episode in finished]
         summary = {**whole, "episode_numbers": finished, "scores": scores}
-        assert Delivery("run", folder.path, WandbSettings()).finish(summary).changed
+        assert WandbSync("run", folder.path, WandbSettings()).finish(summary).changed
 
     send(0, 2, 4)
     (run,) = server.runs.values()
@@ -119,7 +118,7 @@ def test_a_server_that_never_answers_is_given_up(server, tmp_path, monkeypatch, 
 
 
 def test_a_worker_that_never_answers_is_ended(server, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(courier, "_SECONDS_FOR_LOCAL_WORK", 0.0)
+    monkeypatch.setattr(sync, "_SECONDS_FOR_LOCAL_WORK", 0.0)
     for name in ("WANDB_INIT_TIMEOUT", "WANDB_FINISH_TIMEOUT"):
         monkeypatch.setenv(name, "0.01")
     assert lmact.evaluate(["episodes=1", f"output_dir={tmp_path}"])["status"] == "complete"

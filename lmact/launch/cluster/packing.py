@@ -13,8 +13,8 @@ import cloudpickle
 from lmact.demos.pool import EmptyPool
 from lmact.demos.sources import open_pool
 from lmact.errors import LmactError
-from lmact.launch.jobs import Job
 from lmact.launch.placeholders import export_secret, is_secret, read_secret
+from lmact.run.jobs import Job
 
 
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import yaml
@@ -15,20 +15,20 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
 from lmact.errors import LmactError
-from lmact.files import write_atomically
 from lmact.launch.cluster.job_configs import CheckedConfigs
 from lmact.launch.cluster.packing import dumps, pack
 from lmact.launch.cluster.worker import ABANDON, JobFiles
-from lmact.launch.jobs import Job
-from lmact.results.folder import Summary
 from lmact.results.metrics import measure_episode
-from lmact.run.observer import Observer
+from lmact.results.observer import Observer
+from lmact.results.schema import Summary
+from lmact.run.jobs import Job
 from lmact.run.stopping import Stop
+from lmact.system import write_atomically
 from lmact.tracking.contents import run_name
 
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.1
-_SECONDS_BETWEEN_READS = 1.0
+_SECONDS_BETWEEN_READS, _SECONDS_BETWEEN_WARNINGS = 1.0, 5.0
 
 
 @dataclass(eq=False)
@@ -42,6 +42,9 @@ class RemoteJob:
     ended: str | None = None
     # The stop that it was last asked for.
     told: str | None = None
+    # The openings of the warnings passed on so far, whose figures change as it plays.
+    warned: set[str] = field(default_factory=set)
+    next_read: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,7 @@ def wait_for_jobs(
     while waiting:
         relay_stop(waiting, stop)
         update(stop)
+        relay_warnings([remote for remote in waiting if remote.running])
         for remote in [remote for remote in waiting if remote.ended]:
             waiting.remove(remote)
             progress.leave(remote)
@@ -123,27 +127,38 @@ def relay_stop(remote_jobs: Sequence[RemoteJob], stop: Stop) -> None:
         remote.told = reason
 
 
+def relay_warnings(remote_jobs: Sequence[RemoteJob]) -> None:
+    """Shows what the jobs warn of while stopping them still saves money."""
+    for remote in (each for each in remote_jobs if time.monotonic() >= each.next_read):
+        remote.next_read = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
+        if (summary := _stored(remote)) and summary["status"] == "incomplete":
+            for warning in (each for each in summary["warnings"] if each[:20] not in remote.warned):
+                remote.warned.add(warning[:20])
+                _log.warning("%s: %s", run_name(summary), warning)
+
+
 def collect(remote: RemoteJob, warned: set[str]) -> Summary:
     """The summary of a job that has ended. Its warnings are logged, unless already `warned` of."""
     result = remote.files.read_result() or {"summary": None, "reason": remote.ended, "warnings": []}
     for warning in result["warnings"]:
-        if warning not in warned:
+        if warning not in warned and warning[:20] not in remote.warned:
             warned.add(warning)
             _log.warning("%s", warning)
-    job, summary = remote.job, result["summary"]
+    job = remote.job
+    summary: Summary | None = result["summary"]
     # A job that an earlier launch submitted may have been asked for another number of episodes.
     if summary and summary["episodes"] == job.spec.episodes:
-        return dict(summary)
+        return summary
     return job.summary_without_running(
         result["reason"] or "a job of an earlier launch ran it with fewer episodes"
     )
 
 
-def _stored(remote: RemoteJob) -> Summary:
+def _stored(remote: RemoteJob) -> Summary | None:
     """On NFS, reading a file while another machine replaces it can fail."""
     with suppress(OSError):
         return remote.job.stored_summary()
-    return {}
+    return None
 
 
 class _ProgressRelay:
@@ -181,5 +196,6 @@ class _ProgressRelay:
     def leave(self, remote: RemoteJob) -> None:
         if remote is self._remote:
             self._remote = None
+            summary = _stored(remote) or remote.job.summary_without_running("it left no summary")
             for observer in self._observers:
-                observer.run_finished(remote.job.folder, _stored(remote))
+                observer.run_finished(remote.job.folder, summary)

@@ -20,9 +20,9 @@ from lmact.launch.cluster import parallel
 from lmact.launch.cluster.parallel import RemoteJob
 from lmact.launch.cluster.slurm_queue import SlurmQueue, largest_array
 from lmact.launch.cluster.worker import run_on_slurm
-from lmact.launch.jobs import Job
-from lmact.results.folder import Summary
-from lmact.run.observer import Observer
+from lmact.results.observer import Observer
+from lmact.results.schema import Summary
+from lmact.run.jobs import Job
 from lmact.run.stopping import Stop
 
 _log = logging.getLogger(__name__)

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lmact.errors import LmactError
-from lmact.files import write_atomically
 from lmact.launch.cluster.parallel import RemoteJob
 from lmact.launch.cluster.worker import JobFiles
-from lmact.launch.jobs import Job
+from lmact.run.jobs import Job
 from lmact.run.stopping import Stop
+from lmact.system import write_atomically
 
 _log = logging.getLogger(__name__)
 FORMAT_VERSION = 1

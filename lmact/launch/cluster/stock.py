@@ -9,8 +9,8 @@ from hydra.core.utils import JobReturn, env_override
 from omegaconf import DictConfig
 
 from lmact.launch.cluster import parallel
-from lmact.launch.jobs import Job
-from lmact.results.folder import Summary
+from lmact.results.schema import Summary
+from lmact.run.jobs import Job
 from lmact.run.runner import describe_failure
 from lmact.run.stopping import Stop
 
@@ -29,6 +29,7 @@ def run_with_stock_launcher(
     def relay() -> None:
         while not over.wait(0.1):
             parallel.relay_stop(remote, stop)
+            parallel.relay_warnings(remote)
 
     threading.Thread(target=relay, daemon=True).start()
     reason = "its launcher returned no result"

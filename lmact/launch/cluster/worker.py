@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from lmact.errors import redact
-from lmact.files import write_atomically
 from lmact.run.stopping import Stop
+from lmact.system import write_atomically
 
 _log = logging.getLogger("lmact")
 _POLL_SECONDS = 0.25
@@ -96,9 +96,9 @@ def run_from_files(files: JobFiles) -> dict[str, Any]:
             requeuer = _stock_requeuer(files)
     _extend_path(files)
     from lmact.launch.cluster.packing import unpack
-    from lmact.launch.jobs import run_job
+    from lmact.run.jobs import run_job
     from lmact.run.runner import describe_failure
-    from lmact.tracking.courier import dismiss_couriers
+    from lmact.tracking.sync import stop_workers
 
     files.result.unlink(missing_ok=True)
     _log.addHandler(log := _JobLog())
@@ -112,7 +112,7 @@ def run_from_files(files: JobFiles) -> dict[str, Any]:
         _log.info("%s", f"Incomplete: {result['reason']}" if result["reason"] else "Complete.")
     _log.removeHandler(log)
     write_atomically(files.result, json.dumps({**result, "warnings": log.warnings}))
-    dismiss_couriers()
+    stop_workers()
     if requeuer:
         requeuer.requeue_if_due()
     return result["summary"] or {"status": "incomplete", "reason": result["reason"]}

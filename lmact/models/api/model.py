@@ -51,7 +51,7 @@ class ApiModel(ApiSettings):
     def measure(self, prompt: Prompt) -> Size:
         return self._counter.measure(prompt)
 
-    def misfit(self, size: Size) -> str | None:
+    def why_too_large(self, size: Size) -> str | None:
         limits = self.limits
         if limits.images is not None and size.images > limits.images:
             return (

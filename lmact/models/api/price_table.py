@@ -10,8 +10,8 @@ from typing import Any
 import httpx
 
 from lmact.errors import LmactError, redact
-from lmact.files import cache_dir, write_atomically
 from lmact.models.api import litellm_internals
+from lmact.system import cache_dir, write_atomically
 
 FORMAT_VERSION = 1
 _MOST_BYTES = 100_000_000

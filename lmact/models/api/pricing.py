@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 
 from lmact.core import Usage
-from lmact.files import CONF
 from lmact.models.api.settings import PriceChange, PriceList, Prices
+from lmact.system import CONF
 
 # A stored cache's lifetime, renewed halfway. It is short because a killed process pays for it all.
 CACHE_SECONDS = 600.0

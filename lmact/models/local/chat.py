@@ -162,7 +162,7 @@ class Chat:
                 self._passage_sizes[passage] = sum(map(self._count, _merged(passage.parts)))
         return self._overhead + sum(self._passage_sizes[passage] for passage in prompt.passages())
 
-    def misfit(self, prompt_tokens: int, reply_tokens: int) -> str | None:
+    def why_too_large(self, prompt_tokens: int, reply_tokens: int) -> str | None:
         context = getattr(self.config.get_text_config(), "max_position_embeddings", None)
         if context is None or prompt_tokens + reply_tokens <= context:
             return None

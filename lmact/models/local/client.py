@@ -168,7 +168,7 @@ class LocalClient(Client):
         ]
 
     def _require_room(self, prompt_tokens: int, reply_tokens: int) -> None:
-        if reason := self._chat.misfit(prompt_tokens, reply_tokens):
+        if reason := self._chat.why_too_large(prompt_tokens, reply_tokens):
             raise Rejected(f"{reason}. Lower shots, max_steps or model.max_tokens.")
 
 

@@ -45,8 +45,8 @@ class LocalModel(Model):
         # Nothing is sent anywhere.
         return Size(tokens=self._chat().estimate(prompt), images=images, bytes=0)
 
-    def misfit(self, size: Size) -> str | None:
-        return self._chat().misfit(size.tokens, self.max_tokens)
+    def why_too_large(self, size: Size) -> str | None:
+        return self._chat().why_too_large(size.tokens, self.max_tokens)
 
     def forecast(self, requests: Sequence[Request], *, warm: bool = False) -> Forecast:
         return Forecast(input_uncached=0.0, input_cached=0.0, output_at_most=0.0)

@@ -72,7 +72,7 @@ class PromptReader:
         others = [kept for kept in self._kept if passages[: len(kept.passages)] != kept.passages]
         while others and (
             len(others) >= MOST_PROMPTS_KEPT
-            or self._chat.misfit(sum(kept.context.length for kept in others), tokens)
+            or self._chat.why_too_large(sum(kept.context.length for kept in others), tokens)
         ):
             del others[0]
         self._kept = others

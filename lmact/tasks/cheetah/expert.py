@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmact.errors import LmactError
-from lmact.files import write_atomically
+from lmact.system import write_atomically
 from lmact.tasks.cheetah.physics import State
 
 # A weight matrix (outputs by inputs) and a bias.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from lmact.core import digest
 from lmact.errors import LmactError
-from lmact.files import cache_dir, write_atomically
+from lmact.system import cache_dir, write_atomically
 from lmact.tasks.crossword.table import DELIMITERS, Row, read_rows
 from lmact.tasks.crossword.words import SHORTEST_WORD, ClueList
 from lmact.text import decode_lines, read_file, tidy

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from lmact.errors import LmactError, redact
-from lmact.files import cache_dir, write_atomically
+from lmact.system import cache_dir, write_atomically
 
 # Release 119, under the MIT licence.
 ZORK_URL = (

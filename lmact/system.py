@@ -1,4 +1,4 @@
-"""Where the configs and the user's cache lie, and how a file is replaced safely."""
+"""This installation and its machine: the version, the folders, the cores and safe writing."""
 
 import os
 import threading
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import platformdirs
 
+VERSION = "0.1.0"
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel holds conf/ inside the package, and a checkout beside it.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -13,6 +14,11 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 
 def cache_dir() -> Path:
     return Path(os.environ.get("LMACT_CACHE") or platformdirs.user_cache_dir("lmact"))
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, which on a cluster are fewer than the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:

@@ -7,14 +7,14 @@ from typing import Any
 
 from lmact.core import digest
 from lmact.report.runs import IMPORT_KEYS, TASK_KEYS, Run, TaskVariant, grouped
-from lmact.results.folder import Summary
 from lmact.results.labels import variants
+from lmact.results.schema import Summary
 
 _OF_THE_TASK = TASK_KEYS + IMPORT_KEYS
 _OF_THE_ENTRANT = ("model.", "seed", "tag", "copy")
 
 
-def arrange(summaries: Sequence[Summary]) -> list[TaskVariant]:
+def group_runs(summaries: Sequence[Summary]) -> list[TaskVariant]:
     scored = [summary for summary in summaries if summary["scores"]]
     games = _games(scored)
     titles = _names(scored, "task", _OF_THE_TASK, games)
@@ -68,7 +68,7 @@ def _entrant(summary: Summary) -> dict[str, Any]:
 
 
 def _names(
-    summaries: Sequence[Summary],
+    summaries: Sequence[Mapping[str, Any]],
     kind: str,
     prefixes: tuple[str, ...],
     identities: Sequence[Mapping[str, Any]],
@@ -98,7 +98,7 @@ def _names(
     return [unique[digest(identity)] for identity in identities]
 
 
-def _part(summary: Summary, prefixes: tuple[str, ...]) -> dict[str, Any]:
+def _part(summary: Mapping[str, Any], prefixes: tuple[str, ...]) -> dict[str, Any]:
     return {key: value for key, value in summary["variant"].items() if key.startswith(prefixes)}
 
 

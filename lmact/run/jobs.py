@@ -8,21 +8,21 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from lmact.analysis.diagnosis import diagnose_episode
 from lmact.errors import LmactError, redact_tree
-from lmact.launch.settings import Options
 from lmact.models.base import CACHE_IDLE_SECONDS, Size
-from lmact.results.folder import DamagedFile, Diagnosis, RunFolder, Summary
-from lmact.results.loading import NO_JOURNALS, checked_summary, lacks_journals, lost_episodes
+from lmact.results.folder import DamagedFile, Diagnosis, RunFolder
+from lmact.results.loading import NO_JOURNALS, lacks_journals, lost_episodes
 from lmact.results.metrics import EpisodeMetrics
+from lmact.results.observer import Observer
+from lmact.results.schema import RunDescription, Summary
 from lmact.results.summary import Tally, summarize
+from lmact.run.diagnosis import diagnose_episode
 from lmact.run.monitor import RunMonitor
-from lmact.run.observer import Observer
 from lmact.run.planning import Estimate
 from lmact.run.runner import Allowance, describe_failure, play_episodes
-from lmact.run.spec import RunSpec
+from lmact.run.spec import Options, RunSpec
 from lmact.run.stopping import Stop
-from lmact.tracking.runs import WandbObserver
+from lmact.tracking.hooks import WandbObserver
 
 _log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_SUMMARIES = 1.0
@@ -47,8 +47,8 @@ class Job:
         return self.spec.folder(self.options.output_dir.absolute())
 
     @cached_property
-    def description(self) -> dict[str, Any]:
-        described: dict[str, Any] = redact_tree(self.spec.description())
+    def description(self) -> RunDescription:
+        described: RunDescription = redact_tree(self.spec.description())
         return described
 
     @cached_property
@@ -66,11 +66,11 @@ class Job:
             found.append(f"{self.folder.path}: {problem}")
         return found
 
-    def stored_summary(self) -> Summary:
-        """Empty if there is none, or only a damaged one, which the journals will replace."""
+    def stored_summary(self) -> Summary | None:
+        """None also for a damaged one, which the journals will replace."""
         with suppress(DamagedFile):
-            return checked_summary(self.folder) or {}
-        return {}
+            return self.folder.read_summary()
+        return None
 
     def summary_without_running(self, reason: str) -> Summary:
         """How the run stands on disk, for a job that could not start or has died."""
@@ -103,7 +103,7 @@ def run_job(job: Job, stop: Stop, observers: Sequence[Observer] = ()) -> Summary
         if job.skipped:
             return _skip(job)
         with job.folder.locked():
-            if lacks_journals(job.folder, stored := job.stored_summary()):
+            if (stored := job.stored_summary()) and lacks_journals(job.folder, stored):
                 return _kept(job, stored)
             return _Run(job, stop, [*observers, WandbObserver(job.options.wandb)]).finish()
     except Exception as error:
@@ -117,22 +117,22 @@ def run_job(job: Job, stop: Stop, observers: Sequence[Observer] = ()) -> Summary
 def _skip(job: Job) -> Summary:
     summary = summarize(job.description, Tally(), reason=job.skipped, skipped=True)
     # A result from before a limit was lowered keeps its summary.
-    if not (job.folder.episodes() or job.stored_summary().get("scores")):
+    if not (job.folder.episodes() or lacks_journals(job.folder, job.stored_summary())):
         job.folder.write_config(job.config)
         job.folder.write_summary(summary)
     return {**summary, "folder": str(job.folder.path)}
 
 
 def _kept(job: Job, stored: Summary) -> Summary:
-    summary = {**stored, "warnings": [*stored["warnings"], NO_JOURNALS]}
+    summary: Summary = {**stored, "warnings": [*stored["warnings"], NO_JOURNALS]}
     if stored["status"] == "complete" and stored["episodes"] >= job.spec.episodes:
         return summary
     return {**summary, "episodes": job.spec.episodes, "status": "incomplete", "reason": NO_JOURNALS}
 
 
-def _unconfirmed(stored: Summary, tally: Tally) -> list[int]:
+def _unconfirmed(stored: Summary | None, tally: Tally) -> list[int]:
     """The journals that do not name their run, and that the summary does not know."""
-    known = dict(zip(stored.get("episode_numbers", ()), stored.get("scores", ()), strict=True))
+    known = dict(zip(stored["episode_numbers"], stored["scores"], strict=True)) if stored else {}
     return sorted(n for n in tally.unnamed if known.get(n) != tally.finished[n].score)
 
 
@@ -147,7 +147,8 @@ class _Run:
         # Asking for fewer episodes than are stored must not shrink the stored result.
         self._episodes = max(job.spec.episodes, self._tally.finished_in_a_row())
         versions = {pair for each in self._tally.spending() for pair in each.model_versions}
-        self._monitor = RunMonitor(self._stored.get("warnings", ()), versions, self._on_warning)
+        warnings = self._stored["warnings"] if self._stored else []
+        self._monitor = RunMonitor(warnings, versions, self._on_warning)
         self._diagnosis: Diagnosis = {}
         with suppress(DamagedFile):
             known = job.folder.read_diagnosis()

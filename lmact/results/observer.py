@@ -1,7 +1,8 @@
 """How a run tells the terminal and W&B what happens."""
 
-from lmact.results.folder import RunFolder, Summary
+from lmact.results.folder import RunFolder
 from lmact.results.metrics import EpisodeMetrics
+from lmact.results.schema import Summary
 
 
 class Observer:

@@ -16,11 +16,10 @@ import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from lmact.errors import redact
-from lmact.files import cache_dir
-from lmact.tracking.settings import WandbSettings
+from lmact.system import cache_dir
 
 _log = logging.getLogger(__name__)
 # These say how to reach W&B. Others, such as WANDB_RUN_ID, describe a run of the caller's own.
@@ -35,7 +34,16 @@ _SECONDS_BEFORE_TRYING_AGAIN = 600.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Receipt:
+class WandbSettings:
+    mode: Literal["auto", "online", "offline", "disabled"] = "auto"
+    project: str = "lmact"
+    entity: str | None = None
+    # A launch sets it to the sweep's name unless the user gave one.
+    group: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SyncResult:
     # False where W&B already had it all.
     changed: bool = False
     error: str | None = None
@@ -85,24 +93,24 @@ class _Worker:
             env=environment,
             start_new_session=True,
         )
-        self._receipts: queue.Queue[Receipt] = queue.Queue()
+        self._results: queue.Queue[SyncResult] = queue.Queue()
         self.ended_at: float | None = None
         threading.Thread(target=self._listen, daemon=True).start()
 
     def send(self, message: dict[str, Any]) -> None:
         assert self._process.stdin
-        # A worker that has died has left a receipt that says so.
+        # A worker that has died has left a result that says so.
         with suppress(OSError):
             self._process.stdin.write(json.dumps(message).encode() + b"\n")
             self._process.stdin.flush()
 
-    def receipt(self, episodes: int) -> Receipt:
+    def result(self, episodes: int) -> SyncResult:
         seconds = sum(_patience().values()) + _SECONDS_FOR_LOCAL_WORK
         seconds += episodes * _SECONDS_PER_EPISODE
         try:
-            return self._receipts.get(timeout=seconds)
+            return self._results.get(timeout=seconds)
         except queue.Empty:
-            return Receipt(error=f"no answer in {seconds:.0f} s")
+            return SyncResult(error=f"no answer in {seconds:.0f} s")
 
     def end(self, seconds: float) -> None:
         assert self._process.stdin
@@ -124,12 +132,12 @@ class _Worker:
                 if "log" in message:
                     _log.log(message["level"], "%s", redact(message["log"]))
                 else:
-                    self._receipts.put(Receipt(**message))
+                    self._results.put(SyncResult(**message))
         self.ended_at = time.monotonic()
-        self._receipts.put(Receipt(error="its process ended"))
+        self._results.put(SyncResult(error="its process ended"))
 
 
-class _Couriers:
+class _WorkerPool:
     """What the runs of one launch share, so that each does not pay for a start or a time-out."""
 
     def __init__(self) -> None:
@@ -145,17 +153,17 @@ class _Couriers:
         return next((mode for mode in modes if not _is_recent(self.failures.get(mode))), None)
 
 
-_couriers = _Couriers()
+_pool = _WorkerPool()
 
 
-def dismiss_couriers() -> None:
+def stop_workers() -> None:
     """Ends a launch's use of W&B. The next launch sees the environment and the login afresh."""
-    _couriers.failures.clear()
-    while _couriers.idle:
-        _couriers.idle.pop().end(5.0)
+    _pool.failures.clear()
+    while _pool.idle:
+        _pool.idle.pop().end(5.0)
 
 
-class Delivery:
+class WandbSync:
     """Brings one W&B run up to date with a folder. It never raises: a failure is a warning.
 
     An online run gets the folder's episodes as they are stored, from now until `finish`.
@@ -164,48 +172,48 @@ class Delivery:
     def __init__(self, kind: str, folder: Path, settings: WandbSettings) -> None:
         self._request = {"kind": kind, "folder": str(folder)}
         self._settings = asdict(settings)
-        self._mode = _couriers.working_mode(_mode(settings))
+        self._mode = _pool.working_mode(_mode(settings))
         self._worker: _Worker | None = None
         if self._mode:
             with suppress(OSError):
                 self._worker = self._begin(self._mode)
 
-    def finish(self, content: Any) -> Receipt:
+    def finish(self, content: Any) -> SyncResult:
         if not (mode := self._mode):
-            return Receipt(error="it failed a moment ago")
-        receipt = self._attempt(mode, content, self._worker)
+            return SyncResult(error="it failed a moment ago")
+        result = self._attempt(mode, content, self._worker)
         # A failure at the start of a long run says little about now.
         if self._worker and self._worker.ended_at and not _is_recent(self._worker.ended_at):
-            receipt = self._attempt(mode, content)
-        if not (error := receipt.error):
-            return receipt
-        _couriers.failures[mode] = time.monotonic()
+            result = self._attempt(mode, content)
+        if not (error := result.error):
+            return result
+        _pool.failures[mode] = time.monotonic()
         kept = mode != "offline" and not self._attempt("offline", content).error
         if not kept:
-            _couriers.failures["offline"] = time.monotonic()
+            _pool.failures["offline"] = time.monotonic()
         _log.warning(
             "W&B failed (%s)%s. The results are safe, and `lmact wandb DIR` sends them later.",
             redact(error).rstrip("."),
             ", so it logs offline" * kept,
         )
-        return receipt
+        return result
 
     def _begin(self, mode: str) -> _Worker:
-        worker = _couriers.take()
+        worker = _pool.take()
         worker.send({**self._request, "settings": {**self._settings, "mode": mode}})
         return worker
 
-    def _attempt(self, mode: str, content: Any, worker: _Worker | None = None) -> Receipt:
-        receipt = Receipt(error="interrupted")
+    def _attempt(self, mode: str, content: Any, worker: _Worker | None = None) -> SyncResult:
+        result = SyncResult(error="interrupted")
         try:
             worker = worker or self._begin(mode)
             worker.send({"content": content})
-            receipt = worker.receipt(len(content["scores"]) if "scores" in content else 0)
+            result = worker.result(len(content["scores"]) if "scores" in content else 0)
         except OSError as error:
-            receipt = Receipt(error=str(error))
+            result = SyncResult(error=str(error))
         finally:
-            if worker and receipt.error:
+            if worker and result.error:
                 worker.end(0.0)
             elif worker:
-                _couriers.idle.append(worker)
-        return receipt
+                _pool.idle.append(worker)
+        return result

@@ -1,1 +1,0 @@
-"""Judges each step of stored episodes, with no model call."""

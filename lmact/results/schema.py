@@ -1,0 +1,90 @@
+"""The content of summary.json. docs/results.md explains each key."""
+
+from typing import Any, Literal, NotRequired
+
+from pydantic import ConfigDict, NonNegativeInt, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict
+
+_STRICT = ConfigDict(strict=True, allow_inf_nan=False, protected_namespaces=())
+
+
+class RunDescription(TypedDict):
+    """What was run."""
+
+    task: str
+    model: str
+    modality: str
+    shots: NonNegativeInt
+    prompt: str
+    replay: bool
+    variant: dict[str, Any]
+    series: str
+    identity: dict[str, Any]
+    run: NotRequired[str]
+    lmact_version: NotRequired[str]
+    episodes: int
+    baselines: dict[str, float] | None
+    score_range: list[float] | None
+    success_score: float | None
+
+
+@with_config(_STRICT)
+class Summary(RunDescription):
+    """What was run, and what came of it."""
+
+    format_version: int
+    status: Literal["complete", "incomplete", "skipped"]
+    reason: str | None
+    warnings: list[str]
+    episodes_completed: int
+    episode_numbers: list[int]
+    scores: list[float]
+    score_mean: float | None
+    score_sem: float | None
+    score_ci95: list[float] | None
+    score_normalized: float | None
+    success_rate: float | None
+    steps: int
+    illegal_action_rate: float | None
+    illegal_action_rates: dict[str, float | None]
+    repeat_action_fraction: float | None
+    run_length_histogram: dict[str, float]
+    counts: dict[str, int]
+    replay_accuracy: float | None
+    replay_accuracy_by_step: list[float] | None
+    diagnosis: dict[str, float]
+    calls: int
+    tokens: dict[str, int]
+    cost_usd: float | None
+    model_versions: NotRequired[dict[str, list[str]]]
+    # These are added when it is read.
+    folder: NotRequired[str]
+    label: NotRequired[str]
+    series_label: NotRequired[str]
+
+
+_ADAPTER = TypeAdapter(Summary)
+_OPTIONAL_IN_AN_IDENTITY: dict[str, Any] = {"prompt": {}, "demos": {}, "seed": 0}
+_IDENTITY = {"task": {}, "model": {}, "pool": "", "wording": "", **_OPTIONAL_IN_AN_IDENTITY}
+
+
+def damage_in(summary: Any) -> str | None:
+    """Why readers could not rely on it, or None."""
+    try:
+        _ADAPTER.validate_python(summary)
+    except ValidationError as error:
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    scores, identity = summary["scores"], _OPTIONAL_IN_AN_IDENTITY | summary["identity"]
+    if any(type(identity.get(key)) is not type(like) for key, like in _IDENTITY.items()):
+        return "its identity is not whole"
+    if summary["baselines"] is not None and {"random", "expert"} - summary["baselines"].keys():
+        return "it lacks a baseline"
+    if not len(scores) == len(summary["episode_numbers"]) == summary["episodes_completed"]:
+        return "its scores and episodes differ in number"
+    scored = scores and summary["score_mean"] is not None and len(summary["score_ci95"] or ()) == 2
+    if (scores or summary["status"] == "complete") and not scored:
+        return "it lacks its scores, their mean or their interval"
+    if not all(length.isdecimal() for length in summary["run_length_histogram"]):
+        return "a run length is not a number"
+    return None
