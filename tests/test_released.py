@@ -14,8 +14,8 @@ import yaml
 
 import lmact
 from lmact.cli.main import main
-from lmact.files import CONF
 from lmact.results.labels import flatten
+from lmact.system import CONF
 from tests.support.running import ROOT, quiet, sweep
 
 RELEASED = json.loads((ROOT / "tests" / "data" / "released.json").read_text())
