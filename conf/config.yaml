@@ -4,6 +4,7 @@ defaults:
   - _self_
   - task: tic_tac_toe
   - model: random
+  - method: in_context
   - prompt: plain
   - experiment: null
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from lmact.launch.api import evaluate, make_env, sweep
     from lmact.launch.conformance import check_task
     from lmact.policies.base import Briefing, Decision, Policy, SimplePolicy, Turn
+    from lmact.policies.method import Method
     from lmact.results.loading import load_results
     from lmact.results.schema import Summary
     from lmact.tasks.actions import BoxActions, ListedActions
@@ -24,6 +25,7 @@ __all__ = [
     "Image",
     "ListedActions",
     "LmactError",
+    "Method",
     "Policy",
     "Reply",
     "Request",
@@ -49,6 +51,7 @@ _HOMES = {
     "results.loading": ("load_results",),
     "results.schema": ("Summary",),
     "policies.base": ("Briefing", "Decision", "Policy", "SimplePolicy", "Turn"),
+    "policies.method": ("Method",),
     "tasks.actions": ("BoxActions", "ListedActions"),
     "tasks.base": ("Task",),
     "tasks.env": ("TaskEnv",),

@@ -121,7 +121,7 @@ def _help(commands: Sequence[str]) -> str:
             subsequent_indent=" " * 16,
             break_on_hyphens=False,
         )
-        for group in ("task", "model", "prompt", "experiment")
+        for group in ("task", "model", "method", "prompt", "experiment")
     )
     return _HELP.format(commands="\n".join(commands), presets="\n".join(presets))
 

@@ -5,7 +5,7 @@ modality, prompt or shots are paired, and an episode's 4 shots are the first 4 o
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -92,10 +92,9 @@ class EpisodeSampler:
             if all(action != name for action, name in names.items()):
                 return names
 
-    def as_shown(
-        self, episode: int, demonstrations: Sequence[Demonstration], names: Mapping[str, str]
-    ) -> Sequence[Demonstration]:
+    def as_shown(self, episode: int, demonstrations: list[Demonstration]) -> list[Demonstration]:
         """The episode's demonstrations after the controls that change their actions."""
+        names = self.action_names(episode)
         if not (names or self.settings.shuffle_actions):
             return demonstrations
         steps = (step for demonstration in demonstrations for step in demonstration.steps)

@@ -42,7 +42,7 @@ def target_class(node: Mapping[str, Any], path: str) -> type:
             "module must be installed, or lie in the working directory or the --config-dir."
         ) from error
     if not (isinstance(found, type) and dataclasses.is_dataclass(found)):
-        raise LmactError(f"{node[TARGET]} must be a subclass of lmact.Task or lmact.Policy.")
+        raise LmactError(f"{node[TARGET]} must be a subclass of lmact.Task, Policy or Method.")
     return found
 
 
@@ -66,8 +66,8 @@ def holds_text(hint: Any, steps: Sequence[str], node: Any = None) -> bool:
     return all(holds_text(kind, steps) for kind in kinds) if kinds else hint in (str, Path)
 
 
-def build_target(node: Mapping[str, Any], path: str, *expected: type) -> Any:
-    """An instance of the class that the node's `_target_` names."""
+def build_target(node: Mapping[str, Any], path: str, *expected: type, **given: Any) -> Any:
+    """An instance of the class that the node's `_target_` names. `given` fields are no keys."""
     kind = target_class(node, path)
     if not issubclass(kind, expected):
         raise LmactError(f"{path} must be a {expected[0].__name__}, and {kind.__name__} is not.")
@@ -79,16 +79,16 @@ def build_target(node: Mapping[str, Any], path: str, *expected: type) -> Any:
             f"{kind.__name__} has an __init__ of its own. Declare its settings as the fields of a "
             "@dataclass(frozen=True, kw_only=True), so that they count in a run's identity."
         )
-    return build(kind, {key: value for key, value in node.items() if key != TARGET}, path)
+    return build(kind, {key: value for key, value in node.items() if key != TARGET}, path, **given)
 
 
-def build(kind: type[_T], node: object, path: str) -> _T:
+def build(kind: type[_T], node: object, path: str, **given: Any) -> _T:
     prefix = f"{path}." if path else ""
-    names = setting_names(kind)
+    names = [name for name in setting_names(kind) if name not in given]
     if not isinstance(node, Mapping):
         raise LmactError(f"{path} is a group of settings. Set one, as in {prefix}{names[0]}=...")
     hints = get_type_hints(kind, include_extras=True)
-    values = {}
+    values = dict(given)
     for key, value in node.items():
         if key not in names:
             raise unknown("key", str(key), names, prefix)

@@ -147,5 +147,6 @@ def _as_run(config: JobConfig, spec: RunSpec) -> dict[str, Any]:
     """The config to store: with what `max`, `best` and the defaults came to, and no secret."""
     prompt = {key: getattr(spec.prompt, key) for key in spec.prompt.__dataclass_fields__}
     settled = {"modality": spec.modality, "shots": spec.shots, "max_steps": spec.max_steps}
+    settled["method"] = config.values["method"] if spec.method else None
     stored: dict[str, Any] = redact_tree({**config.values, **settled, "prompt": prompt})
     return stored

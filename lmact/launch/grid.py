@@ -30,7 +30,7 @@ from lmact.results.labels import flatten
 from lmact.run.spec import Options
 
 ONE_PER_LAUNCH = ("budget_usd", "output_dir", "wandb")
-_COMPONENTS = ("task", "model")
+_COMPONENTS = ("task", "model", "method")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,7 @@ class JobConfig:
     # The preset chosen in each config group.
     choices: dict[str, Any]
     launcher: dict[str, Any]
-    # The `task.*` and `model.*` keys whose values are not those of their presets.
+    # The `task.*`, `model.*` and `method.*` keys whose values are not those of their presets.
     changed: dict[str, Any]
 
 
@@ -64,7 +64,7 @@ def expand_sweep(presets: Presets, typed: Overrides, *, one_each: bool = False) 
             raise LmactError(
                 "arms and modality=all need lmact's own sweeper. Leave one of them out."
             )
-    # A key that only some of the swept models or tasks have applies to those.
+    # A key that only some of the swept tasks, models or methods have applies to those.
     for key, error in lacking.items():
         if not any(key in config.overrides for config in configs):
             raise error
@@ -130,13 +130,15 @@ def _each_modality(config: JobConfig) -> list[JobConfig]:
 
 
 def configure(presets: Presets, overrides: Overrides) -> tuple[JobConfig, dict[str, LmactError]]:
-    """Also returns the error for each key that this job's task or model does not have."""
+    """Also returns the error for each key that this job's task, model or method lacks."""
     composed = presets.composed_by_hydra(overrides)
     tree = presets.tree(composed)
     hydra, _ = tree.pop("hydra"), tree.pop("arms", None)
     launcher, choices = launcher_node(presets, composed, hydra), hydra["runtime"]["choices"]
     if not all(isinstance(tree.get(group), dict) for group in (*_COMPONENTS, "prompt")):
-        raise LmactError("task, model and prompt choose presets under `defaults:` or in the grid.")
+        raise LmactError(
+            "task, model, method and prompt choose presets under `defaults:` or in the grid."
+        )
     plain = _plain_presets(presets, composed, choices)
     refused = {}
     # A preset such as `model.player=x`, or a class, is chosen before its own keys are set.

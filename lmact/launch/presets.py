@@ -34,6 +34,7 @@ from lmact.launch.placeholders import as_written
 from lmact.system import CONF
 
 LAUNCHER = "hydra/launcher"
+_REQUIRED = ("task", "model", "method", "prompt", LAUNCHER, "hydra/sweeper")
 _OTHER_NAMES = {
     "hydra/launcher=submititslurm": "slurm",
     "hydra/launcher=submititslurmgpu": "slurm_gpu",
@@ -73,7 +74,7 @@ class Presets:
     def name(self, group: str, typed: object) -> str | None:
         """The preset's own name, whatever the letter case, dashes and underscores typed."""
         options, name = self.options(group), as_written(typed)
-        if typed is None and group not in ("task", "model", "prompt", LAUNCHER, "hydra/sweeper"):
+        if typed is None and group not in _REQUIRED:
             return None
         if name not in options:
             name = next((each for each in options if _plain(each) == _plain(name)), name)
@@ -150,9 +151,9 @@ class Presets:
             with explaining(" ".join(words) or f"{name}.yaml"):
                 config = self.loader.load_configuration(name, words, RunMode.RUN)
             tree = cast(dict[str, Any], OmegaConf.to_container(config))
-            for group in ("task", "model"):
+            for group, field in (("task", "name"), ("model", "name"), ("method", "preset")):
                 if isinstance(tree.get(group), dict):
-                    tree[group].setdefault("name", config.hydra.runtime.choices.get(group))
+                    tree[group].setdefault(field, config.hydra.runtime.choices.get(group))
             self._composed[key] = config, tree
         return self._composed[key]
 

@@ -95,6 +95,8 @@ class Policy(ABC):
     version: ClassVar[int] = 1
     # If False, no demonstration is rendered and `Briefing.demonstrations` is empty.
     reads_demonstrations: ClassVar[bool] = True
+    # If True, the run takes one draw of demonstrations, as it does with `demos.resample=false`.
+    one_draw: ClassVar[bool] = False
 
     @abstractmethod
     def begin(self, briefing: Briefing) -> Actor:

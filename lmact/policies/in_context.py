@@ -1,39 +1,23 @@
 """The benchmark's own policy: a language model with the demonstrations in its context."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from lmact.core import Prompt, Request
-from lmact.errors import ImpossibleSetting
-from lmact.models.base import Model
-from lmact.policies.base import Actor, Briefing, Decision, Policy, Turn
-from lmact.prompts.builder import PromptSettings
-from lmact.prompts.replies import read_action
-from lmact.tasks.base import Task
-
-ROLE = "agent"
+from lmact.policies.base import Actor, Briefing, Decision, Turn
+from lmact.policies.method import AGENT, DEFAULT_METHOD, Method
 
 
 @dataclass(frozen=True, kw_only=True)
-class InContext(Policy):
-    model: Model
-
-    def models(self) -> Mapping[str, Model]:
-        return {ROLE: self.model}
-
+class InContext(Method):
     def identity(self) -> dict[str, Any]:
-        return self.model.identity()
+        # Under `model=`, it and its subclasses have always been known by their model.
+        own = {} if self.preset else self.own_identity()
+        return self.model.identity() | {k: own[k] for k in ("history",) if k in own}
 
-    def check_setting(self, task: Task, modality: str, prompt: PromptSettings) -> None:
-        if modality == "image" and not self.model.sees_images():
-            raise ImpossibleSetting(
-                f"{self.model.id} does not take images; use a text modality or a vision model"
-            )
-        if self.model.needs_choices and not task.lists_actions:
-            raise ImpossibleSetting(
-                f"task={task.name} has no list of legal actions for model.decoding=legal"
-            )
+    def own_identity(self) -> dict[str, Any]:
+        own = super().own_identity()
+        return {} if own == {"preset": DEFAULT_METHOD} else own
 
     def begin(self, briefing: Briefing) -> Actor:
         prompts = briefing.prompts
@@ -49,8 +33,8 @@ class InContext(Policy):
                 choices=turn.legal_actions.listed() if self.model.needs_choices else None,
                 answer_marker=prompts.action_marker if prompts.settings.chain_of_thought else None,
             )
-            reply = await briefing.ask(ROLE, request)
-            action = read_action(reply.text, prompts.action_marker)
-            return Decision(action=action, cut_off=reply.finish == "length")
+            if self.history is not None:
+                request = self.request(briefing, turn, briefing.demonstrations)
+            return self.read(briefing, turn, await briefing.ask(AGENT, request))
 
         return act

@@ -105,6 +105,8 @@ class RunFolder:
             return None
         # Earlier releases stored some of an address's secrets in messages.
         messages = {key: redact_tree(stored[key]) for key in ("reason", "warnings")}
+        # Before there were methods, a lone language model always learned in context.
+        stored.setdefault("method", "in_context" if "id" in stored["identity"]["model"] else None)
         return cast(Summary, stored | messages | {"folder": str(self.path)})
 
     def write_diagnosis(self, diagnosis: Diagnosis) -> None:

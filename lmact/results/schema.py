@@ -13,6 +13,8 @@ class RunDescription(TypedDict):
 
     task: str
     model: str
+    # None for a baseline, or any other policy that `model=` names.
+    method: NotRequired[str | None]
     modality: str
     shots: NonNegativeInt
     prompt: str

@@ -16,9 +16,7 @@ def diagnose_episode(spec: RunSpec, folder: RunFolder, episode: int) -> list[dic
         return []
     measures = _judge(spec, header, journal)
     if spec.shots and spec.policy.reads_demonstrations:
-        drawn = [spec.demonstration(index) for index in spec.sampler.draw(episode, spec.shots)]
-        shown = spec.sampler.as_shown(episode, drawn, header.action_names)
-        nearest = NearestSteps(spec.task, spec.modality, shown)
+        nearest = NearestSteps(spec.task, spec.modality, spec.demonstrations(episode))
         for step, move, seen in zip(measures, journal.moves, journal.observations(), strict=False):
             if move.illegal is None:
                 step["copied_nearest"] = float(move.proposed in nearest.actions(folder.load(seen)))

@@ -96,12 +96,11 @@ class Episode:
         context, spec = self._context, self._spec
         if not spec.policy.reads_demonstrations:
             return ()
-        demonstrations = []
-        # One at a time, so that other episodes' steps get their turn on the engine thread.
+        # Rendered one at a time, so that other episodes' steps get their turn on the engine thread.
         for index in self._drawn:
             context.stop.check()
-            demonstrations.append(await context.on_engine(partial(spec.demonstration, index)))
-        return spec.sampler.as_shown(self._number, demonstrations, self._names)
+            await context.on_engine(partial(spec.demonstration, index))
+        return await context.on_engine(partial(spec.demonstrations, self._number))
 
     def _begin(self) -> tuple[EpisodeEnv, Observation]:
         spec, stored = self._spec, self._writer.journal.header

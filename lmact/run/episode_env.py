@@ -127,6 +127,7 @@ def open_env(spec: RunSpec, episode: int, start: str | None = None) -> EpisodeEn
     sampler = spec.sampler
     names = sampler.action_names(episode)
     if spec.replay:
+        # As it was recorded, whatever the controls make of the copy that is shown.
         return ReplayEnv(spec.demonstration(sampler.draw(episode, 1)[0]), spec.max_steps, names)
     env = spec.task.make_env(spec.modality, spec.max_steps)
     return LiveEnv(env, start or sampler.start(episode), sampler.episode_seed(episode), names)

@@ -10,7 +10,7 @@ from statistics import fmean
 from lmact.core import LegalActions, Reply, Request, Step
 from lmact.models.base import CACHE_IDLE_SECONDS, Forecast, Size
 from lmact.policies.base import Briefing, Turn
-from lmact.run.episode_env import ReplayEnv, open_env
+from lmact.run.episode_env import open_env
 from lmact.run.spec import RunSpec
 from lmact.run.stopping import run_to_end
 
@@ -104,7 +104,7 @@ class Planner:
         lengths = self._demonstration_lengths(spec.shots)
         mean = fmean(lengths)
         usual = min(range(len(lengths)), key=lambda episode: abs(lengths[episode] - mean))
-        warm = 0 if spec.demos.resample and spec.shots else episodes - 1
+        warm = 0 if spec.sampler.settings.resample and spec.shots else episodes - 1
         cost: Forecast | None = _NO_COST
         count = tokens = 0
         seconds = per_step = 0.0
@@ -157,19 +157,17 @@ class Planner:
             words = 0 if short_replies else self._models[role].max_tokens
             return Reply(text=f"<{role}>" + " word" * words)
 
-        demonstrations = [spec.demonstration(index) for index in spec.sampler.draw(episode, shots)]
-        names = spec.sampler.action_names(episode)
         briefing = Briefing(
             task=spec.task,
             modality=spec.modality,
-            demonstrations=spec.sampler.as_shown(episode, demonstrations, names),
+            demonstrations=spec.demonstrations(episode, shots),
             prompts=self._prompts,
             ask=ask,
             rng=random.Random(0),
         )
-        if script is None and spec.replay and demonstrations:
-            legal = ReplayEnv(demonstrations[0], spec.max_steps, names).legal_actions
-            script = [(step, legal) for step in demonstrations[0].steps[: spec.max_steps]]
+        if script is None and spec.replay and shots:
+            legal = open_env(spec, episode).legal_actions
+            script = [(step, legal) for step in briefing.demonstrations[0].steps[: spec.max_steps]]
         run_to_end(self._act_out(briefing, script or self._longest_episode))
         return dict(requests)
 

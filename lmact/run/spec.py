@@ -1,7 +1,8 @@
 """One run's settings, its identity, and the folder that follows from it."""
 
 import re
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,6 +16,7 @@ from lmact.demos.sampling import DemoSettings, EpisodeSampler
 from lmact.errors import ImpossibleSetting
 from lmact.identity import identify
 from lmact.policies.base import Policy
+from lmact.policies.method import DEFAULT_METHOD, Method, method_of
 from lmact.prompts.builder import PromptBuilder, PromptSettings
 from lmact.results.folder import RunFolder
 from lmact.results.labels import flatten
@@ -26,7 +28,7 @@ from lmact.tracking.sync import WandbSettings
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """The keys of conf/config.yaml beside the task, the model and the prompt."""
+    """The keys of conf/config.yaml beside the task, the model, the method and the prompt."""
 
     modality: str | None = None
     shots: Annotated[int, Ge(0)] | Literal["max"] = 0
@@ -60,7 +62,7 @@ class RunSpec:
     replay: bool
     tag: str | None
     concurrency: int
-    # The `task.*` and `model.*` settings that differ from their presets, for labels.
+    # The `task.*`, `model.*` and `method.*` settings that differ from their presets, for labels.
     changed: dict[str, Any] = field(default_factory=dict)
 
     def check(self) -> None:
@@ -77,9 +79,15 @@ class RunSpec:
             raise ImpossibleSetting("the replay control is defined for shots=1 and prompt=plain")
         self.policy.check_setting(task, self.modality, prompt)
 
+    @property
+    def method(self) -> Method | None:
+        """None for a baseline, or any other policy that `model=` names."""
+        return method_of(self.policy)
+
     @cached_property
     def sampler(self) -> EpisodeSampler:
-        return EpisodeSampler(self.task, self.pool, self.demos, self.seed, self.replay)
+        demos = replace(self.demos, resample=False) if self.policy.one_draw else self.demos
+        return EpisodeSampler(self.task, self.pool, demos, self.seed, self.replay)
 
     def prompt_builder(self) -> PromptBuilder:
         return PromptBuilder(self.prompt, self.task.modalities[self.modality], self.task.rules)
@@ -87,14 +95,22 @@ class RunSpec:
     def demonstration(self, index: int) -> Demonstration:
         return cached_demonstration(self.pool, self.modality, index)
 
+    def demonstrations(self, episode: int, shots: int | None = None) -> Sequence[Demonstration]:
+        """What every policy is given in this episode: its draw, after the `demos.*` controls."""
+        drawn = self.sampler.draw(episode, self.shots if shots is None else shots)
+        return self.sampler.as_shown(episode, [self.demonstration(index) for index in drawn])
+
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that can change a result, and nothing else. Defaults are left out."""
         layout = self.task.modalities.get(self.modality, "inline")
+        # `demos.resample` changes nothing for a policy that takes one draw.
+        demos = replace(self.demos, resample=True) if self.policy.one_draw else self.demos
         optional = {
+            "method": self.method and self.method.own_identity(),
             "engine": self.task.engine_version(),
             "prompt": identify(self.prompt),
-            "demos": identify(self.demos),
+            "demos": identify(demos),
             "max_steps": self.max_steps != self.task.max_steps and self.max_steps,
             "seed": self.seed,
             "replay": self.replay,
@@ -116,7 +132,7 @@ class RunSpec:
 
     def folder(self, output_dir: Path) -> RunFolder:
         words = [self.modality, f"{self.shots}shot", "replay" if self.replay else self.prompt.name]
-        name = "-".join([*words, self.run_hash])
+        name = "-".join([*self._method_label().values(), *words, self.run_hash])
         names = (self.task.name, self.policy.name, name)
         return RunFolder(output_dir.joinpath(*(re.sub(r"[^\w.-]|^\.", "_", n) for n in names)))
 
@@ -128,6 +144,7 @@ class RunSpec:
         return {
             "task": self.task.name,
             "model": self.policy.name,
+            "method": self.method.preset if self.method else None,
             "modality": self.modality,
             "shots": self.shots,
             "prompt": self.prompt.name,
@@ -150,4 +167,8 @@ class RunSpec:
             settings.pop(toggle, None)
         prompt = {} if self.prompt.name == "plain" else {"prompt": self.prompt.name}
         path = {"demos.path": self.demos.path.name} if self.demos.path else {}
-        return {**self.changed, **prompt, **path, **settings}
+        return {**self._method_label(), **self.changed, **prompt, **path, **settings}
+
+    def _method_label(self) -> dict[str, str]:
+        preset = self.method and self.method.preset
+        return {"method": preset} if preset and preset != DEFAULT_METHOD else {}

@@ -10,12 +10,12 @@ from lmact.results.schema import Summary
 
 # Settings, which are in the run's config, and lists, which are in its history.
 _NOT_RESULTS = (
-    "format_version lmact_version folder task model modality shots prompt replay variant series "
-    "identity run episodes score_range success_score scores episode_numbers"
+    "format_version lmact_version folder task model method modality shots prompt replay variant "
+    "series identity run episodes score_range success_score scores episode_numbers"
 )
 _COLUMNS = (
-    "task model modality shots prompt replay status reason episodes_completed score_mean score_sem "
-    "score_ci95_low score_ci95_high score_normalized success_rate illegal_action_rate "
+    "task model method modality shots prompt replay status reason episodes_completed score_mean "
+    "score_sem score_ci95_low score_ci95_high score_normalized success_rate illegal_action_rate "
     "repeat_action_fraction replay_accuracy cost_usd"
 )
 

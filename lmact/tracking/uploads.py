@@ -112,7 +112,7 @@ class SweepUpload:
             return False
         swept = {
             key: list(dict.fromkeys(row[key] for row in rows))
-            for key in ("task", "model", "modality", "shots")
+            for key in ("task", "model", "method", "modality", "shots")
         }
         session.open(name="summary", job_type="summary", group="sweep", config={"swept": swept})
         session.run.log({"results": _table(rows), **dict(_charts(rows))})

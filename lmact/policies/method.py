@@ -1,0 +1,88 @@
+"""The base class of the ways in which demonstrations reach a language model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from annotated_types import Ge
+
+from lmact.core import Demonstration, Prompt, Reply, Request, Step
+from lmact.errors import ImpossibleSetting
+from lmact.identity import identify
+from lmact.models.base import Model
+from lmact.policies.base import Briefing, Decision, Policy, Turn
+from lmact.prompts.builder import PromptSettings
+from lmact.prompts.replies import read_action
+from lmact.tasks.base import Task
+
+# The role of the model that `model=` names.
+AGENT = "agent"
+# The paper's method, which no folder name or label mentions.
+DEFAULT_METHOD = "in_context"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method(Policy):
+    """A way for a language model to learn from demonstrations. Subclass it as a frozen dataclass.
+
+    Its fields are its config keys under `method`, except `name` and `model`.
+
+    Attributes:
+        name: The model's name.
+        model: The model that `model=` names. Ask it under the role "agent".
+        preset: The name that `method=` chose. lmact fills it in.
+        history: How many of the episode's own latest steps are shown, or None for all.
+    """
+
+    model: Model
+    preset: str | None = None
+    history: Annotated[int, Ge(0)] | None = None
+
+    def models(self) -> Mapping[str, Model]:
+        return {AGENT: self.model}
+
+    def check_setting(self, task: Task, modality: str, prompt: PromptSettings) -> None:
+        if modality == "image" and not self.model.sees_images():
+            raise ImpossibleSetting(
+                f"{self.model.id} does not take images; use a text modality or a vision model"
+            )
+        if self.model.needs_choices and not task.lists_actions:
+            raise ImpossibleSetting(
+                f"task={task.name} has no list of legal actions for model.decoding=legal"
+            )
+
+    def identity(self) -> dict[str, Any]:
+        """What a run stores under `model`. Chosen by `model=`, a method is a whole policy."""
+        return self.model.identity() if self.preset else super().identity()
+
+    def own_identity(self) -> dict[str, Any]:
+        """The `method.*` settings that can change a result, which a run stores under `method`."""
+        own = {key: value for key, value in identify(self).items() if key not in ("name", "model")}
+        return own | ({} if self.version == 1 else {"version": self.version})
+
+    def recent(self, steps: Sequence[Step]) -> Sequence[Step]:
+        """Those of the episode's own earlier `steps` that `history` shows."""
+        return steps if self.history is None else steps[max(len(steps) - self.history, 0) :]
+
+    def request(
+        self, briefing: Briefing, turn: Turn, demonstrations: Sequence[Demonstration] = ()
+    ) -> Request:
+        """The benchmark's prompt for this `turn`, with these `demonstrations`."""
+        prompts = briefing.prompts
+        history = (prompts.separator, *map(prompts.past_step, self.recent(turn.history)))
+        tail = prompts.tail(turn.observation, turn.legal_actions, few_shot=bool(demonstrations))
+        return Request(
+            prompt=Prompt(frozen=prompts.frozen(demonstrations), history=history, tail=tail),
+            choices=turn.legal_actions.listed() if self.model.needs_choices else None,
+            answer_marker=prompts.action_marker if prompts.settings.chain_of_thought else None,
+        )
+
+    def read(self, briefing: Briefing, turn: Turn, reply: Reply) -> Decision:
+        """The decision that the model's `reply` to this `turn` stands for."""
+        action = read_action(reply.text, briefing.prompts.action_marker)
+        return Decision(action=action, cut_off=reply.finish == "length")
+
+
+def method_of(policy: Policy) -> Method | None:
+    """The policy, if `method=` chose it."""
+    return policy if isinstance(policy, Method) and policy.preset else None
