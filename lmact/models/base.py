@@ -153,6 +153,11 @@ class Model(ABC):
         return False
 
     @property
+    def needs_transcript(self) -> bool:
+        """Whether it is a base model, which continues a plain text to the end of the line."""
+        return False
+
+    @property
     def most_concurrency(self) -> int | None:
         """How many episodes it can usefully serve at once, if it has a limit of its own."""
         return None

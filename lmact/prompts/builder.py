@@ -1,12 +1,25 @@
 """Builds the benchmark's prompt from demonstrations and the episode so far."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Protocol
 from weakref import WeakKeyDictionary
 
-from lmact.core import Demonstration, LegalActions, Observation, Part, Passage, Step
-from lmact.errors import LmactError
+from lmact.core import (
+    Demonstration,
+    LegalActions,
+    Observation,
+    Part,
+    Passage,
+    Prompt,
+    Request,
+    Step,
+)
+from lmact.errors import ImpossibleSetting, LmactError
 from lmact.identity import OPERATIONAL
+from lmact.prompts.replies import read_action
 from lmact.prompts.templates import fill, passage, require_slots
 from lmact.tasks.base import Layout
 
@@ -19,6 +32,17 @@ _SLOTS = {
     "reward": "reward",
     "legal_actions": "actions",
 }
+
+
+class ModelNeeds(Protocol):
+    """What a prompt depends on in a `Model`, which has all of this."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def needs_choices(self) -> bool: ...
+    @property
+    def needs_transcript(self) -> bool: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +59,18 @@ class PromptSettings:
     def name(self) -> str:
         toggles = ["cot"] * self.chain_of_thought + ["legal"] * self.legal_actions
         return "_".join(toggles) or "plain"
+
+    def check_model(self, model: ModelNeeds) -> None:
+        """Raises `ImpossibleSetting` if `model` cannot be given this prompt."""
+        unfit = {
+            "shows no reasoning to continue (prompt.chain_of_thought)": self.chain_of_thought,
+            "has no place for a list of legal actions (prompt.legal_actions)": self.legal_actions,
+            "needs prompt.wording.action to end with {action} and a line break": (
+                not self.wording.get("action", "").endswith("{action}\n")
+            ),
+        }
+        if (reason := next(filter(unfit.get, unfit), None)) and model.needs_transcript:
+            raise ImpossibleSetting(f"{model.id} plays from a plain transcript, which {reason}")
 
     def wording_in_use(self, layout: Layout) -> dict[str, str]:
         """The templates that these settings show at any number of shots.
@@ -58,7 +94,7 @@ class PromptSettings:
 
 
 class PromptBuilder:
-    """Makes the passages of one run's prompts, each demonstration's only once."""
+    """Builds one run's requests and reads their replies. Each passage is made only once."""
 
     def __init__(self, settings: PromptSettings, layout: Layout, rules: str | None = None) -> None:
         self.settings = settings
@@ -71,21 +107,81 @@ class PromptBuilder:
             )
             for shown in (False, True)
         }
+        self._rules = (passage(stated),) if stated else ()
         self.separator = passage([wording["current_episode"]])
         self.action_marker = wording["action_marker"]
         self._passages: WeakKeyDictionary[Demonstration, Passage] = WeakKeyDictionary()
+        self._past_steps: WeakKeyDictionary[Step, Passage] = WeakKeyDictionary()
+
+    def request(
+        self,
+        model: ModelNeeds,
+        observation: Observation,
+        legal_actions: LegalActions,
+        *,
+        demonstrations: Sequence[Demonstration | Step] = (),
+        notes: str = "",
+        history: Sequence[Step] = (),
+        history_limit: int | None = None,
+        temperature: float | None = None,
+    ) -> Request:
+        """What to ask `model` for its action in `observation`, in the form that it needs.
+
+        Args:
+            model: The model that will be asked.
+            observation: The current state.
+            legal_actions: What may be played now.
+            demonstrations: Whole episodes, which are cached and should stay the same through an
+                episode, or single steps, which are not cached and may change at every step.
+            notes: Any other text to show, with its own heading. It is cached too.
+            history: All the episode's earlier steps.
+            history_limit: Shows only this many of the latest of them.
+            temperature: Replaces the model's own.
+        """
+        self.settings.check_model(model)
+        few_shot = bool(demonstrations)
+        episodes = list(takewhile(lambda each: isinstance(each, Demonstration), demonstrations))
+        shown = list(map(self.demonstration, episodes))
+        changing = list(map(self.demonstration, demonstrations[len(episodes) :]))
+        advice = [_paragraph(notes)] if notes else []
+        if history_limit is not None:
+            history = history[max(0, len(history) - history_limit) :]
+        past = list(map(self.past_step, history))
+        if model.needs_transcript:
+            frozen, tail = [*self._rules, *advice, *shown], self._open_step(observation)
+        else:
+            frozen, past = [self._preambles[few_shot], *shown, *advice], [self.separator, *past]
+            tail = self.tail(observation, legal_actions, few_shot=few_shot)
+        if changing or history_limit is not None:
+            # No later request begins like this one, so a cache of it would be paid for in vain.
+            tail = passage(part for each in (*changing, *past, tail) for part in each.parts)
+            past = []
+        return Request(
+            prompt=Prompt(frozen=tuple(frozen), history=tuple(past), tail=tail),
+            temperature=temperature,
+            choices=legal_actions.listed() if model.needs_choices else None,
+            answer_marker=self.action_marker if self.settings.chain_of_thought else None,
+        )
+
+    def read(self, reply: str, legal_actions: LegalActions) -> str:
+        """The action that the text of a `reply` names. It may be an illegal one."""
+        return read_action(reply, self.action_marker)
 
     def frozen(self, demonstrations: Sequence[Demonstration]) -> tuple[Passage, ...]:
         return (self._preambles[bool(demonstrations)], *map(self.demonstration, demonstrations))
 
-    def demonstration(self, demonstration: Demonstration) -> Passage:
+    def demonstration(self, demonstration: Demonstration | Step) -> Passage:
+        if isinstance(demonstration, Step):
+            return passage([*self._step(demonstration, True), self._wording["episode_end"]])
         if demonstration not in self._passages:
             parts = [part for step in demonstration.steps for part in self._step(step, True)]
             self._passages[demonstration] = passage([*parts, self._wording["episode_end"]])
         return self._passages[demonstration]
 
     def past_step(self, step: Step) -> Passage:
-        return passage(self._step(step, self.settings.past_actions))
+        if (known := self._past_steps.get(step)) is None:
+            known = self._past_steps[step] = passage(self._step(step, self.settings.past_actions))
+        return known
 
     def tail(self, observation: Observation, legal: LegalActions, *, few_shot: bool) -> Passage:
         settings, wording = self.settings, self._wording
@@ -109,5 +205,15 @@ class PromptBuilder:
             parts += fill(self._wording["reward"], reward=f"{round(step.reward, 4) + 0.0:g}")
         return parts
 
+    def _open_step(self, observation: Observation) -> Passage:
+        """A step as a demonstration has it, up to where its action begins."""
+        cue = self._wording["action"].partition("{action}")[0]
+        return passage([*fill(self._observation, observation=observation), cue])
+
     def _lone_observation(self, observation: Observation) -> list[Part]:
         return fill(self._observation.rstrip() + "\n", observation=observation)
+
+
+@functools.lru_cache(maxsize=1024)
+def _paragraph(text: str) -> Passage:
+    return passage([text.rstrip("\n"), "\n\n"])

@@ -129,7 +129,6 @@ def test_bad_settings_are_named(folder, settings, message):
     ("removed", "message"),
     [
         ("config.json", "has no config.json"),
-        ("chat_template.jinja", "chat template"),
         ("tokenizer.json", "loses text"),
     ],
 )

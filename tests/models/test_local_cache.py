@@ -76,7 +76,7 @@ def test_logits_and_likelihoods_are_those_of_a_plain_pass(
 
     replies = [client._chat.encode_answer(choice) for choice in CHOICES]
     with torch.inference_mode():
-        scores = likelihood.log_likelihoods(context, replies, client._ends)
+        scores = likelihood.log_likelihoods(context, replies, [client._ends] * len(replies))
     assert scores == pytest.approx(
         [plain_likelihood(client, tokens, reply) for reply in replies], abs=2e-3
     )

@@ -52,6 +52,8 @@ class Encoded:
 class Chat:
     """A model's configuration, tokenizer, chat template and image processor."""
 
+    is_transcript = False
+
     def __init__(
         self,
         checkpoint: Checkpoint,
@@ -61,6 +63,9 @@ class Chat:
     ) -> None:
         self.checkpoint = checkpoint
         self.config = config
+        self.context: int | None = getattr(
+            config.get_text_config(), "max_position_embeddings", None
+        )
         self._processor = processor
         self._template_kwargs = template_kwargs
         self._tokenizer = getattr(processor, "tokenizer", processor)
@@ -88,6 +93,7 @@ class Chat:
         self.answer_lead = lead.removeprefix(self._cue) if lead.startswith(self._cue) else ""
         turn_end = [token for token in self._tokenize(closing) if token in special][:1]
         self.turn_ends: set[int] = {*turn_end, self._tokenizer.eos_token_id} - {None}
+        self._turn_end = turn_end or list(self.turn_ends)
         # Kimi K3 and Inkling close a thought with the token that also closes an answer.
         self.thought_ends = {token for token in turn_end if begins_closing(special[token])}
 
@@ -121,6 +127,10 @@ class Chat:
         """The tokens of `text` at the start of a reply, where they depend on what precedes them."""
         text = self._escape(text.removeprefix(self.answer_lead))
         return self._tokenize_after(self._cue, self.answer_lead + text)
+
+    def encode_reply(self, prompt: Prompt, text: str) -> list[int]:
+        """The tokens that follow `encode(prompt)` in the reply `text`, its ending included."""
+        return self.encode_answer(text) + self._turn_end
 
     def encode_after_thought(self, before: str, gap: str, text: str, ending: str) -> list[int]:
         """The tokens of `text` between the model's own marks, in a reply that began `before`."""
@@ -162,13 +172,15 @@ class Chat:
                 self._passage_sizes[passage] = sum(map(self._count, _merged(passage.parts)))
         return self._overhead + sum(self._passage_sizes[passage] for passage in prompt.passages())
 
+    def reply_limit(self, max_tokens: int) -> int:
+        return max_tokens
+
     def why_too_large(self, prompt_tokens: int, reply_tokens: int) -> str | None:
-        context = getattr(self.config.get_text_config(), "max_position_embeddings", None)
-        if context is None or prompt_tokens + reply_tokens <= context:
+        if self.context is None or prompt_tokens + reply_tokens <= self.context:
             return None
         return (
             f"{prompt_tokens:,} prompt tokens and {reply_tokens:,} for the reply exceed "
-            f"the {context:,}-token context of {self.checkpoint.id}"
+            f"the {self.context:,}-token context of {self.checkpoint.id}"
         )
 
     @property
@@ -230,22 +242,29 @@ def _merged(parts: Iterable[Part]) -> list[Part]:
 
 
 def load_chat(
-    checkpoint: Checkpoint, split_images: bool, template_kwargs: Mapping[str, Any] | None = None
+    checkpoint: Checkpoint,
+    split_images: bool,
+    template_kwargs: Mapping[str, Any] | None = None,
+    transcript: bool = False,
 ) -> Chat:
-    return _load_chat(checkpoint, split_images, json.dumps(template_kwargs or {}))
+    return _load_chat(checkpoint, split_images, json.dumps(template_kwargs or {}), transcript)
 
 
 @functools.cache
-def _load_chat(checkpoint: Checkpoint, split_images: bool, template_json: str) -> Chat:
+def _load_chat(
+    checkpoint: Checkpoint, split_images: bool, template_json: str, transcript: bool
+) -> Chat:
+    from lmact.models.local.transcript import Transcript
+
     with loading(checkpoint):
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
         reader = transformers.AutoProcessor if is_vision(config) else transformers.AutoTokenizer
         processor = reader.from_pretrained(checkpoint.folder, trust_remote_code=False)
-        if config.is_encoder_decoder or not processor.chat_template:
+        if config.is_encoder_decoder:
             raise LmactError(
-                f"{checkpoint.id} is not a decoder with a chat template. "
-                "Set model.id to a chat or instruction-tuned model."
+                f"{checkpoint.id} has an encoder. Set model.id to a decoder-only model."
             )
+        template = "" if transcript else processor.chat_template or ""
         if not split_images:
             if not hasattr(getattr(processor, "image_processor", None), "do_image_splitting"):
                 raise LmactError(
@@ -254,8 +273,8 @@ def _load_chat(checkpoint: Checkpoint, split_images: bool, template_json: str) -
                 )
             processor.image_processor.do_image_splitting = False
         if template_kwargs := json.loads(template_json):
-            _check_variables(checkpoint, processor.chat_template, template_kwargs)
-        return Chat(checkpoint, config, processor, template_kwargs)
+            _check_variables(checkpoint, template, template_kwargs)
+        return (Chat if template else Transcript)(checkpoint, config, processor, template_kwargs)
 
 
 def _check_variables(checkpoint: Checkpoint, template: Any, names: Iterable[str]) -> None:

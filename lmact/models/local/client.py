@@ -18,6 +18,7 @@ from lmact.models.local.context import Context
 from lmact.models.local.likelihood import log_likelihoods
 from lmact.models.local.network import Network
 from lmact.models.local.prefixes import PromptReader
+from lmact.models.local.transcript import Transcript
 from lmact.prompts.thinking import Answer, may_open_thought, may_precede_answer
 
 # One thread for all local models, which share weights and a device.
@@ -75,7 +76,9 @@ class LocalClient(Client):
             encoded = self._chat.encode(request.prompt)
             self._require_room(len(encoded.tokens), self._max_tokens)
             context, reused = self._reader.read(request.prompt, encoded, abandoned)
-            if self._picks_choices and request.choices:
+            if isinstance(self._chat, Transcript):
+                text, written, finish = self._finish_line(self._chat, context, sampler, request)
+            elif self._picks_choices and request.choices:
                 text, written, finish = self._choose(
                     context, sampler, request.choices, request.answer_marker
                 )
@@ -95,6 +98,17 @@ class LocalClient(Client):
         if (answer := self._chat.answer(draft.tokens)) is None:
             return "", draft.written, "length"
         return answer.text, draft.written, draft.finish
+
+    def _finish_line(
+        self, transcript: Transcript, context: Context, sampler: "_Sampler", request: Request
+    ) -> tuple[str, int, Finish]:
+        if not (self._picks_choices and request.choices):
+            draft = self._write(context, sampler, lambda _, answer: "\n" in answer.text)
+            return transcript.decode(draft.tokens).partition("\n")[0], draft.written, draft.finish
+        lines = [transcript.encode_reply(request.prompt, choice) for choice in request.choices]
+        ends = [transcript.line_ends(line[-1]) for line in lines]
+        chosen = self._pick(context, sampler, [line[:-1] for line in lines], ends)
+        return request.choices[chosen], len(lines[chosen]), "stop"
 
     def _write(
         self,
@@ -140,9 +154,14 @@ class LocalClient(Client):
             replies = self._after_thought(draft.tokens, thought, answer, texts)
         else:
             replies = [self._chat.encode_answer(text) for text in texts]
-        self._require_room(context.length, max(map(len, replies)))
-        chosen = sampler.pick(torch.tensor(log_likelihoods(context, replies, self._ends)))
+        chosen = self._pick(context, sampler, replies, [self._ends] * len(replies))
         return texts[chosen], thought + len(replies[chosen]) + 1, draft.finish if marker else "stop"
+
+    def _pick(
+        self, context: Context, sampler: "_Sampler", replies: list[list[int]], ends: list[list[int]]
+    ) -> int:
+        self._require_room(context.length, max(map(len, replies)))
+        return sampler.pick(torch.tensor(log_likelihoods(context, replies, ends)))
 
     def _has_begun_answer(self, tokens: list[int], answer: Answer) -> bool:
         # The last token may hold only some of a character's bytes.

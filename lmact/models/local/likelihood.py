@@ -12,8 +12,10 @@ from lmact.models.local.prefixes import common_length
 _REPLIES_PER_TREE = 64
 
 
-def log_likelihoods(context: Context, replies: Sequence[list[int]], ends: list[int]) -> list[float]:
-    """Each reply counts with one of `ends` after it, so `up` gains nothing from `upfire`.
+def log_likelihoods(
+    context: Context, replies: Sequence[list[int]], ends: Sequence[list[int]]
+) -> list[float]:
+    """Each reply counts with one of its `ends` after it, so `up` gains nothing from `upfire`.
 
     The tokens that all the replies begin with are taken as given, which changes no ratio.
     """
@@ -24,11 +26,15 @@ def log_likelihoods(context: Context, replies: Sequence[list[int]], ends: list[i
     rests = [reply[shared:] for reply in replies]
     # A single reply is a tree that needs no special mask.
     size = _REPLIES_PER_TREE if context.network.reads_trees else 1
-    trees = (rests[start : start + size] for start in range(0, len(rests), size))
-    return [score for tree in trees for score in _score_tree(context.branch(), tree, ends)]
+    trees = (slice(start, start + size) for start in range(0, len(rests), size))
+    return [
+        score for tree in trees for score in _score_tree(context.branch(), rests[tree], ends[tree])
+    ]
 
 
-def _score_tree(context: Context, replies: Sequence[list[int]], ends: list[int]) -> list[float]:
+def _score_tree(
+    context: Context, replies: Sequence[list[int]], ends: Sequence[list[int]]
+) -> list[float]:
     """Reads each distinct prefix of the replies once, all in one pass."""
     rows: dict[tuple[int, ...], int] = {(): 0}
     paths = [
@@ -42,10 +48,9 @@ def _score_tree(context: Context, replies: Sequence[list[int]], ends: list[int])
         tokens = [prefix[-1] for prefix in prefixes]
         logits = torch.cat([logits, context.read(tokens, logits_to_keep=len(tokens), **layout)])
     chances = logits.log_softmax(-1)
-    endings = chances[:, ends].logsumexp(-1)
     return [
-        float(chances[path[:-1], reply].sum() + endings[path[-1]])
-        for path, reply in zip(paths, replies, strict=True)
+        float(chances[path[:-1], reply].sum() + chances[path[-1], end].logsumexp(-1))
+        for path, reply, end in zip(paths, replies, ends, strict=True)
     ]
 
 

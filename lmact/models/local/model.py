@@ -29,6 +29,8 @@ class LocalModel(Model):
     split_images: bool = True
     # Variables of the chat template, such as enable_thinking.
     chat_template_kwargs: dict[str, Any] = field(default_factory=dict, hash=False)
+    # Plays from a plain transcript even if it has a chat template, as some base models do.
+    transcript: bool = False
     device: str = field(default="auto", metadata=OPERATIONAL)
 
     def check(self) -> None:
@@ -46,7 +48,8 @@ class LocalModel(Model):
         return Size(tokens=self._chat().estimate(prompt), images=images, bytes=0)
 
     def why_too_large(self, size: Size) -> str | None:
-        return self._chat().why_too_large(size.tokens, self.max_tokens)
+        chat = self._chat()
+        return chat.why_too_large(size.tokens, chat.reply_limit(self.max_tokens))
 
     def forecast(self, requests: Sequence[Request], *, warm: bool = False) -> Forecast:
         return Forecast(input_uncached=0.0, input_cached=0.0, output_at_most=0.0)
@@ -63,13 +66,17 @@ class LocalModel(Model):
             chat,
             load_network(chat.checkpoint, chat.config, self.dtype, self.device),
             temperature=self.temperature or 0.0,
-            max_tokens=self.max_tokens,
+            max_tokens=chat.reply_limit(self.max_tokens),
             picks_choices=self.needs_choices,
         )
 
     @property
     def needs_choices(self) -> bool:
         return self.decoding == "legal"
+
+    @property
+    def needs_transcript(self) -> bool:
+        return self.transcript or self._chat().is_transcript
 
     @property
     def most_concurrency(self) -> int:
@@ -90,6 +97,5 @@ class LocalModel(Model):
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         from lmact.models.local.chat import load_chat
 
-        return load_chat(
-            locate(self.id, self.revision), self.split_images, self.chat_template_kwargs
-        )
+        checkpoint = locate(self.id, self.revision)
+        return load_chat(checkpoint, self.split_images, self.chat_template_kwargs, self.transcript)
