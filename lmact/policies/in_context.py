@@ -4,12 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lmact.core import Prompt, Request
 from lmact.errors import ImpossibleSetting
 from lmact.models.base import Model
 from lmact.policies.base import Actor, Briefing, Decision, Policy, Turn
 from lmact.prompts.builder import PromptSettings
-from lmact.prompts.replies import read_action
 from lmact.tasks.base import Task
 
 ROLE = "agent"
@@ -37,20 +35,17 @@ class InContext(Policy):
 
     def begin(self, briefing: Briefing) -> Actor:
         prompts = briefing.prompts
-        frozen = prompts.frozen(briefing.demonstrations)
-        history = [prompts.separator]
 
         async def act(turn: Turn) -> Decision:
-            history.extend(map(prompts.past_step, turn.history[len(history) - 1 :]))
-            few_shot = bool(briefing.demonstrations)
-            tail = prompts.tail(turn.observation, turn.legal_actions, few_shot=few_shot)
-            request = Request(
-                prompt=Prompt(frozen=frozen, history=tuple(history), tail=tail),
-                choices=turn.legal_actions.listed() if self.model.needs_choices else None,
-                answer_marker=prompts.action_marker if prompts.settings.chain_of_thought else None,
+            request = prompts.request(
+                self.model,
+                turn.observation,
+                turn.legal_actions,
+                demonstrations=briefing.demonstrations,
+                history=turn.history,
             )
             reply = await briefing.ask(ROLE, request)
-            action = read_action(reply.text, prompts.action_marker)
+            action = prompts.read(reply.text, turn.legal_actions)
             return Decision(action=action, cut_off=reply.finish == "length")
 
         return act

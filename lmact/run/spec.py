@@ -76,6 +76,8 @@ class RunSpec:
         if self.replay and (self.shots != 1 or prompt.name != "plain"):
             raise ImpossibleSetting("the replay control is defined for shots=1 and prompt=plain")
         self.policy.check_setting(task, self.modality, prompt)
+        for model in self.policy.models().values():
+            prompt.check_model(model)
 
     @cached_property
     def sampler(self) -> EpisodeSampler:
