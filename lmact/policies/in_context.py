@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from lmact.core import Prompt, Request
 from lmact.policies.base import Actor, Briefing, Decision, Turn
 from lmact.policies.method import AGENT, DEFAULT_METHOD, Method
 
@@ -20,21 +19,8 @@ class InContext(Method):
         return {} if own == {"preset": DEFAULT_METHOD} else own
 
     def begin(self, briefing: Briefing) -> Actor:
-        prompts = briefing.prompts
-        frozen = prompts.frozen(briefing.demonstrations)
-        history = [prompts.separator]
-
         async def act(turn: Turn) -> Decision:
-            history.extend(map(prompts.past_step, turn.history[len(history) - 1 :]))
-            few_shot = bool(briefing.demonstrations)
-            tail = prompts.tail(turn.observation, turn.legal_actions, few_shot=few_shot)
-            request = Request(
-                prompt=Prompt(frozen=frozen, history=tuple(history), tail=tail),
-                choices=turn.legal_actions.listed() if self.model.needs_choices else None,
-                answer_marker=prompts.action_marker if prompts.settings.chain_of_thought else None,
-            )
-            if self.history is not None:
-                request = self.request(briefing, turn, briefing.demonstrations)
+            request = self.request(briefing, turn, briefing.demonstrations)
             return self.read(briefing, turn, await briefing.ask(AGENT, request))
 
         return act

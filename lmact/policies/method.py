@@ -6,13 +6,12 @@ from typing import Annotated, Any
 
 from annotated_types import Ge
 
-from lmact.core import Demonstration, Prompt, Reply, Request, Step
+from lmact.core import Demonstration, Reply, Request, Step
 from lmact.errors import ImpossibleSetting
 from lmact.identity import identify
 from lmact.models.base import Model
 from lmact.policies.base import Briefing, Decision, Policy, Turn
 from lmact.prompts.builder import PromptSettings
-from lmact.prompts.replies import read_action
 from lmact.tasks.base import Task
 
 # The role of the model that `model=` names.
@@ -60,26 +59,35 @@ class Method(Policy):
         own = {key: value for key, value in identify(self).items() if key not in ("name", "model")}
         return own | ({} if self.version == 1 else {"version": self.version})
 
-    def recent(self, steps: Sequence[Step]) -> Sequence[Step]:
-        """Those of the episode's own earlier `steps` that `history` shows."""
-        return steps if self.history is None else steps[max(len(steps) - self.history, 0) :]
-
     def request(
-        self, briefing: Briefing, turn: Turn, demonstrations: Sequence[Demonstration] = ()
+        self,
+        briefing: Briefing,
+        turn: Turn,
+        demonstrations: Sequence[Demonstration | Step] = (),
+        notes: str = "",
     ) -> Request:
-        """The benchmark's prompt for this `turn`, with these `demonstrations`."""
-        prompts = briefing.prompts
-        history = (prompts.separator, *map(prompts.past_step, self.recent(turn.history)))
-        tail = prompts.tail(turn.observation, turn.legal_actions, few_shot=bool(demonstrations))
-        return Request(
-            prompt=Prompt(frozen=prompts.frozen(demonstrations), history=history, tail=tail),
-            choices=turn.legal_actions.listed() if self.model.needs_choices else None,
-            answer_marker=prompts.action_marker if prompts.settings.chain_of_thought else None,
+        """The benchmark's request for an action, with the run's `prompt.*` and `history`.
+
+        Args:
+            briefing: What `begin` was given.
+            turn: The step to decide.
+            demonstrations: Whole episodes, which are cached and so should stay the same through
+                an episode, or single steps, which may change at every step.
+            notes: Any other text to show, with its own heading.
+        """
+        return briefing.prompts.request(
+            self.model,
+            turn.observation,
+            turn.legal_actions,
+            demonstrations=demonstrations,
+            notes=notes,
+            history=turn.history,
+            history_limit=self.history,
         )
 
     def read(self, briefing: Briefing, turn: Turn, reply: Reply) -> Decision:
         """The decision that the model's `reply` to this `turn` stands for."""
-        action = read_action(reply.text, briefing.prompts.action_marker)
+        action = briefing.prompts.read(reply.text, turn.legal_actions)
         return Decision(action=action, cut_off=reply.finish == "length")
 
 
