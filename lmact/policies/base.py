@@ -106,6 +106,14 @@ class Policy(ABC):
         """The model for each role that it passes to `Briefing.ask`."""
         return {}
 
+    @property
+    def most_shown(self) -> int | None:
+        """The most demonstrations that a prompt must hold, or None if it holds all the shots.
+
+        With a number, sizes are checked on that many of the longest, and `shots=max` is the pool.
+        """
+        return None
+
     def check(self) -> None:
         """Raises `LmactError`, with the fix, if one of its models cannot be called."""
         for model in self.models().values():

@@ -58,17 +58,23 @@ class NearestSteps:
     def __init__(self, task: Task, modality: str, demonstrations: Sequence[Demonstration]) -> None:
         self._task = task
         self._modality = modality
-        self._actions = [step.action for each in demonstrations for step in each.steps]
+        self.steps = [step for each in demonstrations for step in each.steps]
         rows = [self._rows_of(each) for each in demonstrations]
         self._rows = np.concatenate(rows) if rows else np.empty((0, 0), np.float32)
 
+    def distances(self, observation: Observation) -> NDArray[np.float32]:
+        """The squared distance to each of `steps`."""
+        if not self.steps:
+            return np.empty(0, np.float32)
+        offsets = self._rows - self._task.features(observation, self._modality)
+        squares: NDArray[np.float32] = np.einsum("ij,ij->i", offsets, offsets)
+        return squares
+
     def actions(self, observation: Observation) -> list[str]:
         """The action of each step that ties for closest; none without demonstrations."""
-        if not self._actions:
-            return []
-        offsets = self._rows - self._task.features(observation, self._modality)
-        distances = np.einsum("ij,ij->i", offsets, offsets)
-        return [self._actions[row] for row in np.flatnonzero(distances == distances.min())]
+        distances = self.distances(observation)
+        closest = np.flatnonzero(distances == distances.min(initial=np.inf))
+        return [self.steps[row].action for row in closest]
 
     def _rows_of(self, demonstration: Demonstration) -> NDArray[np.float32]:
         if demonstration not in _features:
