@@ -5,6 +5,7 @@ import random
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from lmact.prompts.thinking import Answer, may_open_thought, may_precede_answer
 
 # One thread for all local models, which share weights and a device.
 _WORKER = ThreadPoolExecutor(max_workers=1, thread_name_prefix="lmact-local")
+_MOST_REPLIES_KEPT = 4096
 
 
 class _Draft(NamedTuple):
@@ -51,6 +53,7 @@ class LocalClient(Client):
         self._picks_choices = picks_choices
         self._ends = sorted(chat.turn_ends | network.turn_ends)
         self._reader = PromptReader(chat, network)
+        self._greedy_replies: dict[object, Reply] = {}
         network.users.add(self)
 
     async def complete(self, request: Request) -> Reply:
@@ -71,7 +74,18 @@ class LocalClient(Client):
 
     def _answer(self, request: Request, abandoned: threading.Event) -> Reply:
         temperature = self._temperature if request.temperature is None else request.temperature
-        sampler = _Sampler(temperature, request.seed)
+        if temperature:
+            return self._compute(request, _Sampler(temperature, request.seed), abandoned)
+        # An agent that goes round in circles asks the same again, if its own steps are not shown.
+        key = request.digest, tuple(request.choices or ()), request.answer_marker
+        if known := self._greedy_replies.get(key):
+            return replace(known, usage=replace(known.usage, cached=known.usage.input))
+        if len(self._greedy_replies) >= _MOST_REPLIES_KEPT:
+            self._greedy_replies.clear()
+        reply = self._greedy_replies[key] = self._compute(request, _Sampler(0, 0), abandoned)
+        return reply
+
+    def _compute(self, request: Request, sampler: "_Sampler", abandoned: threading.Event) -> Reply:
         with torch.inference_mode(), quietly():
             encoded = self._chat.encode(request.prompt)
             self._require_room(len(encoded.tokens), self._max_tokens)
