@@ -88,6 +88,8 @@ class Step:
 class Demonstration:
     id: str
     steps: tuple[Step, ...]
+    # What a prompt shows before its first step.
+    heading: str = ""
 
 
 class LegalActions(Protocol):
@@ -158,6 +160,11 @@ class Request:
     answer_marker: str | None = None
     # For models that sample in this process. The episode loop sets it.
     seed: int = 0
+
+    @classmethod
+    def of(cls, *parts: Part) -> "Request":
+        """A question of one's own, from texts and images. None of it is cached."""
+        return cls(prompt=Prompt(tail=Passage(parts)))
 
     @cached_property
     def digest(self) -> str:

@@ -50,6 +50,12 @@ def setting_names(kind: type) -> list[str]:
     return [field.name for field in dataclasses.fields(kind) if field.init]
 
 
+def may_hold(kind: type, name: str, wanted: type) -> bool:
+    """Whether the setting `name` of the class `kind` takes a `wanted`."""
+    hint = _hints(kind).get(name)
+    return wanted in (get_args(hint) or (hint,))
+
+
 def holds_text(hint: Any, steps: Sequence[str], node: Any = None) -> bool:
     """Whether the setting that `steps` lead to takes only text or paths, alone or in a list.
 

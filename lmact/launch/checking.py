@@ -17,6 +17,7 @@ from lmact.launch.grid import JobConfig, expand
 from lmact.launch.labels import labels_for
 from lmact.launch.settings import Settings, read_settings
 from lmact.launch.sizing import check_prices, sized
+from lmact.policies.method import method_of
 from lmact.results.folder import RunFolder
 from lmact.run.jobs import Job
 from lmact.run.planning import Planner
@@ -52,6 +53,8 @@ def checked(
     Unless they are `to_run`, no key is needed.
     """
     settings = [read_settings(config.values) for config in configs]
+    if not any(method_of(each.policy) for each in settings) and any(map(_sets_method, configs)):
+        _log.warning("method is for language models, and has no effect on these policies.")
     for component in {type(c): c for each in settings for c in (each.task, each.policy)}.values():
         warn_if_edited(component)
     with ExitStack() as engines:
@@ -89,6 +92,10 @@ def explaining_the_cache() -> Iterator[None]:
             f"Cannot write to the cache, {cache}: {error.strerror}. Export LMACT_CACHE=DIR with "
             "a folder that you can write to."
         ) from None
+
+
+def _sets_method(config: JobConfig) -> bool:
+    return any(key.partition(".")[0] == "method" for key in config.overrides)
 
 
 def _one_job_per_run(jobs: Sequence[Job]) -> list[int]:
@@ -135,8 +142,10 @@ def make_job(config: JobConfig, settings: Settings, progress: Progress) -> Job:
             spec = replace(spec, prompt=best_prompt(spec, options.output_dir))
         spec.sampler.check(spec.shots)
         if options.shots == "max" and not spec.replay:
-            most = Planner(replace(spec)).most_shots()
-            spec = replace(spec, shots=1 << (most.bit_length() - 1) if most else 0)
+            most = Planner(replace(spec)).most_shots() or 0
+            if most and spec.policy.most_shown is None:
+                most = 1 << (most.bit_length() - 1)
+            spec = replace(spec, shots=most)
         spec.check()
     except ImpossibleSetting as error:
         skipped = str(error)

@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,11 +21,12 @@ from lmact.launch.arguments import (
     sweep_values,
     to_text,
 )
-from lmact.launch.building import TARGET, holds_text, setting_names, target_class, unknown
+from lmact.launch.building import TARGET, holds_text, may_hold, setting_names, target_class, unknown
 from lmact.launch.hydra_settings import launch_config, launcher_node
 from lmact.launch.placeholders import as_number, as_written, map_leaves
 from lmact.launch.presets import Presets
 from lmact.launch.settings import read_settings
+from lmact.models.base import Model
 from lmact.prompts.builder import PromptSettings
 from lmact.results.labels import flatten
 from lmact.run.spec import Options
@@ -142,8 +144,10 @@ def configure(presets: Presets, overrides: Overrides) -> tuple[JobConfig, dict[s
     plain = _plain_presets(presets, composed, choices)
     refused = {}
     # A preset such as `model.player=x`, or a class, is chosen before its own keys are set.
+    # A method's come last, since its further models start as copies of `model`.
     own = [key for key in overrides if key not in composed]
-    for key in sorted(own, key=lambda key: (key.count("."), not key.endswith(TARGET))):
+    own.sort(key=lambda key: (key.startswith("method."), key.count("."), not key.endswith(TARGET)))
+    for key in own:
         if error := _set(presets, tree, plain, key, overrides[key]):
             refused[key] = error
     if as_number(tree.get("replay")) is True and "shots" not in overrides:
@@ -185,9 +189,20 @@ def _plain_presets(
 def _nest_preset(presets: Presets, plain: dict[str, Any], group: str, key: str, name: Any) -> None:
     """A preset's name says it all: in `model.player=x`, the keys of x are not changes."""
     if isinstance(before := plain[group].get(key), dict):
-        plain[group][key] = presets.tree({group: to_text(name)}, "config")[group] | {
-            "name": before.get("name")
-        }
+        preset = presets.tree({_source(group): to_text(name)}, "config")[_source(group)]
+        plain[group][key] = preset | {"name": before.get("name")}
+
+
+def _source(group: str) -> str:
+    """The group whose presets can be nested in this one's."""
+    return "model" if group == "method" else group
+
+
+def _add_model(tree: dict[str, Any], plain: dict[str, Any], key: str) -> None:
+    """A model of the method that is null, such as the writer, starts as a copy of `model`."""
+    method = tree["method"]
+    if method.get(key) is None and may_hold(target_class(method, "method"), key, Model):
+        method[key], plain["method"][key] = deepcopy(tree["model"]), deepcopy(tree["model"])
 
 
 def _set(
@@ -195,6 +210,8 @@ def _set(
 ) -> LmactError | None:
     steps = key.split(".")
     group, last, node = steps[0], steps[-1], tree
+    if group == "method" and len(steps) > 1 and TARGET in tree["method"]:
+        _add_model(tree, plain, steps[1])
     for depth, step in enumerate(steps):
         if group in _COMPONENTS and TARGET in node and step != TARGET:
             path = ".".join(steps[:depth])
@@ -211,8 +228,8 @@ def _set(
     if text is None:
         node.pop(last, None)
     elif isinstance(value := read_value(text), str) and is_preset:
-        name = presets.name(group, value)
-        node[last] = presets.tree({group: to_text(name)}, "config")[group]
+        name = presets.name(source := _source(group), value)
+        node[last] = presets.tree({source: to_text(name)}, "config")[source]
         if len(steps) == 2:
             _nest_preset(presets, plain, group, last, name)
     else:

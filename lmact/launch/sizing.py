@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lmact.errors import LmactError
+from lmact.errors import ImpossibleSetting, LmactError
 from lmact.run.jobs import Job
 from lmact.run.planning import Planner
 
@@ -25,7 +25,15 @@ def sized(job: Job, most_shots: dict[str, int | None], *, every: bool) -> Job:
     if every:
         job = replace(job, largest=planner.fit(spec.shots).largest)
     if too_many is None:
-        return replace(job, estimate=planner.estimate(job.episodes_left))
+        try:
+            estimate = planner.estimate(job.episodes_left)
+        except ImpossibleSetting as error:
+            return replace(job, skipped=str(error))
+        # The fit is tried on a few demonstrations where a method fills its prompts by itself.
+        sizes = filter(None, [job.largest, job.largest and estimate.largest])
+        return replace(
+            job, estimate=estimate, largest=max(sizes, key=lambda size: size.tokens, default=None)
+        )
     already = f"already at shots={too_many}, " if too_many < spec.shots else ""
     remedy = (
         "no shot count fits" if job.most_shots is None else f"at most shots={job.most_shots} fit"

@@ -158,6 +158,15 @@ class Model(ABC):
         return False
 
     @property
+    def is_greedy(self) -> bool:
+        """Whether it always takes its likeliest reply."""
+        return self.temperature == 0
+
+    def set_limits(self) -> dict[str, Any]:
+        """The limits on a request's size that its settings give, as JSON data."""
+        return {}
+
+    @property
     def most_concurrency(self) -> int | None:
         """How many episodes it can usefully serve at once, if it has a limit of its own."""
         return None

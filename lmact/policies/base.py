@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 from lmact.core import Demonstration, LegalActions, Observation, Reply, Request, Step
+from lmact.errors import LmactError
 from lmact.identity import identify
 from lmact.models.base import Model
 from lmact.prompts.builder import PromptBuilder, PromptSettings
@@ -17,8 +18,9 @@ class Ask(Protocol):
     async def __call__(self, role: str, request: Request, *, shared: bool = False) -> Reply:
         """Sends `request` to the model that `Policy.models` gives for `role`.
 
-        Ask each role at most once a step. Recording, resuming, retries, rate limits and the budget
-        are taken care of. A `shared` request is paid for once, however many episodes make it.
+        Recording, resuming, retries, rate limits and the budget are taken care of. Ask as often as
+        you like in a step, also at once with `asyncio.gather`: replies come back in the order of
+        asking. A `shared` request is paid for once, however many episodes make it.
         """
 
 
@@ -114,6 +116,11 @@ class Policy(ABC):
         """
         return None
 
+    @property
+    def reads_rewards(self) -> bool:
+        """Whether it needs the demonstrations' rewards, which some imported ones lack."""
+        return False
+
     def check(self) -> None:
         """Raises `LmactError`, with the fix, if one of its models cannot be called."""
         for model in self.models().values():
@@ -124,6 +131,16 @@ class Policy(ABC):
 
     def identity(self) -> dict[str, Any]:
         return identify(self) | ({} if self.version == 1 else {"version": self.version})
+
+
+def check_model(key: str, model: Model) -> None:
+    """`Model.check` for the model at the config `key`."""
+    try:
+        model.check()
+    except LmactError as error:
+        # A model names its settings as if it were `model` itself.
+        message = str(error).replace(" model.", f" {key}.")
+        raise LmactError(f"{key}={model.name}: {message}") from None
 
 
 @dataclass(frozen=True, kw_only=True)

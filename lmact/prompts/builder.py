@@ -175,7 +175,8 @@ class PromptBuilder:
             return passage([*self._step(demonstration, True), self._wording["episode_end"]])
         if demonstration not in self._passages:
             parts = [part for step in demonstration.steps for part in self._step(step, True)]
-            self._passages[demonstration] = passage([*parts, self._wording["episode_end"]])
+            parts = [demonstration.heading, *parts, self._wording["episode_end"]]
+            self._passages[demonstration] = passage(parts)
         return self._passages[demonstration]
 
     def past_step(self, step: Step) -> Passage:

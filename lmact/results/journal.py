@@ -10,8 +10,8 @@ from typing import Any, Literal, TypeAlias
 from lmact.core import Finish, Reply, Usage
 from lmact.errors import LmactError
 
-# Version 2 added `Header.run` and `Call.refusal_category`.
-FORMAT_VERSION = 2
+# Version 2 added `Header.run` and `Call.refusal_category`, and version 3 `Call.number`.
+FORMAT_VERSION = 3
 
 # Text, or {"image": digest} for a picture in the run's images/ folder.
 StoredObservation: TypeAlias = str | dict[str, str]
@@ -45,9 +45,18 @@ class Call:
     model_version: str | None
     seconds: float
     refusal_category: str | None = None
+    # How often its role had been asked before in this step.
+    number: int = 0
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether it only repeats a call of the run's shared journal, where that is counted."""
+        return not self.usage
 
     @classmethod
-    def of(cls, reply: Reply, *, step: int, role: str, request: str, seconds: float) -> "Call":
+    def of(
+        cls, reply: Reply, *, step: int, role: str, request: str, seconds: float, number: int = 0
+    ) -> "Call":
         return cls(
             step=step,
             role=role,
@@ -59,6 +68,7 @@ class Call:
             model_version=reply.model_version,
             seconds=round(seconds, 3),
             refusal_category=reply.refusal_category,
+            number=number,
         )
 
     def as_reply(self) -> Reply:
@@ -188,8 +198,9 @@ class JournalWriter:
 
     def append(self, record: Record) -> None:
         data = {each.name: getattr(record, each.name) for each in fields(record)}
-        if data.get("refusal_category", "") is None:
-            del data["refusal_category"]
+        for rare in ("refusal_category", "number"):
+            if not data.get(rare):
+                data.pop(rare, None)
         text = json.dumps({"type": _NAMES[type(record)], **data})
         line = b"\n" * self._line_open + text.encode() + b"\n"
         try:

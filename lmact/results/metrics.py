@@ -55,7 +55,7 @@ def measure_spending(journal: Journal) -> Spending:
     for call in journal.calls:
         tokens.update(call.usage)
     return Spending(
-        calls=len(journal.calls),
+        calls=sum(not call.is_copy for call in journal.calls),
         tokens=tokens,
         cost_usd=total_cost(
             [*(call.cost_usd for call in journal.calls), *(c.cost_usd for c in journal.charges)]

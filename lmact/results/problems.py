@@ -29,6 +29,7 @@ _OLD_FAULTS = {
 _STEPS_OF_SURE_GROWTH = 4
 # Warnings that begin like this are worked out anew from the journals, and not carried over.
 _BAD_REPLIES, _OLD_RELEASE = "Most replies cannot be played", "An earlier lmact"
+_BAD_NOTES = "Most notes on the demonstrations are not whole"
 
 
 @dataclass
@@ -38,6 +39,8 @@ class ReplyCounts:
     totals: Counter[str] = field(default_factory=Counter)
     failed: Counter[tuple[str, str]] = field(default_factory=Counter)
     examples: dict[tuple[str, str], str] = field(default_factory=dict)
+    # The roles whose replies are shared by episodes, and so are notes and not moves.
+    writers: set[str] = field(default_factory=set)
     # Episodes that show each fault of an earlier release.
     old_faults: Counter[str] = field(default_factory=Counter)
 
@@ -56,6 +59,8 @@ class ReplyCounts:
     def add_step(self, calls: Sequence[Call], move: Move, *, replay: bool) -> None:
         for call in calls:
             self.totals[call.role] += 1
+            if call.is_copy:
+                self.writers.add(call.role)
             if kind := _failure(call, move, replay):
                 self.failed[call.role, kind] += 1
                 if (call.role, kind) not in self.examples:
@@ -78,9 +83,14 @@ class ReplyCounts:
             if clear if clear_only else kinds.total() > total / 2:
                 which = ", ".join(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
                 whose = f" of {role}" * (len(self.totals) > 1)
+                start = f"{_BAD_REPLIES}, so the score says little about the model"
+                remedy = _REMEDIES[usual]
+                if role in self.writers:
+                    start = f"{_BAD_NOTES}, so the score may be too low"
+                    remedy = remedy.replace(" model.", " its model's ")
+                example = self.examples[role, usual]
                 problems[role] = (
-                    f"{_BAD_REPLIES}, so the score says little about the model: of {total:,}{whose}"
-                    f", {which}, such as {self.examples[role, usual]}. {_REMEDIES[usual]}"
+                    f"{start}: of {total:,}{whose}, {which}, such as {example}. {remedy}"
                 )
         return problems
 
@@ -91,6 +101,7 @@ def journal_warnings(episodes: Iterable[ReplyCounts], *, growing_prompts: bool) 
     for each in episodes:
         run.totals += each.totals
         run.failed += each.failed
+        run.writers |= each.writers
         run.old_faults += each.old_faults
         run.examples = each.examples | run.examples
     return [*run.problems().values()] + [
@@ -103,7 +114,9 @@ def journal_warnings(episodes: Iterable[ReplyCounts], *, growing_prompts: bool) 
 
 def carried_over(warnings: Iterable[str]) -> list[str]:
     """The warnings that the journals cannot show."""
-    return [each for each in warnings if not each.startswith((_BAD_REPLIES, _OLD_RELEASE))]
+    return [
+        each for each in warnings if not each.startswith((_BAD_REPLIES, _BAD_NOTES, _OLD_RELEASE))
+    ]
 
 
 def from_earlier_release(warning: str) -> bool:
@@ -111,7 +124,7 @@ def from_earlier_release(warning: str) -> bool:
 
 
 def _failure(call: Call, move: Move, replay: bool) -> str | None:
-    chosen = bool(move.proposed) and move.proposed in call.reply
+    chosen = not call.is_copy and bool(move.proposed) and move.proposed in call.reply
     # A replay tests no reply for legality, and rewards those that match.
     played = chosen and (move.reward > 0 if replay else move.illegal is None)
     if call.finish != "stop" and not played:

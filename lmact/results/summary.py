@@ -100,8 +100,10 @@ def summarize(
     """`description` says what was run. An earlier summary of the same run serves as one."""
     episodes = [each for _, each in sorted(tally.first(description["episodes"]).finished.items())]
     spending = tally.spending()
-    # A lone model, unlike a policy of several, is shown the whole episode at each step.
-    lone_model = "id" in description["identity"]["model"]
+    # A lone model, unlike a policy of several, is by default shown the whole episode at each step.
+    lone_model = (
+        "id" in description["identity"]["model"] and "method" not in description["identity"]
+    )
     found = journal_warnings((each.replies for each in spending), growing_prompts=lone_model)
     complete = len(episodes) >= description["episodes"] and not skipped
     summary = {

@@ -1,14 +1,16 @@
 """Answers a policy's requests: from the journal if they were made before, or else by a model."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from lmact.core import Reply, Request, derive_seed
 from lmact.errors import LmactError
 from lmact.models.base import PromptTruncated
+from lmact.policies.checks import check_request
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Call, Charge, JournalWriter
 from lmact.run.model_caller import ModelCaller
@@ -24,16 +26,26 @@ class JournalMismatch(LmactError):
         )
 
 
+class _Place(NamedTuple):
+    """Which of an episode's calls is meant."""
+
+    step: int
+    role: str
+    number: int
+
+
 class RunCalls:
     """A run's models, by role, and the calls that its episodes share."""
 
     def __init__(
         self,
+        roles: Collection[str],
         callers: Mapping[str, ModelCaller],
         folder: RunFolder,
         spare: SpareSpace,
         monitor: RunMonitor,
     ) -> None:
+        self.roles = roles
         self.callers = callers
         self.spare = spare
         self._folder = folder
@@ -42,21 +54,21 @@ class RunCalls:
         self._shared_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def call(
-        self, writer: JournalWriter, step: int, role: str, request: Request, *, first: bool
+        self, writer: JournalWriter, place: _Place, request: Request, *, first: bool
     ) -> Reply:
         async def record(reply: Reply, seconds: float) -> None:
-            call = Call.of(reply, step=step, role=role, request=request.digest, seconds=seconds)
+            call = Call.of(reply, **place._asdict(), request=request.digest, seconds=seconds)
             self.spare.append(writer, call)
             if reply.cost_usd != 0:
                 await asyncio.to_thread(writer.sync)
 
-        caller = self.callers[role]
+        caller = self.callers[place.role]
         try:
             reply = await caller.call(request, record, first=first)
         except PromptTruncated:
             self.monitor.note_truncation()
             raise
-        self.monitor.note_reply(role, caller.model, request, reply, first=first)
+        self.monitor.note_reply(place.role, caller.model, request, reply, first=first)
         return reply
 
     async def shared_call(self, role: str, request: Request) -> Call:
@@ -69,7 +81,7 @@ class RunCalls:
         async with self._shared_locks[request.digest]:
             while (call := stored()) is None:
                 seeded = replace(request, seed=derive_seed(request.digest))
-                await self.call(shared, 0, role, seeded, first=True)
+                await self.call(shared, _Place(0, role, 0), seeded, first=True)
         return call
 
     async def close(self) -> None:
@@ -88,24 +100,32 @@ class EpisodeCalls:
         self._writer = writer
         self._path = path
         self._seed = seed
-        self._stored = {(call.step, call.role): call for call in writer.journal.calls}
-        self._asked: set[tuple[int, str]] = set()
+        self._stored = {_Place(c.step, c.role, c.number): c for c in writer.journal.calls}
+        self._asked: Counter[tuple[int, str]] = Counter()
         self._held: set[tuple[ModelCaller, str]] = set()
         self._in_flight: list[asyncio.Task[Reply]] = []
 
     async def __call__(self, role: str, request: Request, *, shared: bool = False) -> Reply:
-        if (self.step, role) in self._asked:
-            raise LmactError(f"The policy asked the role '{role}' twice in one step.")
-        self._asked.add((self.step, role))
-        if stored := self._stored.get((self.step, role)):
-            if stored.request != request.digest:
-                raise JournalMismatch(self._path, f"the prompt at step {self.step} differs")
-            return stored.as_reply()
-        if self.step < len(self._writer.journal.moves):
+        check_request(role, request, self._calls.roles)
+        place = _Place(self.step, role, self._asked[self.step, role])
+        self._asked[self.step, role] += 1
+        stored = self._stored.get(place)
+        if stored and stored.request != request.digest:
+            raise JournalMismatch(self._path, f"the prompt at step {self.step} differs")
+        if not stored and self.step < len(self._writer.journal.moves):
             raise JournalMismatch(self._path, f"step {self.step} has no reply of '{role}'")
+        earlier = [each for each in self._in_flight if not each.done()]
+
+        async def answer() -> Reply:
+            reply = stored.as_reply() if stored else await self._ask(place, request, shared)
+            # Replies are handed over in the order of asking. Otherwise the provider's timing would
+            # decide the order of the next requests, which resuming could not repeat.
+            if earlier:
+                await asyncio.wait(earlier)
+            return reply
+
         # A task of its own, so that the reply is stored even if the policy stops waiting for it.
-        task = asyncio.create_task(self._ask(role, request, shared))
-        self._in_flight = [*(each for each in self._in_flight if not each.done()), task]
+        self._in_flight = [*earlier, task := asyncio.create_task(answer())]
         return await asyncio.shield(task)
 
     def of_step(self) -> list[Call]:
@@ -121,16 +141,19 @@ class EpisodeCalls:
             if cost := await caller.let_go(prefix):
                 self._calls.spare.append(self._writer, Charge(cost_usd=cost))
 
-    async def _ask(self, role: str, request: Request, shared: bool) -> Reply:
-        caller, prefix, step = self._calls.callers[role], request.prompt.frozen_digest, self.step
+    async def _ask(self, place: _Place, request: Request, shared: bool) -> Reply:
+        caller, prefix = self._calls.callers[place.role], request.prompt.frozen_digest
         if first := (caller, prefix) not in self._held:
             self._held.add((caller, prefix))
             caller.hold(prefix)
         if not shared:
-            seeded = replace(request, seed=derive_seed(self._seed, step, role))
-            return await self._calls.call(self._writer, step, role, seeded, first=first)
+            # A role's first call in a step keeps the seed that it had when it was the only one.
+            seed = derive_seed(self._seed, *(place if place.number else place[:2]))
+            return await self._calls.call(
+                self._writer, place, replace(request, seed=seed), first=first
+            )
         # Its usage and cost are counted once, in the run's shared journal.
-        paid = await self._calls.shared_call(role, request)
-        copy = replace(paid, step=step, usage={}, cost_usd=0.0, seconds=0.0)
+        paid = await self._calls.shared_call(place.role, request)
+        copy = replace(paid, **place._asdict(), usage={}, cost_usd=0.0, seconds=0.0)
         self._calls.spare.append(self._writer, copy)
         return copy.as_reply()

@@ -9,8 +9,8 @@ from functools import partial
 from typing import TypeVar
 
 from lmact.core import Demonstration, Observation, Step, random_stream
-from lmact.errors import LmactError
 from lmact.policies.base import Briefing, Decision, Turn
+from lmact.policies.checks import checked_actor
 from lmact.prompts.builder import PromptBuilder
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Header, Journal, JournalWriter, Move, StoredObservation
@@ -69,7 +69,7 @@ class Episode:
                 ask=calls,
                 rng=random_stream(self._seed, "policy"),
             )
-            act = spec.policy.begin(briefing)
+            act = checked_actor(spec.policy, briefing)
             history: list[Step] = []
             while True:
                 context.stop.check()
@@ -126,8 +126,6 @@ class Episode:
     def _advance(
         self, env: EpisodeEnv, decision: Decision, step: int
     ) -> tuple[Move, Observation | None]:
-        if not isinstance(decision.action, str):
-            raise LmactError(f"A policy's action must be text, not {decision.action!r}.")
         outcome, observation = env.play(decision), env.observation
         if step < len(self._writer.journal.moves):
             move = self._writer.journal.moves[step]

@@ -2,14 +2,19 @@
 
 import random
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from statistics import fmean
+from weakref import WeakKeyDictionary, WeakSet
 
-from lmact.core import LegalActions, Reply, Request, Step
-from lmact.models.base import CACHE_IDLE_SECONDS, Forecast, Size
+from lmact.core import Demonstration, LegalActions, Reply, Request, Step
+from lmact.errors import ImpossibleSetting
+from lmact.models.base import CACHE_IDLE_SECONDS, Forecast, Model, Size
 from lmact.policies.base import Briefing, Turn
+from lmact.policies.checks import check_request, checked_actor
 from lmact.run.episode_env import open_env
 from lmact.run.spec import RunSpec
 from lmact.run.stopping import run_to_end
@@ -38,6 +43,8 @@ class Estimate:
     # How long the rate limits make the run at least, and how much of that its largest step takes.
     rate_limited_seconds: float = 0.0
     seconds_per_step: float = 0.0
+    # Of this usual episode's requests.
+    largest: Size | None = None
 
     def episodes_at_once(self, concurrency: int, rate_share: float = 1.0) -> int:
         """As many as get their turn under the rate limits well before their caches expire."""
@@ -53,23 +60,20 @@ class Planner:
         self._models = spec.policy.models()
         self._prompts = spec.prompt_builder()
         self._fits: dict[int, Fit] = {}
-        self._shared_roles: set[str] = set()
+        # Of the dry runs' requests: those paid for once in a run, and the step that made each.
+        self._shared: WeakSet[Request] = WeakSet()
+        self._steps: WeakKeyDictionary[Request, int] = WeakKeyDictionary()
+        self._step = 0
 
     def fit(self, shots: int) -> Fit:
         """Of the episode whose demonstrations are the longest, at its last step."""
         if not self._models:
             return Fit(largest=None, too_large=None)
         if shots not in self._fits:
-            lengths = self._demonstration_lengths(shots)
-            sizes = [
-                (self._models[role], self._models[role].measure(request.prompt))
-                for role, requests in self.dry_run(lengths.index(max(lengths)), shots).items()
-                for request in requests
-            ]
-            sizes.sort(key=lambda pair: -pair[1].tokens)
-            reasons = (model.why_too_large(size) for model, size in sizes)
-            largest = sizes[0][1] if sizes else None
-            self._fits[shots] = Fit(largest=largest, too_large=next(filter(None, reasons), None))
+            try:
+                self._fits[shots] = self._measure(self._largest_requests(shots))
+            except ImpossibleSetting as error:
+                self._fits[shots] = Fit(largest=None, too_large=str(error))
         return self._fits[shots]
 
     def first_too_large(self, shots: int) -> int | None:
@@ -108,9 +112,12 @@ class Planner:
         cost: Forecast | None = _NO_COST
         count = tokens = 0
         seconds = per_step = 0.0
-        for role, requests in self.dry_run(usual, spec.shots).items():
+        asked = self.dry_run(usual, spec.shots)
+        for role, shared in product(asked, (False, True)):
+            if not (requests := [r for r in asked[role] if (r in self._shared) == shared]):
+                continue
             model = self._models[role]
-            repeats = 0 if role in self._shared_roles else warm
+            repeats = 0 if shared else warm
             times = episodes - warm + repeats
             count += times * len(requests)
             tokens += times * sum(model.measure(each.prompt).tokens for each in requests)
@@ -118,16 +125,16 @@ class Planner:
             if repeats:
                 cost = _add(cost, model.forecast(requests, warm=True), repeats)
             if model.tokens_per_minute or model.requests_per_minute:
-                usages = (model.planned_usage(each, first=each is requests[0]) for each in requests)
-                first, *later = map(model.rate_limited_seconds, usages)
-                seconds += times * (first + sum(later))
-                per_step += max(later, default=0.0)
+                whole, largest_step = self._rate_limited_seconds(model, requests)
+                seconds += times * whole
+                per_step += 0.0 if shared else largest_step
         return Estimate(
             requests=count,
             input_tokens=tokens,
             cost=cost,
             rate_limited_seconds=seconds,
             seconds_per_step=per_step,
+            largest=self._measure(asked).largest,
         )
 
     def first_requests(self) -> dict[str, list[Request]]:
@@ -143,16 +150,27 @@ class Planner:
             return self.dry_run(0, self._spec.shots, script, short_replies=True)
 
     def dry_run(
-        self, episode: int, shots: int, script: _Script | None = None, short_replies: bool = False
+        self,
+        episode: int,
+        shots: int,
+        script: _Script | None = None,
+        short_replies: bool = False,
+        shown: Sequence[Demonstration] | None = None,
     ) -> dict[str, list[Request]]:
-        """Each role's requests in a full-length episode, every reply being as long as it may."""
+        """Each role's requests in a full-length episode, every reply being as long as it may.
+
+        `shown` takes the place of the episode's own demonstrations.
+        """
         spec = self._spec
         requests: defaultdict[str, list[Request]] = defaultdict(list)
 
         async def ask(role: str, request: Request, *, shared: bool = False) -> Reply:
-            requests[role].append(request)
+            check_request(role, request, self._models)
+            # A copy, since a policy may send one request several times.
+            requests[role].append(request := replace(request))
+            self._steps[request] = self._step
             if shared:
-                self._shared_roles.add(role)
+                self._shared.add(request)
             # No two roles agree, since a policy may show equal replies only once.
             words = 0 if short_replies else self._models[role].max_tokens
             return Reply(text=f"<{role}>" + " word" * words)
@@ -160,21 +178,23 @@ class Planner:
         briefing = Briefing(
             task=spec.task,
             modality=spec.modality,
-            demonstrations=spec.demonstrations(episode, shots),
+            demonstrations=spec.demonstrations(episode, shots) if shown is None else shown,
             prompts=self._prompts,
             ask=ask,
             rng=random.Random(0),
         )
         if script is None and spec.replay and shots:
             legal = open_env(spec, episode).legal_actions
-            script = [(step, legal) for step in briefing.demonstrations[0].steps[: spec.max_steps]]
+            (replayed,) = spec.demonstrations(episode, 1)
+            script = [(step, legal) for step in replayed.steps[: spec.max_steps]]
         run_to_end(self._act_out(briefing, script or self._longest_episode))
         return dict(requests)
 
     async def _act_out(self, briefing: Briefing, script: _Script) -> None:
-        act = self._spec.policy.begin(briefing)
+        act = checked_actor(self._spec.policy, briefing)
         steps = tuple(step for step, _ in script)
         for position, (step, legal) in enumerate(script):
+            self._step = position
             turn = Turn(
                 observation=step.observation,
                 legal_actions=legal,
@@ -182,6 +202,36 @@ class Planner:
                 expert_action=step.action.__str__,
             )
             await act(turn)
+
+    def _largest_requests(self, shots: int) -> dict[str, list[Request]]:
+        spec, most = self._spec, self._spec.policy.most_shown
+        if most is None:
+            lengths = self._demonstration_lengths(shots)
+            return self.dry_run(lengths.index(max(lengths)), shots)
+        # Which demonstrations a prompt will hold is not known before play, so the longest stand in.
+        draws = (spec.sampler.draw(episode, shots) for episode in range(spec.episodes))
+        longest = (sorted(drawn, key=spec.pool.length, reverse=True)[:most] for drawn in draws)
+        worst = max(longest, key=lambda drawn: sum(map(spec.pool.length, drawn)))
+        return self.dry_run(0, shots, shown=[spec.demonstration(index) for index in worst])
+
+    def _measure(self, asked: dict[str, list[Request]]) -> Fit:
+        models = self._models
+        sizes = [(models[r], models[r].measure(each.prompt)) for r in asked for each in asked[r]]
+        sizes.sort(key=lambda pair: -pair[1].tokens)
+        reasons = (model.why_too_large(size) for model, size in sizes)
+        largest = sizes[0][1] if sizes else None
+        return Fit(largest=largest, too_large=next(filter(None, reasons), None))
+
+    def _rate_limited_seconds(self, model: Model, requests: list[Request]) -> tuple[float, float]:
+        """Of all the requests, and of the largest step's, the very first request aside."""
+        by_step: defaultdict[int, float] = defaultdict(float)
+        first, *later = (
+            model.rate_limited_seconds(model.planned_usage(each, first=each is requests[0]))
+            for each in requests
+        )
+        for request, seconds in zip(requests[1:], later, strict=True):
+            by_step[self._steps[request]] += seconds
+        return first + sum(later), max(by_step.values(), default=0.0)
 
     @cached_property
     def _longest_episode(self) -> _Script:

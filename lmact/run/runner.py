@@ -83,7 +83,7 @@ def play_episodes(
             spec=spec,
             folder=folder,
             prompts=spec.prompt_builder(),
-            calls=RunCalls(callers, folder, spare, monitor),
+            calls=RunCalls(spec.policy.models(), callers, folder, spare, monitor),
             stop=stop,
             engine_thread=cleanup.enter_context(ThreadPoolExecutor(1)) if models else None,
             on_step=on_step,

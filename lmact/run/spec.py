@@ -16,6 +16,7 @@ from lmact.demos.sampling import DemoSettings, EpisodeSampler
 from lmact.errors import ImpossibleSetting
 from lmact.identity import identify
 from lmact.policies.base import Policy
+from lmact.policies.checks import checked_models
 from lmact.policies.method import DEFAULT_METHOD, Method, method_of
 from lmact.prompts.builder import PromptBuilder, PromptSettings
 from lmact.results.folder import RunFolder
@@ -75,8 +76,11 @@ class RunSpec:
             raise ImpossibleSetting(f"task={task.name} has no rules in words for prompt.rules")
         if prompt.rewards and self.shots and not self.pool.has_rewards:
             raise ImpossibleSetting("prompt.rewards needs rewards, and demos.path records none")
+        if self.policy.reads_rewards and self.shots and not self.pool.has_rewards:
+            raise ImpossibleSetting("this method needs rewards, and demos.path records none")
         if self.replay and (self.shots != 1 or prompt.name != "plain"):
             raise ImpossibleSetting("the replay control is defined for shots=1 and prompt=plain")
+        checked_models(self.policy)
         self.policy.check_setting(task, self.modality, prompt)
         for model in self.policy.models().values():
             prompt.check_model(model)

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
+from typing import Any
 
 from lmact.core import Prompt, Request, Usage
 from lmact.errors import LmactError
+from lmact.identity import identify
 from lmact.models.api import price_table
 from lmact.models.api.forecast import Forecaster
 from lmact.models.api.litellm_internals import load_tokenizer
@@ -50,6 +52,9 @@ class ApiModel(ApiSettings):
 
     def measure(self, prompt: Prompt) -> Size:
         return self._counter.measure(prompt)
+
+    def set_limits(self) -> dict[str, Any]:
+        return identify(self.limits)
 
     def why_too_large(self, size: Size) -> str | None:
         limits = self.limits

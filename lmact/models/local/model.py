@@ -79,6 +79,10 @@ class LocalModel(Model):
         return self.transcript or self._chat().is_transcript
 
     @property
+    def is_greedy(self) -> bool:
+        return not self.temperature
+
+    @property
     def most_concurrency(self) -> int:
         # What the cache holds changes the rounding, so episodes must not interleave.
         return 1

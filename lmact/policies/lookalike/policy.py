@@ -13,7 +13,7 @@ from lmact.demos.recordings import Frame, read_transcript, read_video
 from lmact.errors import ImpossibleSetting, LmactError
 from lmact.identity import OPERATIONAL, identify
 from lmact.models.base import Model
-from lmact.policies.base import Actor, Briefing, Policy
+from lmact.policies.base import Actor, Briefing, Policy, check_model
 from lmact.policies.lookalike import coach as coaching
 from lmact.policies.lookalike.swarm import Swarm, player_role
 from lmact.policies.lookalike.verdicts import MOST_PROPOSALS_BY_LIKELIHOOD
@@ -73,7 +73,7 @@ class LookALike(Policy):
         return {**identity, "wording": digest({key: self.wording[key] for key in self._templates})}
 
     def check(self) -> None:
-        _check_model("player", self.player)
+        check_model("model.player", self.player)
         for temperature in dict.fromkeys(self.player_temperatures):
             try:
                 replace(self.player, temperature=temperature).check()
@@ -84,7 +84,7 @@ class LookALike(Policy):
                     "model's with model.temperatures=own."
                 ) from None
         if self.coached:
-            _check_model("coach", self.coach)
+            check_model("model.coach", self.coach)
 
     def check_setting(self, task: Task, modality: str, prompt: PromptSettings) -> None:
         if prompt.rules:
@@ -152,12 +152,3 @@ class LookALike(Policy):
     @cached_property
     def _transcript(self) -> str | None:
         return read_transcript(self.transcript) if self.transcript else None
-
-
-def _check_model(key: str, model: Model) -> None:
-    try:
-        model.check()
-    except LmactError as error:
-        # A model names its settings as if it were `model` itself.
-        message = str(error).replace(" model.", f" model.{key}.")
-        raise LmactError(f"model.{key}={model.name}: {message}") from None
