@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 from lmact.system import VERSION as __version__  # noqa: F401
 
 if TYPE_CHECKING:
-    from lmact.core import Image, Reply, Request, Step
-    from lmact.errors import LmactError
+    from lmact.core import Demonstration, Image, LegalActions, Passage, Prompt, Reply, Request, Step
+    from lmact.errors import ImpossibleSetting, LmactError
     from lmact.launch.api import evaluate, make_env, sweep
     from lmact.launch.conformance import check_task
+    from lmact.launch.policy_check import check_policy
+    from lmact.models.base import Model
     from lmact.policies.base import Briefing, Decision, Policy, SimplePolicy, Turn
     from lmact.policies.method import Method
+    from lmact.prompts.builder import PromptBuilder
     from lmact.results.loading import load_results
     from lmact.results.schema import Summary
     from lmact.tasks.actions import BoxActions, ListedActions
@@ -22,11 +25,18 @@ __all__ = [
     "BoxActions",
     "Briefing",
     "Decision",
+    "Demonstration",
     "Image",
+    "ImpossibleSetting",
+    "LegalActions",
     "ListedActions",
     "LmactError",
     "Method",
+    "Model",
+    "Passage",
     "Policy",
+    "Prompt",
+    "PromptBuilder",
     "Reply",
     "Request",
     "SimplePolicy",
@@ -35,6 +45,7 @@ __all__ = [
     "Task",
     "TaskEnv",
     "Turn",
+    "check_policy",
     "check_task",
     "evaluate",
     "load_results",
@@ -44,10 +55,22 @@ __all__ = [
 
 # Each is imported when it is first used, so that `lmact --help` answers at once.
 _HOMES = {
-    "core": ("Image", "Reply", "Request", "Step"),
-    "errors": ("LmactError",),
+    "core": (
+        "Demonstration",
+        "Image",
+        "LegalActions",
+        "Passage",
+        "Prompt",
+        "Reply",
+        "Request",
+        "Step",
+    ),
+    "errors": ("ImpossibleSetting", "LmactError"),
     "launch.api": ("evaluate", "make_env", "sweep"),
     "launch.conformance": ("check_task",),
+    "launch.policy_check": ("check_policy",),
+    "models.base": ("Model",),
+    "prompts.builder": ("PromptBuilder",),
     "results.loading": ("load_results",),
     "results.schema": ("Summary",),
     "policies.base": ("Briefing", "Decision", "Policy", "SimplePolicy", "Turn"),

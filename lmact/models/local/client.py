@@ -79,7 +79,7 @@ class LocalClient(Client):
         # An agent that goes round in circles asks the same again, if its own steps are not shown.
         key = request.digest, tuple(request.choices or ()), request.answer_marker
         if known := self._greedy_replies.get(key):
-            return replace(known, usage=replace(known.usage, cached=known.usage.input))
+            return replace(known, usage=replace(known.usage, cached=known.usage.input - 1))
         if len(self._greedy_replies) >= _MOST_REPLIES_KEPT:
             self._greedy_replies.clear()
         reply = self._greedy_replies[key] = self._compute(request, _Sampler(0, 0), abandoned)

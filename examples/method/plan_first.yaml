@@ -1,0 +1,2 @@
+_target_: plan_first.PlanFirst
+history: 4
