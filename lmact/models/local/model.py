@@ -14,6 +14,7 @@ from lmact.models.local.checkpoint import as_folder, folder_digest, locate
 
 if TYPE_CHECKING:
     from lmact.models.local.chat import Chat
+    from lmact.models.local.network import Network
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,15 +61,29 @@ class LocalModel(Model):
     def connect(self) -> Client:
         chat = self._chat()
         from lmact.models.local.client import LocalClient
-        from lmact.models.local.network import load_network
 
         return LocalClient(
             chat,
-            load_network(chat.checkpoint, chat.config, self.dtype, self.device),
+            self.load(),
             temperature=self.temperature or 0.0,
             max_tokens=chat.reply_limit(self.max_tokens),
             picks_choices=self.needs_choices,
         )
+
+    def load(self) -> "Network":
+        """Its weights, which other runs in this process may share."""
+        chat = self._chat()
+        from lmact.models.local.network import load_network
+
+        return load_network(chat.checkpoint, chat.config, self.dtype, self.device)
+
+    def encode(self, prompt: Prompt) -> list[int]:
+        return self._chat().encode(prompt).tokens
+
+    def encode_reply(self, prompt: Prompt, text: str) -> list[int] | None:
+        """The tokens of the reply `text` and its ending, or None if they would pass for thought."""
+        tokens = self._chat().encode_reply(prompt, text)
+        return tokens if self._chat().answer(tokens) else None
 
     @property
     def needs_choices(self) -> bool:
