@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lmact.core import Demonstration
+from lmact.core import Demonstration, LegalActions
 from lmact.tasks.base import Task
 
 
@@ -39,6 +39,10 @@ class Pool(ABC):
     @abstractmethod
     def demonstration(self, index: int) -> Demonstration:
         """Renders or reads a demonstration. Raises `LmactError` if it is damaged."""
+
+    def legal_actions(self, index: int) -> Sequence[LegalActions] | None:
+        """What was legal at each step of a demonstration. A recording cannot tell."""
+        return None
 
     def evaluation_starts(self) -> Sequence[str] | None:
         """For a pool that brings its own starts, the start of each demonstration.

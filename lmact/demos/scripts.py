@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from lmact.core import Demonstration, Step, as_observation, digest
+from lmact.core import Demonstration, LegalActions, Step, as_observation, digest
 from lmact.demos.pool import Baselines, Pool
 from lmact.errors import LmactError
 from lmact.system import write_atomically
@@ -109,6 +109,15 @@ class ScriptedPool(Pool):
 
     def length(self, index: int) -> int:
         return len(self.scripts[index].actions)
+
+    def legal_actions(self, index: int) -> Sequence[LegalActions]:
+        script, legal = self.scripts[index], []
+        with self._task.make_env(self._modality, self._task.max_steps) as env:
+            env.reset(seed=script.seed, options={"start": script.start, "replies": script.replies})
+            for action in script.actions:
+                legal.append(env.legal_actions())
+                env.advance(action)
+        return legal
 
     def demonstration(self, index: int) -> Demonstration:
         script = self.scripts[index]

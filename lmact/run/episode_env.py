@@ -46,12 +46,14 @@ class EpisodeEnv(ABC):
     def shown(self, action: str) -> str:
         return self._names.get(action, action)
 
-    def _rename(self, legal: LegalActions) -> LegalActions:
-        if not self._names:
-            return legal
-        # In the usual order of the names, or their order would give the permutation away.
-        shown = {self.shown(action) for action in legal.listed() or ()}
-        return ListedActions(name for name in self._names if name in shown)
+
+def renamed(legal: LegalActions, names: Mapping[str, str]) -> LegalActions:
+    """The legal actions under the names that the policy knows."""
+    if not names:
+        return legal
+    # In the usual order of the names, or their order would give the permutation away.
+    shown = {names.get(action, action) for action in legal.listed() or ()}
+    return ListedActions(name for name in names if name in shown)
 
 
 class LiveEnv(EpisodeEnv):
@@ -85,7 +87,7 @@ class LiveEnv(EpisodeEnv):
 
     def _look(self) -> None:
         self._legal = self._env.legal_actions()
-        self.legal_actions = self._rename(self._legal)
+        self.legal_actions = renamed(self._legal, self._names)
 
     def _why_illegal(self, decision: Decision) -> IllegalKind:
         if decision.cut_off:
