@@ -95,6 +95,8 @@ class Policy(ABC):
     version: ClassVar[int] = 1
     # If False, no demonstration is rendered and `Briefing.demonstrations` is empty.
     reads_demonstrations: ClassVar[bool] = True
+    # If True, the run takes one draw of demonstrations, as it does with `demos.resample=false`.
+    one_draw: ClassVar[bool] = False
 
     @abstractmethod
     def begin(self, briefing: Briefing) -> Actor:
@@ -103,6 +105,14 @@ class Policy(ABC):
     def models(self) -> Mapping[str, Model]:
         """The model for each role that it passes to `Briefing.ask`."""
         return {}
+
+    @property
+    def most_shown(self) -> int | None:
+        """The most demonstrations that a prompt must hold, or None if it holds all the shots.
+
+        With a number, sizes are checked on that many of the longest, and `shots=max` is the pool.
+        """
+        return None
 
     def check(self) -> None:
         """Raises `LmactError`, with the fix, if one of its models cannot be called."""
