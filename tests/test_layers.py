@@ -6,7 +6,7 @@ from tests.support.running import ROOT
 
 LAYERS = [
     ("__init__", "__main__"),
-    *[("cli",), ("launch",), ("run", "report"), ("tracking",), ("results",)],
+    *[("cli",), ("launch",), ("run", "report"), ("tracking", "training"), ("results",)],
     *[("policies",), ("models",), ("prompts",), ("demos",), ("tasks",)],
     *[("core", "identity", "text"), ("errors", "png", "system")],
 ]

@@ -1,0 +1,1 @@
+"""Trains and stores LoRA adapters for local models."""
