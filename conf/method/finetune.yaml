@@ -1,0 +1,7 @@
+# A local model learns the demonstrations into a LoRA adapter: docs/fine-tuning.md.
+_target_: lmact.policies.finetune.Finetune
+rank: 8
+learning_rate: 0.001
+epochs: 1
+examples: 0  # demonstrations that are also kept in the prompt
+history: 0   # how many of the episode's own steps are shown; null for all

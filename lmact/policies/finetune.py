@@ -1,0 +1,57 @@
+"""A local model that has learned the demonstrations into a LoRA adapter."""
+
+import importlib.util
+from dataclasses import dataclass
+from typing import Annotated
+
+from annotated_types import Ge, Gt, Le
+
+from lmact.core import Request
+from lmact.errors import ImpossibleSetting, missing_extra
+from lmact.models.local import LocalModel
+from lmact.policies.base import Actor, Briefing, Decision, Turn
+from lmact.policies.method import AGENT, Method
+from lmact.prompts.builder import PromptSettings
+from lmact.tasks.base import Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finetune(Method):
+    """The job trains the adapter before the first episode: see `lmact.run.finetuning`."""
+
+    rank: Annotated[int, Ge(1), Le(1024)] = 8
+    learning_rate: Annotated[float, Gt(0), Le(1)] = 1e-3
+    epochs: Annotated[int, Ge(1), Le(10_000)] = 1
+    # How many of the demonstrations are also kept in the prompt.
+    examples: Annotated[int, Ge(0)] = 0
+    history: Annotated[int, Ge(0)] | None = 0
+
+    one_draw = True
+
+    @property
+    def most_shown(self) -> int:
+        return self.examples
+
+    def check(self) -> None:
+        super().check()
+        if not importlib.util.find_spec("peft"):
+            raise missing_extra("method=finetune", "hf")
+
+    def check_setting(self, task: Task, modality: str, prompt: PromptSettings) -> None:
+        elsewhere = "`lmact export demos` writes its training examples for other trainers"
+        if type(self.model) is not LocalModel:
+            raise ImpossibleSetting(f"method=finetune needs a local model; {elsewhere}")
+        if modality == "image":
+            raise ImpossibleSetting(f"method=finetune learns from text, not images; {elsewhere}")
+        super().check_setting(task, modality, prompt)
+
+    def step_request(self, briefing: Briefing, turn: Turn) -> Request:
+        """What the model is shown, in training as in play."""
+        return self.request(briefing, turn, briefing.demonstrations[: self.examples])
+
+    def begin(self, briefing: Briefing) -> Actor:
+        async def act(turn: Turn) -> Decision:
+            reply = await briefing.ask(AGENT, self.step_request(briefing, turn))
+            return self.read(briefing, turn, reply)
+
+        return act
