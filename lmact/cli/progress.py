@@ -79,6 +79,9 @@ class RunProgress(Observer):
         self._score = self._cost = 0.0
         self._show()
 
+    def training(self, done: int, total: int, loss: float) -> None:
+        self.bar(f"{self._label}, training", done, total, f"loss {loss:.3f}")
+
     def step_finished(self) -> None:
         self._steps += 1
         self._show()

@@ -26,14 +26,20 @@ def show_results(summaries: Sequence[Summary]) -> None:
             _percent(summary["illegal_action_rate"]),
             _percent(summary["repeat_action_fraction"]),
             dollars(summary["cost_usd"]) if paid and summary["calls"] else "",
+            *_training(summary),
             status(summary),
         ]
         for summary in summaries
     ]
-    header = ("episodes", "score", "95% interval", "norm.", "illegal", "repeat", "cost", "status")
-    show_runs(summaries, header, rows)
+    header = ("episodes", "score", "95% interval", "norm.", "illegal", "repeat", "cost")
+    show_runs(summaries, (*header, "training\ntime", "training\ntokens", "status"), rows)
     if paid and len(summaries) > 1:
         say(f"Total cost of these runs: {dollars(total_cost(s['cost_usd'] for s in summaries))}")
+
+
+def _training(summary: Summary) -> list[str]:
+    took = summary.get("training")
+    return [f"{took['seconds']:,.0f} s", f"{took['tokens']:,}"] if took else ["", ""]
 
 
 def status(summary: Summary) -> str:
@@ -57,11 +63,12 @@ def show_plan(jobs: Sequence[Job]) -> None:
                 "no" if job.skipped else "yes",
                 "" if job.most_shots is None else f"{job.most_shots:,}",
                 f"{estimate.requests:,}" if estimate else "",
+                f"{estimate.training_tokens:,}" if estimate and estimate.training_tokens else "",
                 *(dollars(amount) if estimate else "" for amount in amounts),
                 *_under_rate_limits(job),
             ]
         )
-    header = ("tokens", "images", "bytes", "fits", "most\nshots", "requests")
+    header = ("tokens", "images", "bytes", "fits", "most\nshots", "requests", "training\ntokens")
     costs = ("input,\nno cache", "input,\ncached", "output,\nat most")
     runs = [
         job.description | {"status": "skipped" if job.skipped else "planned", "reason": job.skipped}
@@ -85,6 +92,8 @@ def estimate_in_words(jobs: Sequence[Job]) -> str:
     requests = sum(each.requests for each in estimates)
     tokens = sum(each.input_tokens for each in estimates)
     words = f"Up to {requests:,} requests and about {tokens:,} input tokens are left."
+    if training := sum(each.training_tokens for each in estimates):
+        words += f" Training reads about {training:,} tokens, unless its adapters are stored."
     unpriced = sorted({j.spec.policy.name for j in jobs if j.estimate and not j.estimate.cost})
     cost = priced_total(jobs)
     if cost.input_uncached or cost.output_at_most:

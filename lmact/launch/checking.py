@@ -18,6 +18,7 @@ from lmact.launch.labels import labels_for
 from lmact.launch.settings import Settings, read_settings
 from lmact.launch.sizing import check_prices, sized
 from lmact.results.folder import RunFolder
+from lmact.run.finetuning import check_training
 from lmact.run.jobs import Job
 from lmact.run.planning import Planner
 from lmact.run.spec import RunSpec
@@ -138,6 +139,7 @@ def make_job(config: JobConfig, settings: Settings, progress: Progress) -> Job:
             most = Planner(replace(spec)).most_shots()
             spec = replace(spec, shots=1 << (most.bit_length() - 1) if most else 0)
         spec.check()
+        check_training(spec)
     except ImpossibleSetting as error:
         skipped = str(error)
     return Job(spec=spec, options=options, config=_as_run(config, spec), skipped=skipped)

@@ -11,6 +11,9 @@ class Observer:
     def run_started(self, folder: RunFolder, summary: Summary) -> None:
         """The run's lock is held from now until `run_finished` returns."""
 
+    def training(self, done: int, total: int, loss: float) -> None:
+        """Called after each step of fine-tuning, which comes before any new episode."""
+
     def step_finished(self) -> None:
         pass
 

@@ -5,6 +5,8 @@ from typing import Any, Literal, NotRequired
 from pydantic import ConfigDict, NonNegativeInt, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
+from lmact.results.training import Training
+
 _STRICT = ConfigDict(strict=True, allow_inf_nan=False, protected_namespaces=())
 
 
@@ -59,6 +61,8 @@ class Summary(RunDescription):
     tokens: dict[str, int]
     cost_usd: float | None
     model_versions: NotRequired[dict[str, list[str]]]
+    # Only for a run that was played with an adapter.
+    training: NotRequired[Training]
     # These are added when it is read.
     folder: NotRequired[str]
     label: NotRequired[str]

@@ -20,6 +20,7 @@ from lmact.results.metrics import (
 )
 from lmact.results.problems import carried_over, journal_warnings
 from lmact.results.schema import Summary
+from lmact.results.training import Training, read_training
 
 
 class ForeignJournal(LmactError):
@@ -39,11 +40,13 @@ class Tally:
     other_spending: dict[int, Spending] = field(default_factory=dict)
     # The finished episodes whose journals, in version 1, do not name their run.
     unnamed: set[int] = field(default_factory=set)
+    training: Training | None = None
 
     @classmethod
     def read(cls, folder: RunFolder, description: Mapping[str, Any]) -> "Tally":
         """Raises `ForeignJournal` for one that does not belong to the run described."""
         tally = cls(other_spending={-1: measure_spending(read_journal(folder.shared_journal_path))})
+        tally.training = read_training(folder.path)
         for episode in folder.episodes():
             journal = folder.journal(episode)
             if journal.header and (sign := _foreign(journal.header, episode, description)):
@@ -64,6 +67,7 @@ class Tally:
             {number: each for number, each in self.finished.items() if number < episodes},
             {number: each for number, each in self.other_spending.items() if number < episodes},
             {number for number in self.unnamed if number < episodes},
+            self.training,
         )
 
     def finished_in_a_row(self) -> int:
@@ -118,6 +122,7 @@ def summarize(
         **_replay_accuracy(episodes if description["replay"] else []),
         "diagnosis": _diagnosis([(diagnosis or {}).get(each.episode, []) for each in episodes]),
         **_spending(spending),
+        **({"training": tally.training} if tally.training else {}),
     }
     return cast(Summary, summary)
 

@@ -17,11 +17,12 @@ from lmact.results.observer import Observer
 from lmact.results.schema import RunDescription, Summary
 from lmact.results.summary import Tally, summarize
 from lmact.run.diagnosis import diagnose_episode
+from lmact.run.finetuning import trained
 from lmact.run.monitor import RunMonitor
 from lmact.run.planning import Estimate
 from lmact.run.runner import Allowance, describe_failure, play_episodes
 from lmact.run.spec import Options, RunSpec
-from lmact.run.stopping import Stop
+from lmact.run.stopping import Stop, Stopped
 from lmact.tracking.hooks import WandbObserver
 
 _log = logging.getLogger(__name__)
@@ -202,7 +203,20 @@ class _Run:
             _log.warning("The summary is rebuilt from the journals. The old one is now %s.", kept)
 
     def _play(self, missing: Sequence[int]) -> str | None:
-        spec, estimate, share = self._job.spec, self._job.estimate, self._job.allowance.rate_share
+        job = self._job
+        versions = {v for each in self._tally.spending() for _, v in each.model_versions}
+        try:
+            spec = trained(
+                job.spec,
+                job.folder,
+                job.options.output_dir,
+                versions,
+                self._stop,
+                self._on_training,
+            )
+        except Stopped:
+            return self._stop.reason
+        estimate, share = job.estimate, job.allowance.rate_share
         if estimate and estimate.seconds_per_step:
             spec = replace(spec, concurrency=estimate.episodes_at_once(spec.concurrency, share))
             if (seconds := estimate.seconds_per_step / share) > CACHE_IDLE_SECONDS:
@@ -226,6 +240,10 @@ class _Run:
         with suppress(OSError, LmactError):
             self._read_journals()
             self._store()
+
+    def _on_training(self, done: int, total: int, loss: float) -> None:
+        for observer in self._observers:
+            observer.training(done, total, loss)
 
     def _on_step(self) -> None:
         for observer in self._observers:

@@ -11,6 +11,7 @@ from lmact.core import LegalActions, Reply, Request, Step
 from lmact.models.base import CACHE_IDLE_SECONDS, Forecast, Size
 from lmact.policies.base import Briefing, Turn
 from lmact.run.episode_env import open_env
+from lmact.run.finetuning import training_tokens
 from lmact.run.spec import RunSpec
 from lmact.run.stopping import run_to_end
 
@@ -38,6 +39,8 @@ class Estimate:
     # How long the rate limits make the run at least, and how much of that its largest step takes.
     rate_limited_seconds: float = 0.0
     seconds_per_step: float = 0.0
+    # Of the run's fine-tuning, even if its adapter is already stored.
+    training_tokens: int = 0
 
     def episodes_at_once(self, concurrency: int, rate_share: float = 1.0) -> int:
         """As many as get their turn under the rate limits well before their caches expire."""
@@ -128,6 +131,7 @@ class Planner:
             cost=cost,
             rate_limited_seconds=seconds,
             seconds_per_step=per_step,
+            training_tokens=training_tokens(spec),
         )
 
     def first_requests(self) -> dict[str, list[Request]]:

@@ -80,7 +80,7 @@ def sweep_rows(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
             {
                 "series": names[summary["series"]],
                 **{key: known[key] for key in _COLUMNS.split()},
-                **flatten({key: summary[key] for key in ("tokens", "diagnosis")}),
+                **flatten({key: known.get(key, {}) for key in ("tokens", "training", "diagnosis")}),
             }
         )
     return rows

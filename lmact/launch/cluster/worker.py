@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from lmact.errors import redact
+from lmact.results.observer import Observer
 from lmact.run.stopping import Stop
 from lmact.system import write_atomically
 
@@ -87,6 +88,14 @@ class _JobLog(logging.Handler):
         self.warnings.append(redact(self.format(record)))
 
 
+class _TrainingLog(Observer):
+    """A job has no progress bar, so its log gets a line at each twentieth of the training."""
+
+    def training(self, done: int, total: int, loss: float) -> None:
+        if done * 20 // total > (done - 1) * 20 // total:
+            _log.info("Training: step %d of %d, loss %.3f.", done, total, loss)
+
+
 def run_from_files(files: JobFiles) -> dict[str, Any]:
     """Runs the job that the launcher wrote down, and leaves its result for the launcher."""
     requeuer = None
@@ -105,7 +114,8 @@ def run_from_files(files: JobFiles) -> dict[str, Any]:
     result: dict[str, Any]
     with redacting_logs(), _following_the_launcher(files) as stop:
         try:
-            summary = None if stop.reason else run_job(unpack(files.job.read_bytes()), stop)
+            job = None if stop.reason else unpack(files.job.read_bytes())
+            summary = run_job(job, stop, [_TrainingLog()]) if job else None
             result = {"summary": summary, "reason": summary["reason"] if summary else stop.reason}
         except Exception as error:
             result = {"summary": None, "reason": describe_failure(error, files.launch)}
