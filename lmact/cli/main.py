@@ -79,6 +79,12 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, str]]:
         default="multirun_outputs",
         help="a sweep's output_dir, or any folder above or in it (default: %(default)s)",
     )
+    export = command(
+        "export", "export:demos", "demos OVERRIDES --out F", "training examples as chat JSON Lines"
+    )
+    kinds = export.add_subparsers(required=True, metavar="demos", prog="lmact export")
+    examples = kinds.add_parser("demos", usage="%(prog)s OVERRIDES --out F", allow_abbrev=False)
+    examples.add_argument("--out", type=Path, required=True, metavar="F", help="a .jsonl file")
     command("doctor", "doctor:doctor", "", "what is missing, and how to get it")
     prices = command("prices", "doctor:prices", "[--update]", "how old the prices are")
     prices.add_argument(
