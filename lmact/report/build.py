@@ -48,7 +48,8 @@ def build_report(
         comparisons = (
             (kind, each) for page in pages for kind, own in page.comparisons.items() for each in own
         )
-        write_spreadsheets(site, results.summaries, comparisons)
+        of_methods = (each for page in pages for each in page.method_comparisons)
+        write_spreadsheets(site, results.summaries, comparisons, of_methods)
     return root / "report" / "index.html"
 
 

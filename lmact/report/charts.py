@@ -6,9 +6,17 @@ from typing import Any, Literal
 
 from lmact.report.comparisons import Comparison
 from lmact.report.grouping import file_name
+from lmact.report.methods import Pooled
 from lmact.report.runs import Run, TaskVariant, grouped
 
 _RUN_LENGTHS = ((1, 1), (2, 2), (3, 4), (5, 8), (9, 16), (17, 32), (33, 64), (65, None))
+
+# The name of each figure of cost, the measure of `Pooled` that it shows, and its axis.
+_COSTS = (
+    ("dollars", "dollars", "Dollars an episode"),
+    ("tokens", "tokens", "Tokens an episode, with its share of the training"),
+    ("training", "training_seconds", "Seconds of training"),
+)
 
 
 @dataclass(frozen=True)
@@ -17,6 +25,7 @@ class Point:
     y: float
     interval: tuple[float, float] | None = None
     complete: bool = True
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -32,7 +41,7 @@ class Curve:
 class Chart:
     # Of its files, without the suffix.
     name: str
-    kind: Literal["shots", "steps", "bars", "differences"]
+    kind: Literal["shots", "cost", "steps", "bars", "differences"]
     title: str
     caption: str
     x_label: str
@@ -91,6 +100,49 @@ class TaskCharts:
             )
             for plain, controls in grouped(comparisons, lambda each: each.against).items()
             if len(controls) > 1
+        ]
+
+    def methods(self, settings: Sequence[Pooled]) -> Iterator[Chart]:
+        """Score against shots, then against each kind of cost that some setting has."""
+        for modality, own in grouped(settings, lambda each: each.first["modality"]).items():
+            curves = list(grouped(own, lambda each: each.first.pooled_name).values())
+            seeds = sorted({len(each.runs) for each in own})
+            count = " to ".join(map(str, sorted({seeds[0], seeds[-1]})))
+            chart = Chart(
+                **self._naming("methods", modality),
+                kind="shots",
+                caption=f"Mean score over {count} seed{'s' * (count != '1')}, with its 95% interval.",
+                x_label="Demonstrations",
+                y_label="Score",
+                lines=self._pooled_lines(curves, None),
+                references=self._references()[:2],
+            )
+            yield chart
+            for name, measure, x_label in _COSTS:
+                lines = self._pooled_lines(curves, measure)
+                if sum(len(line.points) for line in lines) > 1:
+                    yield replace(
+                        chart,
+                        name=f"{chart.name}-{name}",
+                        kind="cost",
+                        caption=f"{chart.caption} Each point is marked with its shots, and those "
+                        "with no such cost are left out.",
+                        x_label=x_label,
+                        lines=lines,
+                    )
+
+    def _pooled_lines(self, curves: Sequence[Sequence[Pooled]], cost: str | None) -> list[Curve]:
+        def points(each: Pooled) -> list[Point]:
+            shots, score = each.first["shots"], each.score
+            x = getattr(each, cost) if cost else shots
+            point = Point(x, score.mean, (score.low, score.high), note=str(shots))
+            return [] if cost and not x else [point]
+
+        by_colour = grouped(curves, lambda curve: self._entrants[curve[0].first.entrant])
+        return [
+            Curve(curve[0].first.pooled_name, colour, nth, [p for e in curve for p in points(e)])
+            for colour, own in sorted(by_colour.items())
+            for nth, curve in enumerate(own)
         ]
 
     def _behaviour(self, modality: str, curves: Sequence[Sequence[Run]]) -> Iterator[Chart]:

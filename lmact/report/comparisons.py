@@ -30,11 +30,14 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
-        if not (self.run.complete and self.against.complete):
-            return "incomplete"
-        if not self.difference.clear:
-            return "unclear"
-        return "better" if self.difference.mean > 0 else "worse"
+        complete = self.run.complete and self.against.complete
+        return verdict_of(self.difference) if complete else "incomplete"
+
+
+def verdict_of(difference: Difference) -> str:
+    if not difference.clear:
+        return "unclear"
+    return "better" if difference.mean > 0 else "worse"
 
 
 def compare(task: TaskVariant) -> dict[str, list[Comparison]]:
@@ -44,16 +47,18 @@ def compare(task: TaskVariant) -> dict[str, list[Comparison]]:
         "same_settings": _against_the_leader(task),
         "controls": _against_plain(task),
     }
+    return {kind: paired(task, pairs) for kind, pairs in kinds.items()}
+
+
+def paired(task: TaskVariant, pairs: Iterable[tuple[Run, Run]]) -> list[Comparison]:
+    """Those of the pairs that played the same episodes."""
     span = _widest_gap(task)
-    return {
-        kind: [
-            Comparison(run, against, difference)
-            for run, against in pairs
-            if run.meets_same_episodes(against)
-            and (difference := paired_difference(_scores(run), _scores(against), span))
-        ]
-        for kind, pairs in kinds.items()
-    }
+    return [
+        Comparison(run, against, difference)
+        for run, against in pairs
+        if run.meets_same_episodes(against)
+        and (difference := paired_difference(_scores(run), _scores(against), span))
+    ]
 
 
 def ablations(task: TaskVariant) -> list[dict[str, Run]]:
@@ -102,7 +107,8 @@ def _best_against_best(task: TaskVariant) -> Iterable[tuple[Run, Run]]:
 def _against_the_leader(task: TaskVariant) -> Iterable[tuple[Run, Run]]:
     """A language model leads if there is one, or all would be set against the expert."""
     in_order = sorted(task.plain_runs, key=lambda run: (run["modality"], run["shots"]))
-    for runs in grouped(in_order, lambda run: run.settings_without("model.", "tag")).values():
+    alike = grouped(in_order, lambda run: run.settings_without("model.", "method", "tag"))
+    for runs in alike.values():
         runs.sort(key=lambda run: (not run.complete, not run["calls"], -run["score_mean"]))
         yield from _leader(runs)
 

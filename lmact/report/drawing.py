@@ -15,7 +15,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 from lmact.report.charts import Chart, Curve, Point
 from lmact.report.formats import visible
@@ -72,8 +72,7 @@ def _figure(chart: Chart) -> Figure:
     figure = Figure()
     FigureCanvasAgg(figure)
     axes = figure.add_axes((0, 0, 1, 1))
-    painters = {"shots": _shots, "steps": _steps, "bars": _bars, "differences": _differences}
-    legend = painters[chart.kind](axes, chart)
+    legend = _PAINTERS[chart.kind](axes, chart)
     references: _Legend = []
     for reference, style in zip(chart.references, _REFERENCES, strict=False):
         if reference:
@@ -156,6 +155,28 @@ def _shots(axes: Axes, chart: Chart) -> _Legend:
     return legend + _hollow_marker(chart)
 
 
+def _cost(axes: Axes, chart: Chart) -> _Legend:
+    """A line joins a method's points in the order of their shots."""
+    legend: _Legend = []
+    for line in (line for line in chart.lines if line.points):
+        style = _line_style(line) | ({} if len(line.points) > 1 else {"linestyle": "none"})
+        (handle,) = axes.plot([p.x for p in line.points], [p.y for p in line.points], **style)
+        legend.append((handle, line.label))
+        for point in line.points:
+            ink = {"color": style["color"]}
+            axes.plot([point.x] * 2, point.interval or (point.y, point.y), lw=0.9, alpha=0.5, **ink)
+            axes.annotate(
+                point.note, (point.x, point.y), (3, 3), textcoords="offset points", size=6.5, **ink
+            )
+    costs = [point.x for line in chart.lines for point in line.points]
+    low, high = min(costs) / 1.6, max(costs) * 1.6
+    axes.set(xscale="log", xlim=(low, high))
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 200 else (1,)))
+    axes.xaxis.set_major_formatter(lambda x, _: f"{x:,.10f}".rstrip("0").rstrip("."))
+    axes.minorticks_off()
+    return legend
+
+
 def _steps(axes: Axes, chart: Chart) -> _Legend:
     legend: _Legend = []
     for line in chart.lines:
@@ -193,6 +214,15 @@ def _differences(axes: Axes, chart: Chart) -> _Legend:
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     return _hollow_marker(chart)
+
+
+_PAINTERS = {
+    "shots": _shots,
+    "cost": _cost,
+    "steps": _steps,
+    "bars": _bars,
+    "differences": _differences,
+}
 
 
 def _place(shots: float) -> float:

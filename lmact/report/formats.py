@@ -23,6 +23,10 @@ def percent(share: float | None) -> str:
     return NOTHING if share is None else f"{share:.1%}"
 
 
+def seconds(duration: float) -> str:
+    return f"{duration:,.0f} s" if duration else NOTHING
+
+
 def dollars(amount: float | None) -> str:
     if amount is None:
         return "unknown"

@@ -11,26 +11,44 @@ from lmact.results.labels import variants
 from lmact.results.schema import Summary
 
 _OF_THE_TASK = TASK_KEYS + IMPORT_KEYS
-_OF_THE_ENTRANT = ("model.", "seed", "tag", "copy")
+_OF_THE_ENTRANT = ("model.", "method", "seed", "tag", "copy")
 
 
 def group_runs(summaries: Sequence[Summary]) -> list[TaskVariant]:
     scored = [summary for summary in summaries if summary["scores"]]
     games = _games(scored)
     titles = _names(scored, "task", _OF_THE_TASK, games)
-    entrants = _names(scored, "model", _OF_THE_ENTRANT, [_entrant(each) for each in scored])
-    named = _OF_THE_TASK + _OF_THE_ENTRANT
-    details = variants(
-        [
-            {**summary, "task": title, "model": entrant, "variant": _rest(summary, named)}
-            for summary, title, entrant in zip(scored, titles, entrants, strict=True)
-        ]
-    )
-    runs = [Run(*parts) for parts in zip(scored, entrants, details, strict=True)]
+    seedless = _described([_without_seed(summary) for summary in scored], titles)
+    runs = [
+        Run(summary, entrant, detail, " ".join(pooled).rstrip())
+        for summary, (entrant, detail), pooled in zip(
+            scored, _described(scored, titles), seedless, strict=True
+        )
+    ]
     title_of = dict(zip(runs, titles, strict=True))
     runs.sort(key=lambda run: (run["modality"], run.entrant, run.detail, run["shots"]))
     by_title = sorted(grouped(runs, title_of.__getitem__).items())
     return [TaskVariant(title, file_name(title), own) for title, own in by_title]
+
+
+def _described(
+    summaries: Sequence[Mapping[str, Any]], titles: Sequence[str]
+) -> list[tuple[str, str]]:
+    """Each run's entrant, and what else sets it apart within its task."""
+    entrants = _names(summaries, "model", _OF_THE_ENTRANT, [_entrant(each) for each in summaries])
+    named = _OF_THE_TASK + _OF_THE_ENTRANT
+    details = variants(
+        [
+            {**summary, "task": title, "model": entrant, "variant": _rest(summary, named)}
+            for summary, title, entrant in zip(summaries, titles, entrants, strict=True)
+        ]
+    )
+    return list(zip(entrants, details, strict=True))
+
+
+def _without_seed(summary: Mapping[str, Any]) -> dict[str, Any]:
+    parts = ("identity", "variant")
+    return {**summary} | {p: {k: v for k, v in summary[p].items() if k != "seed"} for p in parts}
 
 
 def file_name(text: str) -> str:
@@ -62,9 +80,9 @@ def _games(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
     ]
 
 
-def _entrant(summary: Summary) -> dict[str, Any]:
+def _entrant(summary: Mapping[str, Any]) -> dict[str, Any]:
     identity = {**summary["identity"], "copy": summary["variant"].get("copy")}
-    return {key: identity.get(key) for key in ("model", "seed", "tag", "copy")}
+    return {key: identity.get(key) for key in ("model", "method", "seed", "tag", "copy")}
 
 
 def _names(
@@ -102,5 +120,5 @@ def _part(summary: Mapping[str, Any], prefixes: tuple[str, ...]) -> dict[str, An
     return {key: value for key, value in summary["variant"].items() if key.startswith(prefixes)}
 
 
-def _rest(summary: Summary, prefixes: tuple[str, ...]) -> dict[str, Any]:
+def _rest(summary: Mapping[str, Any], prefixes: tuple[str, ...]) -> dict[str, Any]:
     return {key: value for key, value in summary["variant"].items() if not key.startswith(prefixes)}

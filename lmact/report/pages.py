@@ -14,6 +14,7 @@ from lmact.report.charts import Chart, TaskCharts
 from lmact.report.comparisons import Comparison, ablations, compare, on_same_episodes
 from lmact.report.episodes import write_script
 from lmact.report.leaderboards import leaderboard, overall
+from lmact.report.methods import MethodComparison, compare_methods, pooled_settings
 from lmact.report.paper import CREDIT
 from lmact.report.runs import Run, TaskVariant, grouped
 from lmact.results.loading import Results
@@ -29,22 +30,31 @@ class TaskPage:
     by_modality: Mapping[str, Sequence[Chart]]
     replays: Sequence[Chart]
     controls: Sequence[Chart]
+    methods: Sequence[Chart]
+    method_comparisons: Sequence[MethodComparison]
 
     @classmethod
     def of(cls, task: TaskVariant, entrants: Mapping[str, int]) -> "TaskPage":
         comparisons, charts = compare(task), TaskCharts(task, entrants)
-        controls = charts.controls(comparisons["controls"])
-        return cls(task, comparisons, charts.by_modality(), charts.replays(), controls)
+        return cls(
+            task,
+            comparisons,
+            charts.by_modality(),
+            charts.replays(),
+            charts.controls(comparisons["controls"]),
+            list(charts.methods(pooled_settings(task))),
+            compare_methods(task),
+        )
 
     @property
     def cover(self) -> Chart | None:
-        """The score figure with the most in it."""
-        scores = (charts[0] for charts in self.by_modality.values())
+        """That of the methods, or else the score figure with the most in it."""
+        scores = self.methods[:1] or [charts[0] for charts in self.by_modality.values()]
         return max(scores, key=lambda c: sum(len(line.points) for line in c.lines), default=None)
 
     def charts(self) -> list[Chart]:
         behaviour = [chart for charts in self.by_modality.values() for chart in charts]
-        return [*behaviour, *self.replays, *self.controls]
+        return [*behaviour, *self.replays, *self.controls, *self.methods]
 
 
 def write_pages(
@@ -108,12 +118,14 @@ def _templates() -> jinja2.Environment:
         number=formats.number,
         percent=formats.percent,
         dollars=formats.dollars,
+        seconds=formats.seconds,
         keys_of=_keys_of,
         in_words=lambda key: key.replace("_", " ").capitalize(),
     )
     templates.globals.update(
         leaderboard=leaderboard,
         ablations=ablations,
+        pooled_settings=pooled_settings,
         on_same_episodes=on_same_episodes,
         nothing=formats.NOTHING,
         credit=CREDIT,

@@ -29,10 +29,12 @@ IMPORT_KEYS = ("demos.path", "demos.action_map")
 @dataclass(frozen=True, eq=False)
 class Run:
     summary: Mapping[str, Any]
-    # The model with its own settings, seed and tag: one competitor on a leaderboard.
+    # The model and method with their own settings, seed and tag: one competitor on a leaderboard.
     entrant: str
     # What else sets it apart within its task, besides modality and shots.
     detail: str
+    # Its `series_name` without the seed.
+    pooled_name: str
 
     def __getitem__(self, key: str) -> Any:
         return self.summary[key]
@@ -80,6 +82,10 @@ class Run:
             if key.startswith(("demos.", "prompt."))
             and not key.startswith((*PROMPT_TOGGLES, *IMPORT_KEYS))
         }
+
+    def trained(self, measure: str) -> float:
+        """The `tokens` or `seconds` of its training, which are zero if it had none."""
+        return float((self.summary.get("training") or {}).get(measure, 0))
 
     @property
     def plain(self) -> bool:

@@ -9,19 +9,23 @@ from typing import Any
 
 from lmact.report.comparisons import Comparison
 from lmact.report.formats import visible
+from lmact.report.methods import MethodComparison
 from lmact.results.labels import flatten
 
-_SETTING = ("label", "task", "model", "modality", "shots", "prompt", "replay", "status")
+_SETTING = ("label", "task", "model", "method", "modality", "shots", "prompt", "replay", "status")
 _RESULTS = (
     *_SETTING,
     *("reason", "episodes", "episodes_completed", "score_mean", "score_sem", "score_ci95_low"),
     *("score_ci95_high", "score_normalized", "success_rate", "illegal_action_rate"),
     *("repeat_action_fraction", "replay_accuracy", "steps", "calls", "cost_usd", "series"),
 )
-_NESTED = ("variant", "baselines", "illegal_action_rates", "tokens", "diagnosis", "counts")
+_NESTED = (
+    *("variant", "baselines", "illegal_action_rates", "tokens", "training"),
+    *("diagnosis", "counts"),
+)
 _COMPARISONS = (
     *("kind", "label", "against", "mean", "low", "high"),
-    *("wins", "ties", "losses", "verdict"),
+    *("wins", "ties", "losses", "verdict", "seeds"),
 )
 # Where a spreadsheet would begin a formula. Some split a line at semicolons instead of commas.
 _FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@])')
@@ -31,6 +35,7 @@ def write_spreadsheets(
     site: Path,
     summaries: Sequence[Mapping[str, Any]],
     comparisons: Iterable[tuple[str, Comparison]],
+    of_methods: Iterable[MethodComparison],
 ) -> None:
     results = [_result(summary) for summary in summaries]
     nested = sorted({key for row in results for key in row if "." in key})
@@ -43,15 +48,20 @@ def write_spreadsheets(
     _write(site / "episodes.csv", (*_SETTING, "episode", "score"), episodes)
     differences = (
         {"kind": kind, "label": each.run["label"], "against": each.against["label"]}
-        | {**asdict(each.difference), "verdict": each.verdict}
+        | {**asdict(each.difference), "verdict": each.verdict, "seeds": 1}
         for kind, each in comparisons
     )
-    _write(site / "comparisons.csv", _COMPARISONS, differences)
+    pooled = (
+        {"kind": "methods", "label": each.run.label, "against": each.against.label}
+        | {**asdict(each.difference), "verdict": each.verdict, "seeds": len(each.run.runs)}
+        for each in of_methods
+    )
+    _write(site / "comparisons.csv", _COMPARISONS, [*differences, *pooled])
 
 
 def _result(summary: Mapping[str, Any]) -> dict[str, Any]:
     low, high = summary["score_ci95"] or (None, None)
-    nested = flatten({key: summary[key] for key in _NESTED})
+    nested = flatten({key: summary.get(key) for key in _NESTED})
     return {**summary, **nested, "score_ci95_low": low, "score_ci95_high": high}
 
 

@@ -29,6 +29,10 @@ def interval95(
     if len(distinct) == 1:
         span = {*distinct, *landmarks}
         return _wilson(scores, min(*span, 0), max(*span, 1))
+    return student_interval(scores)
+
+
+def student_interval(scores: Sequence[float]) -> tuple[float, float]:
     # Imported late, which spares games that are won or lost a quarter of their start-up.
     from scipy.special import stdtrit
 

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from lmact.results.intervals import interval95
+from lmact.results.intervals import interval95, student_interval
 
 _RESAMPLES = 5000
 _DRAWS_AT_ONCE = 1_000_000
@@ -63,6 +63,21 @@ def mean_of_independent(estimates: Sequence[Estimate]) -> Estimate:
     below = math.hypot(*(each.mean - each.low for each in estimates))
     above = math.hypot(*(each.high - each.mean for each in estimates))
     return Estimate(mean, mean - below / len(estimates), mean + above / len(estimates))
+
+
+def mean_over_seeds(estimates: Sequence[Estimate], bounds: Sequence[float] | None) -> Estimate:
+    """Each seed draws other demonstrations, which moves all of its episodes at once.
+
+    So the interval is Student's over the seeds' means, kept within `bounds`. Where the episodes
+    alone leave more doubt, as when the seeds agree by chance, it is widened to theirs.
+    """
+    pooled, means = mean_of_independent(estimates), [each.mean for each in estimates]
+    if len(estimates) == 1:
+        return pooled
+    low, high = student_interval(means)
+    if bounds:
+        low, high = max(low, bounds[0]), min(high, bounds[1])
+    return Estimate(pooled.mean, min(low, pooled.low), max(high, pooled.high))
 
 
 def _bootstrap(gaps: Sequence[float]) -> tuple[float, float]:

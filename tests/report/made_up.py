@@ -20,6 +20,7 @@ def store_run(
     *,
     task="grid_world",
     model="m",
+    method="in_context",
     modality="coords",
     shots=0,
     prompt="plain",
@@ -42,10 +43,14 @@ def store_run(
         group, _, name = key.rpartition(".")
         if key != "demos.path":
             (whole.setdefault(group, {}) if group else whole)[name] = value
+    if method not in (None, "in_context"):
+        whole["method"] = {"preset": method, **whole.get("method", {})}
+        variant = {"method": method, **variant}
     whole |= identity or {}
     description = {
         "task": task,
         "model": model,
+        "method": method,
         "modality": modality,
         "shots": shots,
         "prompt": prompt,
