@@ -19,6 +19,7 @@ from lmact.launch.settings import Settings, read_settings
 from lmact.launch.sizing import check_prices, sized
 from lmact.policies.method import method_of
 from lmact.results.folder import RunFolder
+from lmact.run.finetuning import check_training
 from lmact.run.jobs import Job
 from lmact.run.planning import Planner
 from lmact.run.spec import RunSpec
@@ -147,6 +148,7 @@ def make_job(config: JobConfig, settings: Settings, progress: Progress) -> Job:
                 most = 1 << (most.bit_length() - 1)
             spec = replace(spec, shots=most)
         spec.check()
+        check_training(spec)
     except ImpossibleSetting as error:
         skipped = str(error)
     return Job(spec=spec, options=options, config=_as_run(config, spec), skipped=skipped)

@@ -16,6 +16,7 @@ from lmact.models.base import CACHE_IDLE_SECONDS, Forecast, Model, Size
 from lmact.policies.base import Briefing, Turn
 from lmact.policies.checks import check_request, checked_actor
 from lmact.run.episode_env import open_env
+from lmact.run.finetuning import training_tokens
 from lmact.run.spec import RunSpec
 from lmact.run.stopping import run_to_end
 
@@ -43,6 +44,8 @@ class Estimate:
     # How long the rate limits make the run at least, and how much of that its largest step takes.
     rate_limited_seconds: float = 0.0
     seconds_per_step: float = 0.0
+    # Of the run's fine-tuning, even if its adapter is already stored.
+    training_tokens: int = 0
     # Of this usual episode's requests.
     largest: Size | None = None
 
@@ -134,6 +137,7 @@ class Planner:
             cost=cost,
             rate_limited_seconds=seconds,
             seconds_per_step=per_step,
+            training_tokens=training_tokens(spec),
             largest=self._measure(asked).largest,
         )
 
