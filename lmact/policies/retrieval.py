@@ -21,7 +21,7 @@ _T = TypeVar("_T")
 class Retrieval(Method):
     # Steps are chosen anew at each step, and episodes once, by their first observation.
     unit: Literal["step", "episode"] = "step"
-    k: Annotated[int, Ge(1)] = 3
+    k: Annotated[int, Ge(1)] = 5
     pick: Literal["nearest", "random", "farthest"] = "nearest"
     history: Annotated[int, Ge(0)] | None = 0
 
