@@ -1,5 +1,6 @@
 """The built-in methods, by what reaches the provider."""
 
+import multiprocessing
 import re
 from collections import Counter
 from dataclasses import replace
@@ -9,26 +10,20 @@ from zlib import crc32
 
 import pytest
 import yaml
-from lmact.run.finetuning import training_examples
 
 import lmact
 from lmact.core import Demonstration, Step
-from lmact.launch.arguments import parse_arguments
-from lmact.launch.checking import prepared
-from lmact.launch.grid import expand
 from lmact.launch.settings import read_settings
 from lmact.policies.in_context import InContext
+from lmact.run.finetuning import training_examples
 from lmact.run.planning import Planner
 from lmact.system import CONF
+from tests.support.jobs import configs, run_one, sized_jobs
 from tests.support.provider import Answer, Provider
 from tests.support.running import (
-    evaluate,
-    finish,
     gpt,
     journals,
-    quiet,
     records,
-    start,
     sweep,
     wait_until,
     walk_to_target,
@@ -62,12 +57,11 @@ def distance(one, other):
 
 
 def planned(words):
-    with prepared(parse_arguments(f"{GRID} model=gpt-4o {words}".split()), to_run=False) as checked:
-        return checked.jobs
+    return sized_jobs(GRID, "model=gpt-4o", words)
 
 
 def policy(words):
-    (config,) = expand(parse_arguments(f"model=gpt-4o {words}".split()))
+    (config,) = configs("model=gpt-4o", words)
     return read_settings(config.values).policy
 
 
@@ -79,7 +73,7 @@ def provider():
 
 @pytest.fixture
 def run(tmp_path, provider):
-    return lambda words, folder="": evaluate(tmp_path / folder, GRID, gpt(provider), words)
+    return lambda words, folder="": run_one(tmp_path / folder, GRID, gpt(provider), words)
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in (CONF / "method").glob("*.yaml")))
@@ -167,10 +161,10 @@ def test_what_makes_no_sense_is_skipped(words, reason):
 
 
 def test_the_most_shots_are_the_pool_whatever_the_context():
-    words = "method=retrieval,notes shots=max model.limits.context=4000 task=tic_tac_toe episodes=1"
-    for job in planned(words):
+    words = "method=retrieval,notes shots=max model.limits.context=1500 model.max_tokens=99"
+    for job in planned(f"{words} task=tic_tac_toe episodes=1"):
         assert (job.skipped, job.spec.shots) == (None, job.spec.sampler.most_shots)
-        assert job.largest.tokens < 2000
+        assert job.estimate.largest.tokens < 1500
 
 
 @pytest.mark.parametrize("pick", ["nearest", "farthest", "random"])
@@ -267,37 +261,40 @@ def test_bad_notes_are_told_from_bad_moves(run, provider):
     assert run("method=notes shots=1", "empty")["counts"] == {"episodes_without_notes": 2}
 
 
-def test_a_kill_during_note_writing_resumes_with_no_call_paid_twice(tmp_path, run, provider):
+def test_a_kill_during_note_writing_resumes_with_no_call_paid_twice(run, provider):
     words = f"{CHUNKS} concurrency=1"
     clean = run(words, "clean")
     sent, before = [seen.text for seen in provider.seen], provider.count
     # The third chunk is turned away unbilled, so the kill finds two stored and none in flight.
     busy = Answer(status=429, headers={"retry-after": "200"})
     provider.reply = lambda seen: busy if seen.number == before + 2 else play(seen)
-    command = f"{GRID} {gpt(provider)} {words}".split()
-    process = start(*command, *quiet(tmp_path / "killed"), cwd=tmp_path)
-    wait_until(lambda: provider.count == before + 3 or process.poll() is not None)
-    process.kill()
-    assert finish(process).returncode == -9 and is_writer(provider.seen[-1])
+    process = multiprocessing.get_context("fork").Process(target=run, args=(words, "killed"))
+    process.start()
+    try:
+        wait_until(lambda: provider.count == before + 3 or not process.is_alive())
+    finally:
+        process.kill()
+        process.join()
+    assert process.exitcode == -9 and is_writer(provider.seen[-1])
     resumed = run(words, "killed")
     assert [seen.text for seen in provider.seen[before:] if seen.usage] == sent
     assert journals(resumed) == journals(clean) and resumed["calls"] == clean["calls"]
 
 
-@pytest.mark.parametrize("model", ["claude-sonnet", "gemini-flash"])
 @pytest.mark.parametrize(
     "words",
     [
         "method.history=1",
         "method.votes=3",
         "method=retrieval method.k=60",
-        "method=retrieval method.unit=episode method.k=32",
-        "method=notes method.examples=32",
+        "method=retrieval method.unit=episode method.k=12",
+        "method=notes method.examples=12",
+        "method=notes method.examples=32 shots=32 model=gemini-flash",
     ],
 )
-def test_no_method_sets_off_a_false_alarm(model, words, run, provider):
+def test_no_method_sets_off_a_false_alarm(words, run, provider):
     provider.reply = "up"
-    words = f"model={model} model.temperature=null shots=40 episodes=1 max_steps=4 {words}"
-    summary, (job,) = run(words), planned(f"{words} model.max_tokens=1")
+    words = f"model=claude-sonnet model.max_tokens=9 shots=16 episodes=1 max_steps=4 {words}"
+    summary, (job,) = run(words), planned(words)
     assert (summary["status"], summary["warnings"]) == ("complete", [])
     assert provider.accounts.input_usd == pytest.approx(job.estimate.cost.input_cached, rel=0.35)

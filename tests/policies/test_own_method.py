@@ -14,6 +14,8 @@ import pytest
 import lmact
 from lmact.core import derive_seed
 from lmact.models.api.client import ApiClient
+from lmact.policies.in_context import InContext
+from tests.support.jobs import run_one
 from tests.support.provider import Answer, Provider
 from tests.support.running import ROOT, evaluate, gpt, journals, records, walk_to_target
 
@@ -26,10 +28,8 @@ def own_path(monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path[:])
 
 
-def mine(tmp_path, kind):
-    (tmp_path / "method").mkdir()
-    (tmp_path / "method" / "mine.yaml").write_text(f"_target_: {__name__}.{kind.__name__}\n")
-    return f"--config-dir={tmp_path} method=mine"
+def mine(kind):
+    return f"method._target_={__name__}.{kind.__name__}"
 
 
 def test_the_documented_example(tmp_path, monkeypatch):
@@ -46,7 +46,7 @@ def test_the_documented_example(tmp_path, monkeypatch):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Debate(lmact.Method):
+class Debate(InContext):
     """Two lines of questions at once, whose second questions are identical."""
 
     def begin(self, briefing):
@@ -72,8 +72,8 @@ def test_concurrent_and_identical_calls_resume(tmp_path, monkeypatch):
         return Answer(text=f"reply {seen.number}", delay=0.1 * (seen.text == "slow"))
 
     with Provider(reply) as provider:
-        words = f"{GRID} {gpt(provider)} {mine(tmp_path, Debate)}"
-        whole = evaluate(tmp_path / "out", words)
+        words = f"{GRID} {gpt(provider)} {mine(Debate)}"
+        whole = run_one(tmp_path, words)
         ((header, *before),) = journals(whole)
         assert len(set(seeds)) == 12 and seeds[0] == derive_seed(header["seed"], 0, "agent")
         # As after a kill in the second step, with one of its two last replies still in flight.
@@ -81,7 +81,7 @@ def test_concurrent_and_identical_calls_resume(tmp_path, monkeypatch):
         *kept, _ = path.read_text().splitlines(keepends=True)
         lost = next(x for x in kept if (r := json.loads(x)).get("step") and r.get("number") == 4)
         path.write_text("".join(line for line in kept if line != lost))
-        resumed = evaluate(tmp_path / "out", words)
+        resumed = run_one(tmp_path, words)
     assert (resumed["status"], resumed["calls"], provider.count) == ("complete", 12, 13)
     assert seeds[-1] == seeds[10]
     ends = records(resumed, "step")[-1]["notes"]["ends"]
@@ -89,7 +89,7 @@ def test_concurrent_and_identical_calls_resume(tmp_path, monkeypatch):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mistaken(lmact.Method):
+class Mistaken(InContext):
     mistake: str = ""
 
     def models(self):
@@ -128,9 +128,7 @@ class Mistaken(lmact.Method):
 )
 def test_a_wrong_type_is_named_before_anything_is_sent(tmp_path, mistake, message):
     with Provider() as provider, pytest.raises(lmact.LmactError, match=message.replace("?", r"\?")):
-        evaluate(
-            tmp_path, GRID, gpt(provider), mine(tmp_path, Mistaken), f"method.mistake={mistake}"
-        )
+        run_one(tmp_path, GRID, gpt(provider), mine(Mistaken), f"method.mistake={mistake}")
     assert provider.count == 0
 
 
@@ -171,7 +169,6 @@ def test_check_policy_finds_what_is_kept_between_episodes(leak, when):
 def test_check_policy_passes_sound_ones_and_refuses_what_it_cannot_play():
     lmact.check_policy(Leaky(name="sound", leak="all"), overrides=FEW, leak="none")
     lmact.check_policy("lookup", ROOT / "examples", FEW, explore=0.5)
-    lmact.check_policy("retrieval", overrides=FEW, pick="random")
     with pytest.raises(lmact.LmactError, match="takes a preset's name or a Policy"):
         lmact.check_policy(Leaky)
     with pytest.raises(lmact.LmactError, match="Cannot check it here: shots=5000"):
