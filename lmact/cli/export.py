@@ -65,7 +65,7 @@ def _only_setting(overrides: list[str]) -> tuple[JobConfig, Settings]:
     settings = read_settings(config.values)
     if not isinstance(settings.policy, Finetune) or settings.policy.model.needs_transcript:
         raise LmactError(
-            "The export holds what method=finetune shows a chat model. Leave out model= and method=."
+            "The export is what method=finetune shows a chat model. Leave out model= and method=."
         )
     if not settings.options.shots:
         raise LmactError("shots=0 has no demonstrations to export.")

@@ -21,7 +21,7 @@ class Finetune(Method):
 
     rank: Annotated[int, Ge(1), Le(1024)] = 8
     learning_rate: Annotated[float, Gt(0), Le(1)] = 1e-3
-    epochs: Annotated[int, Ge(1), Le(10_000)] = 1
+    epochs: Annotated[int, Ge(1), Le(10_000)] = 2
     # How many of the demonstrations are also kept in the prompt.
     examples: Annotated[int, Ge(0)] = 0
     history: Annotated[int, Ge(0)] | None = 0

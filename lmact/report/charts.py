@@ -106,12 +106,13 @@ class TaskCharts:
         """Score against shots, then against each kind of cost that some setting has."""
         for modality, own in grouped(settings, lambda each: each.first["modality"]).items():
             curves = list(grouped(own, lambda each: each.first.pooled_name).values())
-            seeds = sorted({len(each.runs) for each in own})
-            count = " to ".join(map(str, sorted({seeds[0], seeds[-1]})))
+            counts = [len(each.runs) for each in own]
+            seeds = " to ".join(map(str, sorted({min(counts), max(counts)})))
+            seeds += " seed" if seeds == "1" else " seeds"
             chart = Chart(
                 **self._naming("methods", modality),
                 kind="shots",
-                caption=f"Mean score over {count} seed{'s' * (count != '1')}, with its 95% interval.",
+                caption=f"Mean score over {seeds}, with its 95% interval.",
                 x_label="Demonstrations",
                 y_label="Score",
                 lines=self._pooled_lines(curves, None),
