@@ -25,7 +25,7 @@ def sink(replies: Sequence[str], delay: float = 0.0, gather: int = 1) -> Iterato
         process.join()
 
 
-def _openai(reply: str) -> dict[str, object]:
+def _openai(reply: str, tokens: int) -> dict[str, object]:
     message = {"role": "assistant", "content": reply}
     return {
         "id": "1",
@@ -33,13 +33,13 @@ def _openai(reply: str) -> dict[str, object]:
         "created": 0,
         "model": "sink",
         "choices": [{"index": 0, "finish_reason": "stop", "message": message}],
-        "usage": {"prompt_tokens": 9, "completion_tokens": 1, "total_tokens": 10},
+        "usage": {"prompt_tokens": tokens, "completion_tokens": 1, "total_tokens": tokens + 1},
     }
 
 
-def _gemini(reply: str) -> dict[str, object]:
+def _gemini(reply: str, tokens: int) -> dict[str, object]:
     content = {"role": "model", "parts": [{"text": reply}]}
-    counts = {"promptTokenCount": 9, "cachedContentTokenCount": 8, "totalTokenCount": 9}
+    counts = {"promptTokenCount": tokens, "cachedContentTokenCount": tokens - 1}
     return {"candidates": [{"content": content, "finishReason": "STOP"}], "usageMetadata": counts}
 
 
@@ -62,7 +62,8 @@ def _serve(pipe: Connection, replies: Sequence[str], delay: float, gather: int) 
         await asyncio.sleep(delay)
         times.append(time.monotonic())
         wrap = _gemini if "generateContent" in request.path else _openai
-        return web.json_response(wrap(rng.choice(replies)))
+        # More than any prompt and ever growing, so that none seems to have been cut.
+        return web.json_response(wrap(rng.choice(replies), 10**9 + 10**4 * len(times)))
 
     async def main() -> None:
         application = web.Application()
