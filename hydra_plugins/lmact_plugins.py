@@ -1,6 +1,7 @@
 """lmact's sweeper and launchers, in the one package from which Hydra will load them.
 
-Every Hydra application on the machine imports this file, so lmact is imported only on use.
+Every Hydra application on the machine imports this file, so lmact is imported only on use. The
+plug-ins ignore their arguments, because the launch checks the same settings in the config.
 """
 
 from collections.abc import Sequence
@@ -16,40 +17,47 @@ if TYPE_CHECKING:
     from lmact.launch.launching import Launch
 
 
-class _Plugin:
-    current: "Launch"
+def _launch() -> "Launch":
+    from lmact.launch.launching import current_launch
 
+    return current_launch.get()
+
+
+class _Plugin:
     def __init__(self, **settings: Any) -> None:
-        """The launch reads and checks the settings, which are in the config too."""
+        pass
 
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
-        from lmact.launch.launching import current_launch
-
-        self.current = current_launch.get()
-        self.current.setup(hydra_context, task_function, config)
+        _launch().setup(hydra_context, task_function, config)
 
 
 class LmactSweeper(_Plugin, Sweeper):
     """Expands the grid and its arms, then checks, prices and merges all jobs before any starts."""
 
     def sweep(self, arguments: list[str]) -> list[JobReturn]:
-        return self.current.sweep(arguments)
+        return _launch().sweep(arguments)
 
 
 class CheckingLauncher(_Plugin, Launcher):
     """Gives each batch of another sweeper the same checks, on its way to the chosen launcher."""
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Any:
-        return self.current.run_trials(job_overrides)
+        return _launch().run_trials(job_overrides)
 
 
 class LocalLauncher(_Plugin, Launcher):
     """Several jobs at a time on this machine: see `lmact.launch.cluster.local`."""
 
+    def setup(self, **_: Any) -> None:
+        """The launch, which builds this launcher, has all that Hydra passes here."""
+
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Any:
-        return self.current.run_on_cluster(job_overrides, initial_job_idx)
+        from lmact.launch.launching import as_job_return
+
+        numbers = range(initial_job_idx, initial_job_idx + len(job_overrides))
+        return [as_job_return(each) for each in _launch().launcher.run_on_cluster(numbers)]
 
 
 class SlurmLauncher(LocalLauncher):

@@ -13,7 +13,7 @@ hydra:
     name: lmact
     chdir: false
   sweep:
-    dir: ${output_dir}/.launches/${now:%Y%m%d-%H%M%S-%f}
+    dir: ${output_dir}/.launches/LAUNCH  # each launch puts its own name here
   run:
     dir: ${hydra.sweep.dir}
   help: {app_name: "", header: "", footer: "", template: ""}  # lmact has its own --help

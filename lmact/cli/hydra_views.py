@@ -70,7 +70,7 @@ def _ask_hydra(presets: Presets, words: list[str]) -> None:
     """Its output is caught, so that no secret is shown."""
     output = io.StringIO()
     try:
-        with redirect_stdout(output), explaining("the config"):
+        with redirect_stdout(output), explaining("the config", ValueError):
             app.main(presets, words)
     except SystemExit as stopped:
         if stopped.code:

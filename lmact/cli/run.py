@@ -52,8 +52,9 @@ def run(options: Namespace, show: Callable[[Sequence[Summary]], None] = tables.s
     show(summaries)
     where = summaries[0]["folder"] if len(summaries) == 1 else approved[0].options.output_dir
     say(f"Results: {where}")
-    if problem := _problem(summaries) or launch.cut_short:
+    if problem := _problem(summaries):
         complain(problem)
+    if problem or launch.cut_short:
         return INTERRUPTED if launch.stop.reason else 1
     return 0
 

@@ -16,7 +16,7 @@ from lmact.launch.arguments import first_value
 from lmact.launch.cluster.worker import JobFiles, redacting_logs, run_from_files
 from lmact.launch.config_files import searching
 from lmact.launch.grid import ONE_PER_LAUNCH, expand_sweep, grid_and_arms
-from lmact.launch.hydra_settings import is_ours, launch_config, required_overrides
+from lmact.launch.hydra_settings import is_ours, required_overrides
 from lmact.launch.launching import Launch, current_launch, score_of
 from lmact.launch.presets import Presets, explaining
 from lmact.launch.settings import read_settings
@@ -27,7 +27,7 @@ def run_task(config: DictConfig) -> float:
     """Runs one job and returns its mean score. It raises unless the run is complete."""
     number = config.launch.number
     if launch := current_launch.get(None):
-        return score_of(launch.run_here(number))
+        return score_of(launch.launcher.run_here(number))
     return score_of(run_from_files(JobFiles(Path(config.launch.folder), number)))
 
 
@@ -57,7 +57,7 @@ def embedded(presets: Presets, words: Sequence[str]) -> None:
 def run(launch: Launch, start: Callable[[Presets, Sequence[str]], None] = main) -> list[Summary]:
     """Lets Hydra run the launch, and returns the summary of each of its runs."""
     presets = launch.presets
-    config, overrides = launch_config(presets), presets.arguments.overrides
+    config, overrides = launch.settings, presets.arguments.overrides
     if not is_ours(config):
         # Another sweeper knows neither our syntax nor our keys, so a mistake must be found here.
         overrides, _ = grid_and_arms(presets, overrides)
@@ -65,6 +65,8 @@ def run(launch: Launch, start: Callable[[Presets, Sequence[str]], None] = main) 
         sample = {k: v if k in whole else first_value(k, v) for k, v in overrides.items()}
         for each in expand_sweep(presets, sample, one_each=True):
             read_settings(each.values)
-    with launch, redacting_logs(), explaining("the config"):
-        start(presets, [*presets.words(overrides), *required_overrides(config)])
+    # Another sweeper refuses a bad range or setting with a ValueError.
+    errors = explaining("the config", *[ValueError] * (not is_ours(config)))
+    with errors, launch, redacting_logs():
+        start(presets, [*presets.words(overrides), *required_overrides(config, launch.id)])
     return list(launch.summaries.values())

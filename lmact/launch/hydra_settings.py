@@ -23,6 +23,7 @@ CLUSTERS: dict[str, type[Local | Slurm]] = {
     f"{PLUGINS}.SlurmLauncher": Slurm,
 }
 _FILLED_IN = ("runtime", "overrides", "job.override_dirname", "job.config_name")
+_LAUNCHES = "${output_dir}/.launches/"
 _ADVICE = "output_dir=DIR chooses where results go, and hydra.sweep.dir where Hydra's own files go."
 
 
@@ -60,10 +61,14 @@ def is_ours(config: DictConfig) -> bool:
     return str(config.hydra.sweeper.get(TARGET)).startswith(PLUGINS)
 
 
-def required_overrides(config: DictConfig) -> list[str]:
+def required_overrides(config: DictConfig, launch_id: str) -> list[str]:
     """What lmact adds to the command line before Hydra takes over."""
     # The grid is passed as overrides, or read by lmact's sweeper from each experiment.
     words = ["hydra.mode=MULTIRUN", f"++{PARAMS}=null"][: 1 + ("params" in config.hydra.sweeper)]
+    # The same in every process and callback, and never that of another launch.
+    folder: Any = OmegaConf.to_container(config.hydra.sweep)
+    if folder["dir"] == _LAUNCHES + "LAUNCH":
+        words.append(f"hydra.sweep.dir='{_LAUNCHES}{launch_id}'")
     if not is_ours(config):
         words.append(f"hydra.launcher.{TARGET}={PLUGINS}.CheckingLauncher")
     # Optuna's own default, which nobody typed, would search for the lowest score.

@@ -65,7 +65,7 @@ class Presets:
         if group not in self._options and re.fullmatch(r"[\w-]+(/[\w-]+)*", group):
             path = self.arguments.overrides.get("hydra.searchpath")
             words, name = [f"hydra.searchpath={path}"] * bool(path), self.arguments.config_name
-            with explaining(f"{name}.yaml"):
+            with explaining(f"{name}.yaml", ValueError):
                 found = self.loader.get_group_options(group, config_name=name, overrides=words)
             self._options[group] = found
         return self._options.get(group, [])
@@ -147,7 +147,7 @@ class Presets:
     def _compose(self, overrides: Overrides, name: str) -> tuple[DictConfig, Any]:
         name, words = name or self.arguments.config_name, self.words(overrides)
         if (key := (name, *sorted(words))) not in self._composed:
-            with explaining(" ".join(words) or f"{name}.yaml"):
+            with explaining(" ".join(words) or f"{name}.yaml", ValueError, KeyError):
                 config = self.loader.load_configuration(name, words, RunMode.RUN)
             tree = cast(dict[str, Any], OmegaConf.to_container(config))
             for group in ("task", "model"):
@@ -158,11 +158,12 @@ class Presets:
 
 
 @contextmanager
-def explaining(what: str) -> Iterator[None]:
-    """Turns Hydra's and OmegaConf's errors into one line."""
+def explaining(what: str, *more: type[Exception]) -> Iterator[None]:
+    """Turns Hydra's and OmegaConf's errors, and `more`, into one line."""
+    kinds = (HydraException, OmegaConfBaseException, yaml.YAMLError, *more)
     try:
         yield
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
+    except kinds as error:
         causes = (
             str(each).partition("Config search path")[0]
             for each in (error, error.__cause__)

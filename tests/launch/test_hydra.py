@@ -103,6 +103,7 @@ def test_joblib_keeps_one_budget_shares_rate_limits_and_writes_no_secret(
             f"{NOTES} hydra.callbacks.notes.path=notes ",
             f"hydra.callbacks.notes.webhook=http://h/?token={SECRET}",
             "hydra/launcher=joblib hydra.launcher.n_jobs=2",
+            "hydra.job.env_copy=[GATEWAY_TOKEN]",
             status=1,
         )
     runs = lmact.load_results("out")
@@ -154,7 +155,8 @@ def test_optuna_maximises_the_mean_score_within_one_budget(run, tmp_path):
 
 def test_optuna_takes_text_as_typed_and_no_more_trials_than_asked(run):
     sweeper = "hydra/sweeper=optuna hydra.sweeper.n_trials=2"
-    run(sweeper, "model.name=1.10 seed=range(0,1000000) episodes=1")
+    in_process = "hydra/launcher=joblib hydra.launcher.n_jobs=1"
+    run(sweeper, in_process, "model.name=1.10 seed=range(0,1000000) episodes=1")
     assert [each["model"] for each in lmact.load_results("out")] == ["1.10"] * 2
     assert "Nothing was run" in run(sweeper, "shots=5000,6000", status=1)
 

@@ -1,9 +1,8 @@
 """What Hydra's launchers are given in place of their own config loader."""
 
 import copy
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 from hydra._internal.callbacks import Callbacks
@@ -15,6 +14,9 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from lmact.errors import redact_tree
 from lmact.launch.cluster.worker import JobFiles
 from lmact.launch.placeholders import literal, map_leaves
+
+if TYPE_CHECKING:
+    from lmact.launch.grid import JobConfig
 
 
 class CheckedConfigs(ConfigLoaderImpl):
@@ -32,13 +34,11 @@ class CheckedConfigs(ConfigLoaderImpl):
         """Another process reads its one document from the job's files."""
         return {**vars(self), "documents": {}}
 
-    def add(
-        self, number: int, config: Any, choices: Any, overrides: Mapping[str, str | None]
-    ) -> list[str]:
+    def add(self, number: int, stored: dict[str, Any], origin: "JobConfig") -> list[str]:
         """Returns the overrides by which a launcher asks for this config."""
-        own = {k: v for k, v in overrides.items() if not k.startswith(("hydra.", "hydra/"))}
+        own = {k: v for k, v in origin.overrides.items() if not k.startswith(("hydra.", "hydra/"))}
         words = [f"~{key}" if text is None else f"{key}={text}" for key, text in own.items()]
-        self.documents[number] = {"config": config, "choices": choices, "overrides": words}
+        self.documents[number] = {"config": stored, "choices": origin.choices, "overrides": words}
         return [*words, f"hydra.job.num={number}"]
 
     def load_sweep_config(

@@ -50,7 +50,10 @@ class Handover:
 
     folder: Path
     configs: CheckedConfigs
-    hydra: tuple[HydraContext, DictConfig, TaskFunction]
+    # What Hydra gives a launcher.
+    context: HydraContext
+    config: DictConfig
+    task: TaskFunction
 
     def write(
         self, jobs: dict[int, Job], at_once: int, running: Sequence[Job] = ()
@@ -67,7 +70,9 @@ class Handover:
         if remote:
             search_path = [str(Path(each).absolute()) for each in sys.path]
             write_atomically(self.folder / "sys-path.json", json.dumps(search_path))
-            write_atomically(self.folder / "hydra.pkl", dumps(self.hydra))
+            write_atomically(
+                self.folder / "hydra.pkl", dumps((self.context, self.config, self.task))
+            )
             (self.folder / "stop").touch()
         return remote
 

@@ -22,7 +22,7 @@ def run_with_stock_launcher(
     stop: Stop,
 ) -> dict[int, Summary]:
     """Shares out the rate limits, and passes a stop on to the jobs while `launch` blocks."""
-    at_once = _jobs_at_once(handover.hydra[1].hydra.launcher, len(jobs))
+    at_once = _jobs_at_once(handover.config.hydra.launcher, len(jobs))
     remote = handover.write(jobs, at_once)
     over = threading.Event()
 

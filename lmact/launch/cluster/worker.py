@@ -91,7 +91,8 @@ def run_from_files(files: JobFiles) -> dict[str, Any]:
     """Runs the job that the launcher wrote down, and leaves its result for the launcher."""
     requeuer = None
     if not _signals_are_handled.is_set():
-        _stop_on_signals(signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+        hang_up = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) is signal.SIG_DFL)
+        _stop_on_signals(signal.SIGINT, signal.SIGTERM, signal.SIGUSR2, *hang_up)
         if os.environ.get("SUBMITIT_EXECUTOR") == "slurm":
             requeuer = _stock_requeuer(files)
     _extend_path(files)
