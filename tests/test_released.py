@@ -74,6 +74,7 @@ def test_commands_flags_and_exit_statuses(capsys, tmp_path):
     assert capsys.readouterr().out == f"lmact {lmact.__version__}\n"
     small = [*quiet(tmp_path), "episodes=1"]
     assert status_of("-y", "--multirun", *small, "--yes", "hydra.mode=MULTIRUN") == 0
+    assert status_of("--cfg", *small) == status_of("-c", "job", "--resolve", *small) == 0
     assert status_of("plan", *small, "-y", "-m") == 0
     assert status_of(*small, "shots=5000") == 1
     assert status_of("report", "--no-such-flag") == status_of("plan", "shots=x") == 2

@@ -119,6 +119,16 @@ def _help(commands: Sequence[str]) -> str:
     return _HELP.format(commands="\n".join(commands), presets="\n".join(presets))
 
 
+def _unambiguous(word: str, following: str) -> str:
+    """argparse would read `-cd` as `-c d`, and an override after a bare `--cfg` as its value."""
+    long = {"-cd": "--config-dir", "-cn": "--config-name", "-cp": "--config-path"}
+    bare = {"--cfg": "--cfg=job", "-c": "--cfg=job", "--info": "--info=all", "-i": "--info=all"}
+    flag, equals, value = word.partition("=")
+    return (
+        bare[word] if word in bare and "=" in following else long.get(flag, flag) + equals + value
+    )
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser, commands = _parser()
@@ -129,11 +139,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if words == ["run"] or (words[0] == "run" and {"-h", "--help", "help"} & set(words)):
         sys.stdout.write(_help([*commands.values()]))
         return 0
-    # argparse would read Hydra's -cd as -c with the value d.
-    long = {"-cd": "--config-dir", "-cn": "--config-name", "-cp": "--config-path"}
-    words = [
-        long.get(flag, flag) + "".join(rest) for flag, *rest in (w.partition("=") for w in words)
-    ]
+    words = [_unambiguous(*pair) for pair in zip(words, [*words[1:], ""], strict=True)]
     options, overrides = parser.parse_known_args(words)
     if overrides and not options.overrides:
         options.parser.error(f"unrecognized arguments: {' '.join(overrides)}")

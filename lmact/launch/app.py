@@ -65,8 +65,8 @@ def run(launch: Launch, start: Callable[[Presets, Sequence[str]], None] = main) 
         sample = {k: v if k in whole else first_value(k, v) for k, v in overrides.items()}
         for each in expand_sweep(presets, sample, one_each=True):
             read_settings(each.values)
-    # Another sweeper refuses a bad range or setting with a ValueError.
-    errors = explaining("the config", *[ValueError] * (not is_ours(config)))
+    # This is how a bad range or a plug-in that is not installed is refused.
+    errors = explaining("the config", *[ValueError, RuntimeError] * (not is_ours(config)))
     with errors, launch, redacting_logs():
         start(presets, [*presets.words(overrides), *required_overrides(config, launch.id)])
     return list(launch.summaries.values())

@@ -145,6 +145,8 @@ class Launch:
             else as_job_return(self.summaries[job.folder])
             for job in sweep.unmerged
         ]
+        for config, outcome in zip(configs, returns, strict=True):
+            outcome.overrides = [f"{key}={text}" for key, text in config.overrides.items()]
         if is_single:
             self._callbacks.on_run_end(handover.config, config_name=name, job_return=returns[0])
         return returns

@@ -99,8 +99,9 @@ def test_joblib_keeps_one_budget_shares_rate_limits_and_writes_no_secret(
     with Provider(Answer(text="x", reasoning_tokens=499), record=False) as provider:
         said = run(
             setting,
-            f"model.api_base={provider.url}/openai/deployments/{SECRET} budget_usd=0.1 {HYDRAS_FILES}",
-            f"{NOTES} hydra.callbacks.notes.path=notes ",
+            f"model.api_base={provider.url}/openai/deployments/{SECRET}",
+            f"budget_usd=0.1 {HYDRAS_FILES}",
+            f"{NOTES} hydra.callbacks.notes.path=notes",
             f"hydra.callbacks.notes.webhook=http://h/?token={SECRET}",
             "hydra/launcher=joblib hydra.launcher.n_jobs=2",
             "hydra.job.env_copy=[GATEWAY_TOKEN]",
