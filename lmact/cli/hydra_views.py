@@ -42,7 +42,8 @@ def _show_jobs(arguments: Arguments, package: str | None) -> None:
         documents = [each[step] for each in documents if isinstance(each, dict) and step in each]
     if not documents:
         raise LmactError(f"The config has no {package}. `--cfg job` shows all of it.")
-    say(yaml.safe_dump_all(documents, sort_keys=False).removesuffix("...\n").rstrip())
+    text = yaml.safe_dump_all(documents, sort_keys=False, allow_unicode=True)
+    say(text.removesuffix("...\n").rstrip())
 
 
 def _first_job(presets: Presets) -> list[str]:

@@ -19,6 +19,7 @@ from hydra.core.override_parser.types import (
 from hydra.errors import HydraException
 
 from lmact.errors import LmactError
+from lmact.files import CONF
 from lmact.launch.placeholders import as_written, keep_spelling, literal, map_leaves, withhold
 
 MOST_JOBS = 10_000
@@ -53,8 +54,6 @@ def parse_arguments(words: Sequence[str] | str) -> Arguments:
             folder = Path(value := value or next(remaining, "")).expanduser()
             if not value or not folder.is_dir():
                 raise LmactError(f"{flag} needs a folder, and '{value}' is not one.")
-            if flag in ("--config-path", "-cp") and (folder / "config.yaml").exists():
-                raise LmactError(f"{folder}/config.yaml has the built-in's name. Rename it.")
             arguments.config_dirs.append(folder.resolve())
         elif flag in ("--config-name", "-cn"):
             arguments.config_name = (value or next(remaining, "")).removesuffix(".yaml")
@@ -69,6 +68,11 @@ def parse_arguments(words: Sequence[str] | str) -> Arguments:
                 arguments.overrides[key] = text
                 arguments.added |= {key} if word.startswith("+") else set()
     arguments.overrides = params | arguments.overrides
+    # Hydra would silently prefer the built-in file to the one that these options ask for.
+    asked = any(re.match(r"-c[pn]\b|--config-(path|name)", word) for word in words)
+    for folder in arguments.config_dirs if asked and arguments.config_name == "config" else ():
+        if folder != CONF and (folder / "config.yaml").exists():
+            raise LmactError(f"{folder}/config.yaml has the built-in file's name. Rename it.")
     return arguments
 
 

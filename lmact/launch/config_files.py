@@ -16,7 +16,7 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import OmegaConf
 from omegaconf._utils import get_yaml_loader
 
-from lmact.errors import LmactError
+from lmact.errors import LmactError, redact
 from lmact.files import CONF
 from lmact.launch.placeholders import as_written, keep_spelling, map_leaves, withhold
 
@@ -57,7 +57,8 @@ class UserFiles(FileConfigSource):
             content = _read(text, is_experiment := config_path.startswith("experiment/"))
             config = OmegaConf.create(content)
         except (OSError, ValueError, yaml.YAMLError) as error:
-            raise LmactError(f"Cannot read {path}: {' '.join(str(error).split())}") from None
+            cause = redact(" ".join(str(error).split()))
+            raise LmactError(f"Cannot read {path}: {cause}") from None
         # Hydra looks for this comment only above all else, so that even `---` hides it.
         header = re.search(r"^(?:--- *)?#\s*@package\s+(\S+)", text, re.MULTILINE)
         package = header[1] if header else "_global_" if is_experiment else None
@@ -67,6 +68,7 @@ class UserFiles(FileConfigSource):
 
 def _read(text: str, is_experiment: bool) -> dict[str, Any]:
     loader = get_yaml_loader()(text)
+    loader.name = "this file"
     try:
         root = loader.get_single_node()
     except RecursionError:

@@ -160,6 +160,7 @@ class Presets:
 @contextmanager
 def explaining(what: str, *more: type[Exception]) -> Iterator[None]:
     """Turns Hydra's and OmegaConf's errors, and `more`, into one line."""
+    kinds: tuple[type[Exception], ...]
     kinds = (HydraException, OmegaConfBaseException, yaml.YAMLError, *more)
     try:
         yield

@@ -12,7 +12,7 @@ import lmact
 from lmact.cli.main import main
 from lmact.launch.arguments import is_sweep, parse_arguments, sweep_values
 from tests.support.provider import Answer, Provider
-from tests.support.running import command, finish, only_summary, quiet, start, sweep
+from tests.support.running import command, only_summary, quiet, sweep
 
 
 @pytest.fixture
@@ -169,16 +169,16 @@ def test_a_key_on_the_command_line_is_refused_without_being_repeated(run, word):
 
 
 @pytest.mark.parametrize("answer", ["n", "y"])
-def test_a_terminal_is_asked_once_above_25_dollars(tmp_path, answer):
+def test_a_terminal_is_asked_once_above_25_dollars(run, monkeypatch, answer):
     keyboard, terminal = pty.openpty()
     os.write(keyboard, f"{answer}\n".encode())
-    with Provider("a1") as provider:
+    with Provider("a1") as provider, os.fdopen(terminal) as stdin:
+        monkeypatch.setattr("sys.stdin", stdin)
         dear = "model=gpt-4o model.prices.output=20000 seed=0,1 episodes=1 max_steps=1"
-        words = [*quiet(tmp_path), *dear.split(), f"model.api_base={provider.url}"]
-        result = finish(start(*words, cwd=tmp_path, stdin=terminal))
-    os.close(keyboard), os.close(terminal)
-    assert result.stderr.count("Go on?") == 1 and "Up to 2 requests" in result.stderr
-    assert (result.returncode, provider.count) == ((0, 2) if answer == "y" else (2, 0))
+        status, _, err = run(f"{dear} model.api_base={provider.url}")
+    os.close(keyboard)
+    assert err.count("Go on?") == 1 and "Up to 2 requests" in err
+    assert (status, provider.count) == ((0, 2) if answer == "y" else (2, 0))
 
 
 def test_help_config_plan_and_doctor(capsys, tmp_path, monkeypatch):

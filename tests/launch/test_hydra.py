@@ -199,6 +199,8 @@ def test_a_primary_config_of_the_users_own(run, tmp_path):
     summary = running.only_summary("out")
     assert (summary["task"], summary["episodes"], summary["variant"]) == ("grid_world", 2, {})
     assert "defaults: [config, _self_]" in run("-cd . -cn bare", status=2)
+    (tmp_path / "mine.yaml").rename(tmp_path / "config.yaml")
+    assert "Rename it" in run("-cp .", status=2)
 
 
 def test_evaluate_inside_a_callers_own_hydra_application(tmp_path, monkeypatch):
