@@ -53,7 +53,9 @@ def read_scripts(path):
     return ScriptedPool(path, GridWorld(), "coords").scripts
 
 
-def test_a_demonstration_that_no_longer_replays_is_never_shown(tmp_path):
+def test_a_demonstration_that_no_longer_replays_is_never_shown(tmp_path, monkeypatch):
+    # These are the shipped pool's episodes, which another test may have rendered.
+    monkeypatch.setattr("lmact.demos.caching._rendered", {})
     shipped, path = shipped_pool_path(GridWorld()), tmp_path / "stale.jsonl.xz"
     scripts = [dataclasses.replace(each, score=2.0) for each in read_scripts(shipped)]
     write_pool(
