@@ -10,6 +10,7 @@ import sys
 
 import pytest
 
+from lmact.cli.main import main
 from tests.support.running import ROOT, command, evaluate, only_summary
 
 EXAMPLES = ROOT / "examples"
@@ -117,3 +118,16 @@ def test_a_dataset_recorded_as_the_docs_say(project):
     run(*(word.replace("~/.minari/datasets", str(datasets)) for word in words), cwd=project)
     found = scores(project)
     assert found["nearest", 0] < 0.2 < 0.8 < found["nearest", 16]
+
+
+def test_the_tutorials_commands_print_what_it_shows(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    text = page("tutorial")
+    steps = re.findall(r"```sh\nlmact (.*)\n```\n(?:\n```\n([^`]*)```)?", text)
+    assert len(steps) == text.count("\nlmact ") == 5
+    for words, shown in steps:
+        assert main(shlex.split(words)) == 0
+        assert set(shown.splitlines()) <= set(capsys.readouterr().out.splitlines())
+    differences = (tmp_path / "multirun_outputs/report/comparisons.csv").read_text()
+    assert ",0.71,0.6,0.81," in differences and ",-0.87," in differences

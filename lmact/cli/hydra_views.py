@@ -42,7 +42,8 @@ def _show_jobs(arguments: Arguments, package: str | None) -> None:
         documents = [each[step] for each in documents if isinstance(each, dict) and step in each]
     if not documents:
         raise LmactError(f"The config has no {package}. `--cfg job` shows all of it.")
-    say(yaml.safe_dump_all(documents, sort_keys=False).removesuffix("...\n").rstrip())
+    text = yaml.safe_dump_all(documents, sort_keys=False, allow_unicode=True)
+    say(text.removesuffix("...\n").rstrip())
 
 
 def _first_job(presets: Presets) -> list[str]:
@@ -70,7 +71,7 @@ def _ask_hydra(presets: Presets, words: list[str]) -> None:
     """Its output is caught, so that no secret is shown."""
     output = io.StringIO()
     try:
-        with redirect_stdout(output), explaining("the config"):
+        with redirect_stdout(output), explaining("the config", ValueError):
             app.main(presets, words)
     except SystemExit as stopped:
         if stopped.code:
