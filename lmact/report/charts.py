@@ -11,6 +11,7 @@ from lmact.report.runs import Run, TaskVariant, grouped
 
 _RUN_LENGTHS = ((1, 1), (2, 2), (3, 4), (5, 8), (9, 16), (17, 32), (33, 64), (65, None))
 
+_NOT_THE_METHOD = ("demos.", "prompt.", "pool", "wording", "shots", "seed")
 # The name of each figure of cost, the measure of `Pooled` that it shows, and its axis.
 _COSTS = (
     ("dollars", "dollars", "Dollars an episode"),
@@ -105,7 +106,7 @@ class TaskCharts:
     def methods(self, settings: Sequence[Pooled]) -> Iterator[Chart]:
         """Score against shots, then against each kind of cost that some setting has."""
         for modality, own in grouped(settings, lambda each: each.first["modality"]).items():
-            curves = list(grouped(own, lambda each: each.first.pooled_name).values())
+            curves = list(grouped(own, lambda each: each.name).values())
             counts = [len(each.runs) for each in own]
             seeds = " to ".join(map(str, sorted({min(counts), max(counts)})))
             seeds += " seed" if seeds == "1" else " seeds"
@@ -139,10 +140,11 @@ class TaskCharts:
             point = Point(x, score.mean, (score.low, score.high), note=str(shots))
             return [] if cost and not x else [point]
 
-        by_colour = grouped(curves, lambda curve: self._entrants[curve[0].first.entrant])
+        # Each seed is an entrant, so the entrants' own numbers would soon repeat a colour.
+        by_method = grouped(curves, lambda curve: curve[0].first.settings_without(*_NOT_THE_METHOD))
         return [
-            Curve(curve[0].first.pooled_name, colour, nth, [p for e in curve for p in points(e)])
-            for colour, own in sorted(by_colour.items())
+            Curve(curve[0].name, colour, nth, [p for e in curve for p in points(e)])
+            for colour, own in enumerate(by_method.values())
             for nth, curve in enumerate(own)
         ]
 

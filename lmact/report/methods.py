@@ -1,7 +1,7 @@
 """Sets the methods against each other, with each setting's seeds pooled."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from statistics import fmean
 
@@ -19,6 +19,8 @@ class Pooled:
 
     # Of their task's page.
     title: str
+    # The same at every number of shots.
+    name: str
     runs: Sequence[Run]
 
     @property
@@ -28,7 +30,7 @@ class Pooled:
     @property
     def label(self) -> str:
         run = self.first
-        return f"{self.title} {run.pooled_name} {run['modality']} shots={run['shots']}"
+        return f"{self.title} {self.name} {run['modality']} shots={run['shots']}"
 
     @property
     def score(self) -> Estimate:
@@ -72,9 +74,20 @@ def pooled_settings(task: TaskVariant) -> list[Pooled]:
     """The runs of every setting in which a method other than the paper's was tried."""
     runs = [run for run in task.runs if run.complete and not run["replay"]]
     tried = {_setting(run) for run in runs if "method" in run["identity"]}
-    beside = (run for run in runs if _setting(run) in tried)
-    groups = grouped(beside, lambda run: (run["modality"], run.pooled_name, run["shots"]))
-    return [Pooled(task.title, sorted(groups[k], key=lambda run: run.seed)) for k in sorted(groups)]
+    runs = [run for run in runs if _setting(run) in tried]
+    # The names are clearer without what all of them have in common.
+    one_draw = all("demos.resample" in run.settings or run["method"] == "finetune" for run in runs)
+    groups = grouped(runs, lambda run: (run["modality"], run.pooled_name, run["shots"]))
+    return [
+        Pooled(task.title, _name(own[0], one_draw), sorted(own, key=lambda run: run.seed))
+        for _, own in sorted(groups.items())
+    ]
+
+
+def _name(run: Run, one_draw: bool) -> str:
+    name = run.pooled_name.replace(" demos.resample=false", "") if one_draw else run.pooled_name
+    unnamed = run["method"] and "method" not in run["variant"]
+    return name.replace(run["model"], f"{run['model']} method={run['method']}", 1 if unnamed else 0)
 
 
 def compare_methods(task: TaskVariant) -> list[MethodComparison]:
@@ -118,7 +131,7 @@ def _compare(task: TaskVariant, first: Pooled, second: Pooled) -> MethodComparis
     mean = mean_over_seeds(gaps, bounds and (bounds[0] - bounds[1], bounds[1] - bounds[0]))
     wins, ties, losses = map(sum, zip(*((g.wins, g.ties, g.losses) for g in gaps), strict=True))
     return MethodComparison(
-        Pooled(task.title, [each.run for each in found]),
-        Pooled(task.title, [each.against for each in found]),
+        replace(first, runs=[each.run for each in found]),
+        replace(second, runs=[each.against for each in found]),
         Difference(mean.mean, mean.low, mean.high, wins, ties, losses),
     )

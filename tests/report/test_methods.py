@@ -85,7 +85,7 @@ def test_methods_meet_only_with_the_same_model_shots_and_controls(tmp_path):
         (["m", "method=finetune"], "m", "0.3"),
         (["m", "method=finetune"], "nearest", "0.45"),
         (["m", "method=retrieval"], "nearest", "0.15"),
-        (["other", "demos.resample=false"], "nearest", "-0.35"),
+        (["other", "method=in_context"], "nearest", "-0.35"),
     ]
     page = (report / "task-grid_world.html").read_text()
     for figure in ("methods", "methods-dollars", "methods-tokens", "methods-training"):

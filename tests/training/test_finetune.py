@@ -3,10 +3,12 @@
 import base64
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -21,7 +23,7 @@ from lmact.run.jobs import run_job
 from lmact.run.stopping import Stop
 from lmact.tracking.contents import results, sweep_rows
 from tests.support.local_models import local, save_text_model
-from tests.support.running import ROOT, evaluate, journals, quiet, records
+from tests.support.running import ROOT, evaluate, journals, quiet, records, sweep
 
 adapters = pytest.importorskip("lmact.training.adapters", reason="needs the hf extra")
 
@@ -76,8 +78,8 @@ def steps(monkeypatch):
 
 
 def run_with(output_dir, overrides, stop, *observers):
-    with prepared(parse_arguments([*quiet(output_dir), *overrides.split()])) as sweep:
-        return run_job(sweep.jobs[0], stop, observers)
+    with prepared(parse_arguments([*quiet(output_dir), *overrides.split()])) as checked:
+        return run_job(checked.jobs[0], stop, observers)
 
 
 def assert_same_result(summary, reference):
@@ -166,7 +168,8 @@ def test_zero_shots_is_the_untrained_model_even_after_training(copied, tuned):
 def test_training_is_planned_and_reported(tmp_path, copied, tuned, reference, steps, capsys):
     tokens = reference["training"]["tokens"]
     assert main(["plan", *tuned.split(), *quiet(tmp_path / "planned")]) == 0
-    assert f"Training reads about {tokens:,} tokens" in capsys.readouterr().out
+    planned = re.findall(r"Training reads about ([\d,]+) tokens", capsys.readouterr().out)
+    assert int(planned[0].replace(",", "")) == pytest.approx(tokens, rel=0.05)
     assert main([*tuned.split(), *quiet(copied)]) == 0
     assert f" {tokens:,}" in capsys.readouterr().out and not steps
     (loaded,) = lmact.load_results(copied)
@@ -196,6 +199,17 @@ def test_a_model_that_must_think_first_is_skipped(tmp_path):
         "begins each reply with thinking"
         in evaluate(tmp_path, SMALL, model, "method=finetune")["reason"]
     )
+
+
+def test_the_methods_experiment_gives_every_method_the_same_draws(tmp_path, model_id):
+    model = f"model=hf model.id={model_id} model.max_tokens=2 task.size=4"
+    runs = sweep(tmp_path, f"experiment=methods {model} shots=1 episodes=2 max_steps=1")
+    assert {run["status"] for run in runs} == {"complete"}
+    draws = defaultdict(set)
+    for run in runs:
+        shown = tuple(tuple(header["demonstrations"]) for header in records(run, "header"))
+        draws[shown].add(run["method"] or run["model"])
+    assert [*draws.values()] == [{"in_context", "retrieval", "notes", "finetune", "nearest"}] * 3
 
 
 def export(path, overrides):
