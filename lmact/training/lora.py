@@ -42,8 +42,16 @@ def with_adapter(network: Network, rank: int, seed: int = 0) -> Any:
     """A peft model with a new adapter. It shares the network's weights and leaves it untouched."""
     weights = {id(each): each for each in network.module.parameters()}
     module = copy.deepcopy(network.module, weights)
+    # Mamba's kernels read these weights directly, so peft refuses them.
+    fused = [
+        n for n, _ in module.named_modules() if n.endswith(("mixer.out_proj", "mamba.out_proj"))
+    ]
     config = peft.LoraConfig(
-        r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"
+        r=rank,
+        lora_alpha=2 * rank,
+        target_modules="all-linear",
+        exclude_modules=fused or None,
+        task_type="CAUSAL_LM",
     )
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
         torch.default_generator.manual_seed(derive_seed(seed, "adapter"))

@@ -24,7 +24,8 @@ def trainer_of(network):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "tokens_per_pass"), [("llama", 1024), ("qwen3", 1), ("gpt2", 1024)]
+    ("architecture", "tokens_per_pass"),
+    [("llama", 1024), ("qwen3", 1), ("gpt2", 1024), ("mamba", 1024)],
 )
 def test_the_loss_is_that_of_the_answers_alone(
     tmp_path, monkeypatch, architecture, tokens_per_pass
