@@ -5,9 +5,10 @@ import hashlib
 import io
 import json
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
@@ -69,6 +70,25 @@ class Image:
 
 Observation: TypeAlias = str | Image
 Part: TypeAlias = str | Image
+Role: TypeAlias = Literal["system", "user", "assistant"]
+
+
+class SystemText(str):
+    """A part that is the system message. It comes first in its prompt."""
+
+
+class AssistantText(str):
+    """A part that is shown as a turn of the model's own."""
+
+
+def role_of(part: Part) -> Role:
+    if isinstance(part, AssistantText):
+        return "assistant"
+    return "system" if isinstance(part, SystemText) else "user"
+
+
+def as_turns(parts: Iterable[Part]) -> list[tuple[Role, list[Part]]]:
+    return [(role, list(turn)) for role, turn in groupby(parts, role_of)]
 
 
 def as_observation(raw: str | Pixels) -> Observation:
@@ -117,12 +137,23 @@ class Passage:
 
     @cached_property
     def digest(self) -> str:
-        return digest([part if isinstance(part, str) else [part.digest] for part in self.parts])
+        return digest(list(map(_hashed, self.parts)))
+
+    @cached_property
+    def roles(self) -> frozenset[Role]:
+        return frozenset(map(role_of, self.parts))
+
+
+def _hashed(part: Part) -> Any:
+    if isinstance(part, Image):
+        return [part.digest]
+    return part if (role := role_of(part)) == "user" else {role: part}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Prompt:
-    """One user turn, which is its passages joined with nothing between them.
+    """Its passages, joined with nothing between them. The parts are the user's, but for any
+    `SystemText` and `AssistantText`.
 
     Over an episode's requests `frozen` stays the same and `history` only grows at its end. `tail`
     is never sent again. Any of them may be empty. A passage of `frozen` or `history` ends in text.
@@ -139,9 +170,17 @@ class Prompt:
         for passage in self.passages():
             yield from passage.parts
 
+    def turns(self) -> list[tuple[Role, list[Part]]]:
+        return as_turns(self.parts())
+
+    def roles(self) -> frozenset[Role]:
+        return frozenset().union(*(passage.roles for passage in self.passages()))
+
     def text(self) -> str:
         """The prompt for people to read, with a placeholder for each image."""
-        return "".join(str(part) for part in self.parts())
+        if self.roles() <= {"user"}:
+            return "".join(map(str, self.parts()))
+        return "\n\n".join(f"[{role}]\n{''.join(map(str, parts))}" for role, parts in self.turns())
 
     @cached_property
     def frozen_digest(self) -> str:

@@ -6,5 +6,8 @@ defaults:
 chain_of_thought: false
 legal_actions: false
 past_actions: true
-rewards: false  # show each step's reward (not in the paper)
-rules: false    # state the task's rules (not in the paper)
+rewards: false   # show each step's reward (not in the paper)
+rules: false     # state the task's rules (not in the paper)
+system: null     # a system message (not in the paper)
+layout: single   # `chat` shows observations and actions as turns (not in the paper)
+reading: strict  # `lenient` reads Markdown, JSON, letter case and the like (not in the paper)

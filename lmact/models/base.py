@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from annotated_types import Ge, Gt
 
-from lmact.core import Prompt, Reply, Request, Usage
+from lmact.core import Prompt, Reply, Request, Role, Usage
 from lmact.errors import LmactError
 from lmact.identity import OPERATIONAL, identify
 
@@ -128,6 +128,9 @@ class Model(ABC):
         """`misfit` is the earlier name of `why_too_large`. A subclass may define either."""
         if method := vars(cls).get("why_too_large") or vars(cls).get("misfit"):
             cls.why_too_large = cls.misfit = method  # type: ignore[method-assign]
+        # What a parent's client does with roles says nothing of a new client.
+        if "connect" in vars(cls) and "takes_role" not in vars(cls):
+            cls.takes_role = Model.takes_role  # type: ignore[method-assign]
 
     @abstractmethod
     def forecast(self, requests: Sequence[Request], *, warm: bool = False) -> Forecast | None:
@@ -156,6 +159,10 @@ class Model(ABC):
     def needs_transcript(self) -> bool:
         """Whether it is a base model, which continues a plain text to the end of the line."""
         return False
+
+    def takes_role(self, role: Role) -> bool:
+        """Whether its client sends those of `Prompt.turns` that have this `role` as such."""
+        return role == "user"
 
     @property
     def most_concurrency(self) -> int | None:

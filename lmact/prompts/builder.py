@@ -4,10 +4,11 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import Protocol
+from typing import Literal, Protocol
 from weakref import WeakKeyDictionary
 
 from lmact.core import (
+    AssistantText,
     Demonstration,
     LegalActions,
     Observation,
@@ -15,11 +16,13 @@ from lmact.core import (
     Passage,
     Prompt,
     Request,
+    Role,
     Step,
+    SystemText,
 )
 from lmact.errors import ImpossibleSetting, LmactError
 from lmact.identity import OPERATIONAL
-from lmact.prompts.replies import read_action
+from lmact.prompts.replies import read_action, read_leniently
 from lmact.prompts.templates import fill, passage, require_slots
 from lmact.tasks.base import Layout
 
@@ -43,6 +46,7 @@ class ModelNeeds(Protocol):
     def needs_choices(self) -> bool: ...
     @property
     def needs_transcript(self) -> bool: ...
+    def takes_role(self, role: Role) -> bool: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,8 +56,15 @@ class PromptSettings:
     past_actions: bool = True
     rewards: bool = False
     rules: bool = False
+    system: str | None = None
+    layout: Literal["single", "chat"] = "single"
+    reading: Literal["strict", "lenient"] = "strict"
     # Only the templates in use count towards a run's identity: see `wording_in_use`.
     wording: dict[str, str] = field(default_factory=dict, metadata=OPERATIONAL)
+
+    def __post_init__(self) -> None:
+        if self.system is not None and not self.system.strip():
+            raise LmactError("prompt.system is empty. Give it a text, or null for no message.")
 
     @property
     def name(self) -> str:
@@ -63,6 +74,8 @@ class PromptSettings:
     def check_model(self, model: ModelNeeds) -> None:
         """Raises `ImpossibleSetting` if `model` cannot be given this prompt."""
         unfit = {
+            "has no system message (prompt.system)": self.system is not None,
+            "has no turns (prompt.layout=chat)": self.layout == "chat",
             "shows no reasoning to continue (prompt.chain_of_thought)": self.chain_of_thought,
             "has no place for a list of legal actions (prompt.legal_actions)": self.legal_actions,
             "needs prompt.wording.action to end with {action} and a line break": (
@@ -71,6 +84,10 @@ class PromptSettings:
         }
         if (reason := next(filter(unfit.get, unfit), None)) and model.needs_transcript:
             raise ImpossibleSetting(f"{model.id} plays from a plain transcript, which {reason}")
+        if self.system and not model.takes_role("system"):
+            raise ImpossibleSetting(f"{model.id} takes no system message (prompt.system)")
+        if self.layout == "chat" and not model.takes_role("assistant"):
+            raise ImpossibleSetting(f"{model.id} takes no earlier turns (prompt.layout=chat)")
 
     def wording_in_use(self, layout: Layout) -> dict[str, str]:
         """The templates that these settings show at any number of shots.
@@ -84,6 +101,7 @@ class PromptSettings:
             "answer_with_reasoning" if self.chain_of_thought else "answer_plain",
             *["rules"] * self.rules,
             *["reward"] * self.rewards,
+            *["chat_episode_end"] * (self.layout == "chat"),
         ]
         for key in keys:
             if key not in self.wording or (key == "action_marker" and not self.wording[key]):
@@ -101,16 +119,18 @@ class PromptBuilder:
         self._wording = wording = settings.wording_in_use(layout)
         self._observation = wording[f"observation_{layout}"]
         stated = fill(wording["rules"], rules=rules or "") if settings.rules else []
+        # What a player's prompt begins with: the system message, if there is one.
+        self.system: tuple[Part, ...] = (SystemText(settings.system),) if settings.system else ()
         self._preambles = {
-            shown: passage(
-                [wording["preamble_few_shot" if shown else "preamble_zero_shot"], *stated]
-            )
-            for shown in (False, True)
+            shown: passage([*self.system, wording[key], *stated])
+            for shown, key in ((False, "preamble_zero_shot"), (True, "preamble_few_shot"))
         }
+        self._in_turns = settings.layout == "chat"
         self._rules = (passage(stated),) if stated else ()
         self.separator = passage([wording["current_episode"]])
         self.action_marker = wording["action_marker"]
         self._passages: WeakKeyDictionary[Demonstration, Passage] = WeakKeyDictionary()
+        self._dialogues: WeakKeyDictionary[Demonstration, Passage] = WeakKeyDictionary()
         self._past_steps: WeakKeyDictionary[Step, Passage] = WeakKeyDictionary()
 
     def request(
@@ -141,8 +161,8 @@ class PromptBuilder:
         self.settings.check_model(model)
         few_shot = bool(demonstrations)
         episodes = list(takewhile(lambda each: isinstance(each, Demonstration), demonstrations))
-        shown = list(map(self.demonstration, episodes))
-        changing = list(map(self.demonstration, demonstrations[len(episodes) :]))
+        shown = list(map(self._laid_out, episodes))
+        changing = list(map(self._laid_out, demonstrations[len(episodes) :]))
         advice = [_paragraph(notes)] if notes else []
         if history_limit is not None:
             history = history[max(0, len(history) - history_limit) :]
@@ -165,12 +185,20 @@ class PromptBuilder:
 
     def read(self, reply: str, legal_actions: LegalActions) -> str:
         """The action that the text of a `reply` names. It may be an illegal one."""
-        return read_action(reply, self.action_marker)
+        action = read_action(reply, self.action_marker)
+        if self.settings.reading == "lenient":
+            return read_leniently(action, legal_actions, self.action_marker) or action
+        return action
+
+    def is_readable(self, action: str, legal_actions: LegalActions) -> bool:
+        """Whether the lenient reading finds a legal action in one that was read strictly."""
+        return read_leniently(action, legal_actions, self.action_marker) is not None
 
     def frozen(self, demonstrations: Sequence[Demonstration]) -> tuple[Passage, ...]:
-        return (self._preambles[bool(demonstrations)], *map(self.demonstration, demonstrations))
+        return (self._preambles[bool(demonstrations)], *map(self._laid_out, demonstrations))
 
     def demonstration(self, demonstration: Demonstration | Step) -> Passage:
+        """An episode or a single step as the user's text, whatever the layout."""
         if isinstance(demonstration, Step):
             return passage([*self._step(demonstration, True), self._wording["episode_end"]])
         if demonstration not in self._passages:
@@ -180,7 +208,9 @@ class PromptBuilder:
 
     def past_step(self, step: Step) -> Passage:
         if (known := self._past_steps.get(step)) is None:
-            known = self._past_steps[step] = passage(self._step(step, self.settings.past_actions))
+            shown = self.settings.past_actions
+            parts = self._exchange(step) if self._in_turns and shown else self._step(step, shown)
+            known = self._past_steps[step] = passage(parts)
         return known
 
     def tail(self, observation: Observation, legal: LegalActions, *, few_shot: bool) -> Passage:
@@ -195,15 +225,38 @@ class PromptBuilder:
         ]
         return passage(parts)
 
+    def _laid_out(self, demonstration: Demonstration | Step) -> Passage:
+        if not self._in_turns:
+            return self.demonstration(demonstration)
+        if isinstance(demonstration, Step):
+            return passage(self._exchange(demonstration))
+        if demonstration not in self._dialogues:
+            parts = [part for step in demonstration.steps for part in self._exchange(step)]
+            self._dialogues[demonstration] = passage([*parts, self._wording["chat_episode_end"]])
+        return self._dialogues[demonstration]
+
+    def _exchange(self, step: Step) -> list[Part]:
+        """The user's observation and the assistant's action. A reward opens the next turn."""
+        # A reply with reasoning must end in a marked action, so the earlier ones show that form.
+        form = self._wording["action"].strip() if self.settings.chain_of_thought else "{action}"
+        return [
+            *fill(self._observation.rstrip(), observation=step.observation),
+            AssistantText(form.replace("{action}", step.action)),
+            *self._reward(step),
+        ]
+
     def _step(self, step: Step, with_action: bool) -> list[Part]:
         if with_action:
             parts = fill(self._observation, observation=step.observation)
             parts += fill(self._wording["action"], action=step.action)
         else:
             parts = self._lone_observation(step.observation)
-        if self.settings.rewards and step.reward is not None:
-            parts += fill(self._wording["reward"], reward=f"{round(step.reward, 4) + 0.0:g}")
-        return parts
+        return parts + self._reward(step)
+
+    def _reward(self, step: Step) -> list[Part]:
+        if not self.settings.rewards or step.reward is None:
+            return []
+        return fill(self._wording["reward"], reward=f"{round(step.reward, 4) + 0.0:g}")
 
     def _open_step(self, observation: Observation) -> Passage:
         """A step as a demonstration has it, up to where its action begins."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from lmact.core import Part, Passage
+from lmact.core import Part, Passage, role_of
 from lmact.errors import LmactError
 
 _SLOT = re.compile(r"(\{\w+\})")
@@ -25,11 +25,11 @@ def require_slots(key: str, template: str, *slots: str) -> None:
 
 
 def passage(parts: Iterable[Part]) -> Passage:
-    """Joins neighbouring texts and drops empty ones."""
+    """Joins the user's neighbouring texts and drops empty ones."""
     joined: list[Part] = []
     texts: list[str] = []
     for part in parts:
-        if isinstance(part, str):
+        if isinstance(part, str) and role_of(part) == "user":
             texts.append(part)
         else:
             joined += ["".join(texts), part]

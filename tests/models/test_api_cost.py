@@ -23,20 +23,26 @@ INSTRUCTION_TOKENS = 15
 
 
 @pytest.mark.parametrize(
-    ("name", "images", "shots"),
+    ("name", "images", "shots", "chat"),
     [
-        *((name, images, 1) for name in FORMATS.values() for images in (False, True)),
-        ("gpt-4o", False, 1),
-        ("gpt", False, 16),
-        ("gpt", True, 14),
-        ("claude-sonnet", False, 16),
-        ("claude-sonnet", True, 5),
-        ("gemini-pro", False, 16),
-        ("gemini-pro", True, 16),
+        *(
+            (name, images, 1, chat)
+            for name in FORMATS.values()
+            for images in (False, True)
+            for chat in (False, True)
+        ),
+        ("gpt-4o", False, 1, False),
+        ("gpt-4o", False, 1, True),
+        ("gpt", False, 16, False),
+        ("gpt", True, 14, False),
+        ("claude-sonnet", False, 16, False),
+        ("claude-sonnet", True, 5, False),
+        ("gemini-pro", False, 16, False),
+        ("gemini-pro", True, 16, False),
     ],
 )
-def test_a_full_episode_costs_little_more_than_the_ideal_and_as_forecast(name, images, shots):
-    requests = episode(shots=shots, steps=100, images=images)
+def test_a_full_episode_costs_little_more_than_the_ideal_and_as_forecast(name, images, shots, chat):
+    requests = episode(shots=shots, steps=100, images=images, chat=chat)
     with Provider("fire") as provider:
         model = preset(name, provider)
         replies = send(model, *requests)

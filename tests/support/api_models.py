@@ -10,8 +10,9 @@ import pydantic
 import pytest
 import yaml
 
-from lmact.core import Image, Passage, Prompt, Request
+from lmact.core import AssistantText, Image, Passage, Prompt, Request, SystemText
 from lmact.models.api import ApiModel
+from lmact.prompts.templates import passage
 
 PRESETS = Path(__file__).parents[2] / "conf" / "model"
 # One preset for each wire format.
@@ -34,8 +35,11 @@ def question(*parts):
     return Request(prompt=Prompt(tail=Passage(parts or ("Your move?",))))
 
 
-def episode(*, shots, steps, images=False, demonstration_steps=100, seed=0):
-    """The requests of one episode, the size of cheetah's or, with images, of phoenix's."""
+def episode(*, shots, steps, images=False, demonstration_steps=100, seed=0, chat=False):
+    """The requests of one episode, the size of cheetah's or, with images, of phoenix's.
+
+    `chat` gives them a system message, and makes each action a turn.
+    """
     rng = random.Random(seed)
     frames = [picture(shade) for shade in range(8)] if images else []
 
@@ -43,14 +47,19 @@ def episode(*, shots, steps, images=False, demonstration_steps=100, seed=0):
         return rng.choice(frames) if images else str([rng.uniform(-1, 1) for _ in range(17)])
 
     def action():
+        if chat:
+            return AssistantText("fire" if images else str([rng.random() for _ in range(6)]))
         return " Action: fire\n" if images else f"\nAction: {[rng.random() for _ in range(6)]}\n"
 
     def demonstration():
         steps = [("Observation: ", observation(), action()) for _ in range(demonstration_steps)]
         parts = [part for step in steps for part in step]
+        if chat:
+            return passage([*parts, "That episode is over.\n\n"])
         return Passage(tuple(parts) if images else ("".join(parts),))
 
-    frozen = (Passage(("Act as the expert does.\n\n",)), *(demonstration() for _ in range(shots)))
+    opening = (*[SystemText("You play games.")] * chat, "Act as the expert does.\n\n")
+    frozen = (Passage(opening), *(demonstration() for _ in range(shots)))
     history, requests = (), []
     for _ in range(steps):
         now = ("Observation: ", observation())

@@ -40,6 +40,7 @@ LONG_PROMPT_RATES = {
 OTHER_MODELS = Rates(1, 1, 1, 2)
 SMALLEST_CACHE = {"openai": 1024, "anthropic": 512, "gemini": 4096}
 ANTHROPIC_LOOKBACK = 20
+TURN_TOKENS = 4
 
 
 def rates(model, prompt_tokens):
@@ -77,6 +78,8 @@ def text_tokens(format, text):
 
 @lru_cache(maxsize=8192)
 def block_tokens(format, model, block):
+    if block.new_turn:
+        return TURN_TOKENS + block_tokens(format, model, block._replace(new_turn=False))
     if block.image is None:
         return text_tokens(format, block.text)
     if format == "gemini":
@@ -116,7 +119,7 @@ class Accounts:
         """An entry is written only at a mark. Anthropic also looks for one a few blocks back."""
         ends, prefix, total = [], hash(seen.model), 0
         for block in seen.blocks:
-            prefix = hash((prefix, block[:3]))
+            prefix = hash((prefix, block[:3], block.role))
             total += block_tokens(seen.format, seen.model, block)
             ends.append((prefix, total))
         marks = [index for index, block in enumerate(seen.blocks) if block.marked]
@@ -134,12 +137,13 @@ class Accounts:
         """Older OpenAI models reuse any prefix of 1,024 tokens or more, in steps of 128."""
         prefix, total, known = hash(seen.model), 0, 0
         for block in seen.blocks:
+            total += TURN_TOKENS * block.new_turn
             for piece in [block] if block.image else block.text.splitlines(keepends=True):
                 if block.image:
-                    total += block_tokens("openai", seen.model, block)
+                    total += block_tokens("openai", seen.model, block._replace(new_turn=False))
                 else:
                     total += _line_tokens(piece, False)
-                prefix = hash((prefix, piece))
+                prefix = hash((prefix, piece, block.role))
                 if prefix in self._prefixes:
                     known = total
                 self._prefixes.add(prefix)

@@ -5,7 +5,7 @@ import re
 from tests.support.provider_billing import takes_breakpoints
 from tests.support.provider_types import Block, Invalid
 
-MOST_IMAGES = {"openai": 1500, "anthropic": 600, "gemini": 3600}
+MOST_IMAGES = {"completions": 0, "openai": 1500, "anthropic": 600, "gemini": 3600}
 GOOGLE_STATUS = {
     400: "INVALID_ARGUMENT",
     403: "PERMISSION_DENIED",
@@ -25,6 +25,8 @@ def recognise(path, body):
     """The format and the model of a request."""
     if re.fullmatch(r"(/v1|/openai/deployments/[^/]+|/openai/v1)/chat/completions", path):
         return "openai", body["model"]
+    if path == "/v1/completions":
+        return "completions", body["model"]
     if path == "/v1/messages":
         return "anthropic", body["model"]
     if match := re.fullmatch(r"/v1(?:beta|alpha)/models/([^:]+):generateContent", path):
@@ -33,14 +35,15 @@ def recognise(path, body):
 
 
 def read_blocks(format, body):
-    if format == "gemini":
-        blocks = [_gemini_block(part) for turn in body["contents"] for part in turn["parts"]]
-    else:
-        read = _anthropic_block if format == "anthropic" else _openai_block
-        blocks = []
-        for message in body["messages"]:
-            content = message["content"]
-            blocks += [Block(content)] if isinstance(content, str) else map(read, content)
+    read = {"anthropic": _anthropic_block, "gemini": _gemini_block}.get(format, _openai_block)
+    blocks = []
+    for role, content in _turns(format, body):
+        own = [Block(content)] if isinstance(content, str) else list(map(read, content))
+        if not own or (role != "user" and any(block.image for block in own)):
+            raise Invalid(format, 400, f"A turn of the {role} must hold text.")
+        if blocks:
+            own[0] = own[0]._replace(new_turn=True)
+        blocks += own if role == "user" else [block._replace(role=role) for block in own]
     marks = sum(block.marked for block in blocks)
     if not blocks or any(block.text == "" for block in blocks):
         raise Invalid(format, 400, "text content blocks must be non-empty")
@@ -56,9 +59,33 @@ def read_blocks(format, body):
     return blocks
 
 
+def _turns(format, body):
+    """The roles and their content, by the strictest rules that servers of this format have."""
+    if format == "completions":
+        if "messages" in body or not isinstance(body.get("prompt"), str):
+            raise Invalid(format, 400, "A completion takes a prompt, and no messages.")
+        return [("user", body["prompt"])]
+    if format == "gemini":
+        system = (body.get("system_instruction") or body.get("systemInstruction") or {}).get(
+            "parts"
+        )
+        if system and "cachedContent" in body:
+            raise Invalid(format, 400, "A system instruction belongs in the CachedContent.")
+        names = {"user": "user", "model": "assistant"}
+        turns = [(names.get(turn["role"]), turn["parts"]) for turn in body["contents"]]
+    else:
+        turns = [(message["role"], message["content"]) for message in body["messages"]]
+        system = body.get("system")
+        if format == "openai" and turns[0][0] == "system":
+            system = turns.pop(0)[1]
+    if [role for role, _ in turns] != ["user", *["assistant", "user"] * (len(turns) // 2)]:
+        raise Invalid(format, 400, "Roles must alternate, and begin and end with the user.")
+    return [("system", system), *turns] if system else turns
+
+
 def _openai_block(part):
-    if "cache_control" in part:
-        raise Invalid("openai", 400, "Unknown parameter: cache_control")
+    if unknown := part.keys() & {"cache_control", "role"}:
+        raise Invalid("openai", 400, f"Unknown parameter: {min(unknown)}")
     marked = "prompt_cache_breakpoint" in part
     if part["type"] == "text":
         return Block(part["text"], marked=marked)
@@ -86,7 +113,9 @@ def write(format, answer, seen):
         return answer.body
     if answer.status != 200:
         return _error(format, answer.status, answer.text or "Something went wrong.")
-    writer = {"openai": _openai, "anthropic": _anthropic, "gemini": _gemini}[format]
+    writer = {"openai": _openai, "anthropic": _anthropic, "gemini": _gemini}.get(
+        format, _completion
+    )
     body = writer(answer, seen.usage, answer.model_version or seen.model)
     if not answer.report_usage:
         del body["usageMetadata" if format == "gemini" else "usage"]
@@ -129,6 +158,13 @@ def _openai(answer, usage, version):
             "completion_tokens_details": {"reasoning_tokens": answer.reasoning_tokens},
         },
     }
+
+
+def _completion(answer, usage, version):
+    body = _openai(answer, usage, version) | {"object": "text_completion"}
+    for choice in body["choices"]:
+        choice["text"] = choice.pop("message")["content"]
+    return body
 
 
 def _anthropic(answer, usage, version):

@@ -3,6 +3,7 @@
 import base64
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 
@@ -12,6 +13,9 @@ class Block(NamedTuple):
     image: str | None = None
     detail: str | None = None
     marked: bool = False
+    role: str = "user"
+    # Whether another role spoke just before, which costs a few tokens.
+    new_turn: bool = False
 
 
 @dataclass
@@ -25,7 +29,7 @@ class StoredCache:
 
 @dataclass
 class Seen:
-    # "openai", "anthropic" or "gemini".
+    # "openai", "anthropic", "gemini", or "completions" for OpenAI's endpoint for plain text.
     format: str
     model: str
     body: dict = field(repr=False)
@@ -47,6 +51,14 @@ class Seen:
     def text(self):
         """The whole prompt as the model sees it, cached content included."""
         return "".join("<image>" if block.image else block.text for block in self.blocks)
+
+    @cached_property
+    def turns(self):
+        """Each role, and what it says."""
+        return [
+            (role, "".join("<image>" if block.image else block.text for block in blocks))
+            for role, blocks in groupby(self.blocks, lambda block: block.role)
+        ]
 
     @cached_property
     def images(self):

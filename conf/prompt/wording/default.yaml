@@ -10,6 +10,7 @@ observation_block: "Observation:\n{observation}\n"
 action: "Action: {action}\n"
 reward: "Reward: {reward}\n"
 episode_end: "\n"
+chat_episode_end: "That episode is over.\n\n"
 
 current_episode: "Your own episode so far:\n\n"
 legal_actions: "\nLegal actions: {actions}\n"

@@ -6,16 +6,16 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from lmact.core import Finish, Prompt, Reply, Request, Usage
+from lmact.core import Finish, Prompt, Reply, Request, Role, Usage
 from lmact.errors import redact
 from lmact.models.api.connection import Connection
-from lmact.models.api.content import Block, ContentBuilder
+from lmact.models.api.content import Block, ContentBuilder, Layout, as_messages
 from lmact.models.api.faults import Fault, classify
 from lmact.models.api.named_caches import NamedCaches
 from lmact.models.api.parameters import call_arguments
 from lmact.models.api.pricing import Pricing
 from lmact.models.api.replies import Reading
-from lmact.models.api.request_templates import ChatTemplate, GeminiTemplate
+from lmact.models.api.request_templates import ChatTemplate, CompletionTemplate, GeminiTemplate
 from lmact.models.api.route import PLAIN_SERVER, Caching, Route
 from lmact.models.api.settings import ApiSettings
 from lmact.models.api.tokens import TokenCounter
@@ -50,8 +50,10 @@ class ApiClient(Client):
         self._caches = None
         if caching == "named":
             self._caches = NamedCaches(self._connection, route, pricing, counter)
-        # By temperature.
-        self._chat_templates: dict[float | None, ChatTemplate | None] = {}
+        self._is_plain = route.caching in ("automatic", "none") and route.family != "claude"
+        # By temperature, and the first also by the roles in a prompt.
+        self._chat_templates: dict[tuple[float | None, frozenset[Role]], ChatTemplate | None] = {}
+        self._completion_templates: dict[float | None, CompletionTemplate] = {}
         self._gemini_templates: dict[float | None, GeminiTemplate] = {}
         # By prefix: what was billed for responses that could not be used.
         self._wasted: defaultdict[str, float] = defaultdict(float)
@@ -73,6 +75,10 @@ class ApiClient(Client):
         usage = reading.usage or await asyncio.to_thread(self._estimate, request.prompt, reading)
         upkeep = self._caches.collect(prefix, served=True) if self._caches else 0.0
         answer = read_answer(reading.text)
+        if self._settings.transcript:
+            # A server that ignores `stop` writes on past the action.
+            answer, ended, _ = reading.text.partition("\n")
+            finish = "stop" if ended and finish == "length" else finish
         for secret in self._secrets:
             answer = answer and answer.replace(secret, "***")
         category = reading.category or reading.reasons[-1] if finish == "refusal" else None
@@ -102,7 +108,9 @@ class ApiClient(Client):
 
     async def _send(self, request: Request) -> Reading | Fault:
         prompt = request.prompt
-        if self._route.caching in ("automatic", "none") and self._route.family != "claude":
+        if self._settings.transcript:
+            return await self._continue(request)
+        if self._is_plain:
             return await self._ask(request, self._content.plain(prompt))
         layout = self._content.layout(prompt)
         if self._route.family == "claude" and layout.has_blank_text:
@@ -111,8 +119,10 @@ class ApiClient(Client):
                 "Put a word there in the prompt's templates."
             )
         frozen, rest = layout.blocks[: layout.frozen_end], layout.blocks[layout.frozen_end :]
+        # Gemini stores no cache that ends in another turn than the user's.
+        storable = rest and not (frozen and "role" in frozen[-1])
         # A request that names a lost cache is refused unbilled, so it may go again at once.
-        while self._caches and rest and (name := await self._caches.name_for(prompt, frozen)):
+        while self._caches and storable and (name := await self._caches.name_for(prompt, frozen)):
             outcome = await self._ask_with_cache(request, name, rest)
             if not (isinstance(outcome, Fault) and outcome.cache_gone):
                 return outcome
@@ -124,20 +134,38 @@ class ApiClient(Client):
         if self._settings.caching and self._route.provider == self._route.family == "openai":
             # Requests with one key go to the machine that holds their prefix.
             arguments["prompt_cache_key"] = request.prompt.frozen_digest
-        if isinstance(content, list) and (template := self._chat_template(arguments, content)):
-            body = template.body(content, arguments.get("prompt_cache_key"))
+        messages = as_messages(content, plain=self._is_plain)
+        blocks = [] if isinstance(content, str) else content
+        if template := self._chat_template(arguments, blocks, request.prompt.roles()):
+            body = template.body(messages, arguments.get("prompt_cache_key"))
             return await self._connection.post(template.url, template.headers, body)
-        arguments["messages"] = [{"role": "user", "content": content}]
-        return await self._connection.complete(arguments)
+        return await self._connection.complete(arguments | {"messages": messages})
 
-    def _chat_template(self, arguments: dict[str, Any], blocks: list[Block]) -> ChatTemplate | None:
+    async def _continue(self, request: Request) -> Reading | Fault:
+        prompt, temperature = request.prompt, request.temperature
+        if not isinstance(text := self._content.plain(prompt), str):
+            raise Rejected("model.transcript=true takes plain text, with no images or turns.")
+        if (template := self._completion_templates.get(temperature)) is None:
+            template = CompletionTemplate.of(self._arguments_at(temperature))
+            self._completion_templates[temperature] = template
+        return await self._connection.post(template.url, template.headers, template.body(text))
+
+    def _chat_template(
+        self, arguments: dict[str, Any], blocks: list[Block], roles: frozenset[Role]
+    ) -> ChatTemplate | None:
         image = next((block for block in blocks if "image_url" in block), None)
         # Other providers may sign each request, or log in anew.
         if image is None or self._route.provider not in ("openai", PLAIN_SERVER):
             return None
-        if (temperature := arguments.get("temperature")) not in self._chat_templates:
-            self._chat_templates[temperature] = ChatTemplate.of(arguments, image, self._caching)
-        return self._chat_templates[temperature]
+        if (key := (arguments.get("temperature"), roles)) not in self._chat_templates:
+            # Every kind of block that such a prompt can hold, marked and not.
+            text = {"type": "text", "text": "."}
+            step = [text, image, *[text | {"role": "assistant"}] * ("assistant" in roles)]
+            sample = [*[text | {"role": "system"}] * ("system" in roles), *step, *step, text]
+            sample = Layout(sample, len(sample) - 1, [len(sample)]).marked(self._caching)
+            messages = as_messages(sample, plain=self._is_plain)
+            self._chat_templates[key] = ChatTemplate.of(arguments, messages)
+        return self._chat_templates[key]
 
     async def _ask_with_cache(
         self, request: Request, name: str, blocks: list[Block]

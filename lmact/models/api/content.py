@@ -1,13 +1,16 @@
-"""A prompt as the content of one litellm message, with the cache marks that suit the provider."""
+"""A prompt as litellm's messages, with the cache marks that suit the provider."""
 
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
-from lmact.core import Passage, Prompt
+from lmact.core import Part, Passage, Prompt, role_of
 from lmact.models.api.route import Caching
 
+# A block that is not the user's names its `role`, until `as_messages` takes that out.
 Block: TypeAlias = dict[str, Any]
+Message: TypeAlias = dict[str, Any]
 
 # Each provider's mark, and how many of the history's last passages get one. Anthropic looks back
 # from a mark for the previous step's entry; OpenAI looks only at the marks themselves.
@@ -35,6 +38,9 @@ class Layout:
         if caching in _MARKS:
             mark, count = _MARKS[caching]
             for end in {self.frozen_end, *self.history_ends[-count:]} - {0}:
+                # OpenAI's Responses API has none on an assistant's turn, so we do not count on one.
+                if caching == "breakpoints" and blocks[end - 1].get("role") == "assistant":
+                    end = max(end - 1, 1)
                 blocks[end - 1] = blocks[end - 1] | mark
         return blocks
 
@@ -76,11 +82,11 @@ class ContentBuilder:
             own, trailing = self._encode(passage)
             # Within a passage no two texts are neighbours, so only its ends need joining.
             first, last = 0, len(own)
-            if own and "text" in own[0]:
+            if own and _is_user_text(own[0]):
                 texts.append(own[0]["text"])
                 first = 1
             if first < last:
-                last -= "text" in own[-1]
+                last -= _is_user_text(own[-1])
                 blocks += [_text("".join(texts))] if texts else []
                 blocks += own[first:last]
                 texts = [block["text"] for block in own[last:]]
@@ -96,17 +102,40 @@ class ContentBuilder:
             blocks: list[Block] = []
             text = ""
             for part in passage.parts:
-                if isinstance(part, str):
+                if isinstance(part, str) and role_of(part) == "user":
                     text += part
                     continue
                 if text:
                     blocks.append(_text(text))
-                url = f"data:image/png;base64,{part.base64}"
-                blocks.append({"type": "image_url", "image_url": {"url": url, **self._detail}})
+                blocks.append(self._block(part))
                 text = ""
             encoded = ([*blocks, _text(text)], "") if text.strip() else (blocks, text)
             self._encoded[passage] = encoded
         return encoded
+
+    def _block(self, part: Part) -> Block:
+        if isinstance(part, str):
+            return _text(str(part)) | {"role": role_of(part)}
+        url = f"data:image/png;base64,{part.base64}"
+        return {"type": "image_url", "image_url": {"url": url, **self._detail}}
+
+
+def as_messages(content: str | list[Block], *, plain: bool = False) -> list[Message]:
+    """With `plain`, a turn that is one text goes as a string."""
+    if isinstance(content, str):
+        return [{"role": "user", "content": content}]
+    messages = []
+    for role, turn in groupby(content, lambda block: block.get("role", "user")):
+        blocks = list(turn)
+        if role != "user":
+            blocks = [{key: block[key] for key in block if key != "role"} for block in blocks]
+        is_string = plain and len(blocks) == 1 and "text" in blocks[0]
+        messages.append({"role": role, "content": blocks[0]["text"] if is_string else blocks})
+    return messages
+
+
+def _is_user_text(block: Block) -> bool:
+    return "text" in block and "role" not in block
 
 
 def _text(text: str) -> Block:
@@ -114,6 +143,6 @@ def _text(text: str) -> Block:
 
 
 def _joined(first: list[Block], second: list[Block]) -> list[Block]:
-    if first and "text" in first[-1] and "text" in second[0]:
+    if first and _is_user_text(first[-1]) and _is_user_text(second[0]):
         return [*first[:-1], _text(first[-1]["text"] + second[0]["text"]), *second[1:]]
     return first + second

@@ -89,8 +89,8 @@ def price_table_address() -> str:
     return str(load_litellm().model_cost_map_url)
 
 
-def capture_request(arguments: dict[str, Any], content: Any = ".") -> httpx.Request:
-    """What litellm would send for one user message. Raises its error if it would send nothing."""
+def capture_request(arguments: dict[str, Any], messages: Any = None) -> httpx.Request:
+    """What litellm would send for `messages`. Raises its error if it would send nothing."""
     litellm = load_litellm()
     written: list[httpx.Request] = []
 
@@ -103,7 +103,7 @@ def capture_request(arguments: dict[str, Any], content: Any = ".") -> httpx.Requ
         try:
             litellm.completion(
                 **arguments,
-                messages=[{"role": "user", "content": content}],
+                messages=messages or [{"role": "user", "content": "."}],
                 client=litellm.llms.custom_httpx.http_handler.HTTPHandler(client=offline),
             )
         except Exception:

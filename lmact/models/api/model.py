@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
 
-from lmact.core import Prompt, Request, Usage
+from lmact.core import Prompt, Request, Role, Usage
 from lmact.errors import LmactError
 from lmact.models.api import price_table
 from lmact.models.api.forecast import Forecaster
@@ -43,10 +43,21 @@ class ApiModel(ApiSettings):
         check_parameters(self, self._route)
 
     def sees_images(self) -> bool:
+        if self.transcript:
+            return False
         if self.vision is not None:
             return self.vision
         facts = self._route.facts
         return not facts or bool(facts.get("supports_vision"))
+
+    @property
+    def needs_transcript(self) -> bool:
+        return self.transcript
+
+    def takes_role(self, role: Role) -> bool:
+        # litellm would pass a system message off as the user's where it lists no support.
+        refused = role == "system" and self._route.facts.get("supports_system_messages") is False
+        return role == "user" or not (self.transcript or refused)
 
     def measure(self, prompt: Prompt) -> Size:
         return self._counter.measure(prompt)

@@ -12,7 +12,7 @@ from lmact.models.api.litellm_internals import (
     own_parameters,
     provider_parameters,
 )
-from lmact.models.api.route import KEY_VARIABLES, PLACEHOLDER_KEY, Route
+from lmact.models.api.route import KEY_VARIABLES, PLACEHOLDER_KEY, PLAIN_SERVER, Route
 from lmact.models.api.settings import ApiSettings, Effort, nested_names
 
 # These say where a request goes, and are no part of its body.
@@ -50,6 +50,8 @@ def call_arguments(settings: ApiSettings, route: Route) -> dict[str, Any]:
 
 def check_parameters(settings: ApiSettings, route: Route) -> None:
     _check_names(settings)
+    if settings.transcript:
+        _check_transcript(settings, route)
     details = _DETAILS.get(route.family, ("low", "high"))
     if settings.image_detail and settings.image_detail not in details:
         raise LmactError(
@@ -107,6 +109,21 @@ def _check_names(settings: ApiSettings) -> None:
         raise LmactError(
             f"'{min(repricing)}' in model.extra changes the price. "
             "Give the prices that apply in model.prices."
+        )
+
+
+def _check_transcript(settings: ApiSettings, route: Route) -> None:
+    if route.provider != PLAIN_SERVER:
+        raise LmactError(
+            "model.transcript=true needs an OpenAI-style completions endpoint. "
+            "Use model=vllm, with the server's address as model.api_base."
+        )
+    unfit = {"stop", "prompt", "echo", "suffix", "chat_template_kwargs"}
+    keys = [f"extra.{name}" for name in sorted(unfit.intersection(nested_names(settings.extra)))]
+    if keys := keys + ["reasoning_effort"] * bool(settings.reasoning_effort):
+        raise LmactError(
+            f"model.{keys[0]} does not go with model.transcript=true, where a reply is the rest "
+            "of one line. Leave it out."
         )
 
 

@@ -94,7 +94,7 @@ def _read_openai(body: dict[str, Any]) -> Reading | None:
         (choice.get("provider_specific_fields") or {}).get("native_finish_reason"),
         "refusal" if message.get("refusal") else None,
     )
-    text = _text(message.get("content") or message.get("refusal") or "")
+    text = _text(message.get("content") or message.get("refusal") or choice.get("text") or "")
     return Reading(text, reasons, _usage(prompt, cached, written, output), _name(body.get("model")))
 
 

@@ -5,15 +5,15 @@ litellm would check and convert every one of a prompt's thousands of images agai
 
 import copy
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import httpx
 
-from lmact.models.api.content import Block, Layout
+from lmact.models.api.content import Block, Message, as_messages
 from lmact.models.api.litellm_internals import capture_request
-from lmact.models.api.route import PLACEHOLDER_KEY, Caching
+from lmact.models.api.route import PLACEHOLDER_KEY
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,8 @@ class ChatTemplate(RequestTemplate):
     """For requests with images in OpenAI's chat format."""
 
     @classmethod
-    def of(cls, arguments: dict[str, Any], image: Block, caching: Caching) -> Self | None:
-        """None unless litellm passes on texts and images, marked or not, just as they are."""
-        sample = Layout([{"type": "text", "text": "."}, image] * 2, 3, [4]).marked(caching)
+    def of(cls, arguments: dict[str, Any], sample: list[Message]) -> Self | None:
+        """None unless litellm passes on the `sample` just as it is."""
         try:
             # Without the key, a sample that litellm sent on a connection of its own is free.
             keyless = arguments | {"api_key": PLACEHOLDER_KEY}
@@ -40,7 +39,7 @@ class ChatTemplate(RequestTemplate):
             return None
         fields = json.loads(request.content)
         if (
-            fields.pop("messages", None) != [{"role": "user", "content": sample}]
+            fields.pop("messages", None) != sample
             or fields.get("prompt_cache_key") != arguments.get("prompt_cache_key")
             or request.headers.get("authorization") != f"Bearer {PLACEHOLDER_KEY}"
         ):
@@ -48,9 +47,10 @@ class ChatTemplate(RequestTemplate):
         request.headers["authorization"] = f"Bearer {arguments['api_key']}"
         return cls(request.url, request.headers, fields)
 
-    def body(self, blocks: list[Block], cache_key: str | None) -> bytes:
+    def body(self, messages: list[Message], cache_key: str | None) -> bytes:
         fields = self.fields | ({"prompt_cache_key": cache_key} if cache_key else {})
-        return _user_turn("messages", "content", map(_chat_block, blocks), fields)
+        turns = (_turn(each["role"], "content", each["content"], _chat_block) for each in messages)
+        return _body("messages", turns, fields)
 
 
 class GeminiTemplate(RequestTemplate):
@@ -67,20 +67,59 @@ class GeminiTemplate(RequestTemplate):
         return gemini_body(self.fields | {"cachedContent": cache_name}, blocks)
 
 
+class CompletionTemplate(RequestTemplate):
+    """For a server's completions endpoint, which takes the fields of its chat endpoint.
+
+    litellm's own way there leads through OpenAI's SDK, and past the check of the parameters.
+    """
+
+    @classmethod
+    def of(cls, arguments: dict[str, Any]) -> Self:
+        request = capture_request(arguments)
+        fields = json.loads(request.content)
+        del fields["messages"]
+        path = request.url.path.removesuffix("/chat/completions")
+        return cls(request.url.copy_with(path=f"{path}/completions"), request.headers, fields)
+
+    def body(self, transcript: str) -> bytes:
+        # Tokenizers join a space to the word after it, so the last space belongs to the reply.
+        own = {"prompt": transcript.removesuffix(" "), "stop": ["\n"]}
+        return json.dumps(self.fields | own).encode()
+
+
 def gemini_body(fields: dict[str, Any], blocks: list[Block]) -> bytes:
     """A JSON object of the blocks, as litellm would send them, and at least one other field."""
-    return _user_turn("contents", "parts", map(_gemini_part, blocks), fields)
+    messages = as_messages(blocks) or [{"role": "user", "content": []}]
+    if messages[0]["role"] == "system":
+        parts = [{"text": block["text"]} for block in messages.pop(0)["content"]]
+        fields = fields | {"system_instruction": {"parts": parts}}
+    turns = (
+        _turn("user" if each["role"] == "user" else "model", "parts", each["content"], _gemini_part)
+        for each in messages
+    )
+    return _body("contents", turns, fields)
 
 
-def _user_turn(
-    turns_key: str, parts_key: str, parts: Iterable[str], fields: dict[str, Any]
-) -> bytes:
+def _body(key: str, turns: Iterable[list[bytes]], fields: dict[str, Any]) -> bytes:
     others = json.dumps(fields, separators=(",", ":")).removeprefix("{")
     # One join, since each further copy of so large a body would leave a hole in the heap.
-    pieces = [part.encode() for part in parts] or [b""]
-    pieces[0] = f'{{"{turns_key}":[{{"role":"user","{parts_key}":['.encode() + pieces[0]
-    pieces[-1] += f"]}}],{others}".encode()
+    pieces = [piece for turn in turns for piece in turn]
+    pieces[0] = f'{{"{key}":['.encode() + pieces[0]
+    pieces[-1] += f"],{others}".encode()
     return b",".join(pieces)
+
+
+def _turn(
+    role: str, key: str, content: str | list[Block], write: Callable[[Block], str]
+) -> list[bytes]:
+    """Its JSON, in pieces to be joined with commas."""
+    opening = f'{{"role":"{role}","{key}":'
+    if isinstance(content, str):
+        return [f"{opening}{json.dumps(content)}}}".encode()]
+    pieces = [write(block).encode() for block in content] or [b""]
+    pieces[0] = f"{opening}[".encode() + pieces[0]
+    pieces[-1] += b"]}"
+    return pieces
 
 
 def _chat_block(block: Block) -> str:

@@ -28,7 +28,7 @@ KEY_VARIABLES = {
 }
 _CLOUD_LOGINS = ("bedrock", "sagemaker", "vertex_ai")
 _CLAUDE_HOSTS = ("anthropic", "azure_ai", "bedrock", "openrouter", "vertex_ai")
-_ENDPOINT = re.compile(r"/(chat/completions|messages|models(/[^/]+:generateContent)?)$")
+_ENDPOINT = re.compile(r"/((chat/)?completions|messages|models(/[^/]+:generateContent)?)$")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -61,6 +61,8 @@ class ApiSettings(Model):
     image_detail: Literal["low", "medium", "high"] | None = None
     # More arguments for litellm, such as top_p or seed.
     extra: dict[str, Any] = field(default_factory=dict)
+    # Sends a plain transcript to the server's completions endpoint, for a base model.
+    transcript: bool = False
     api_base: str | None = field(default=None, metadata=OPERATIONAL)
     # The name of the variable that holds the key. Settings are stored, so none holds the key.
     api_key_env: str | None = field(default=None, metadata=OPERATIONAL)

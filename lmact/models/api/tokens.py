@@ -8,7 +8,7 @@ from math import ceil
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from lmact.core import Image, Passage, Prompt
+from lmact.core import Image, Passage, Prompt, role_of
 from lmact.models.api.litellm_internals import load_tokenizer
 from lmact.models.api.route import Family, gemini_generation
 from lmact.models.base import Size
@@ -17,8 +17,10 @@ from lmact.models.base import Size
 HEADROOM: dict[Family, float] = {"openai": 1.02, "gemini": 1.1, "claude": 1.35, "other": 1.1}
 # A chat template's own tokens.
 _FRAME_TOKENS, _MOST_FRAME_TOKENS = 7, 1024
-# The JSON around a block, and around the prompt.
-_TEXT_BYTES, _IMAGE_BYTES, _FRAME_BYTES = 30, 115, 300
+# Its tokens for each further turn.
+_TURN_TOKENS, _MOST_TURN_TOKENS = 4, 16
+# The JSON around a block, a turn and the prompt.
+_TEXT_BYTES, _IMAGE_BYTES, _TURN_BYTES, _FRAME_BYTES = 30, 115, 40, 300
 _GEMINI_IMAGE = {"low": 280, "medium": 560, "high": 1120, None: 1120}
 # OpenAI's older models charge a base and a price for each 512-pixel tile.
 _TILED = {"gpt-4o-mini": (2833, 5667), "gpt-4": (85, 170), "o1": (75, 150), "o3": (75, 150)}
@@ -33,6 +35,7 @@ _SAMPLE_CHARACTERS = 500
 class Outline(NamedTuple):
     """What is known of passages without a tokenizer."""
 
+    # With the most that a chat template writes between turns.
     text_bytes: int
     image_tokens: int
     least_image_tokens: int
@@ -102,6 +105,7 @@ class TokenCounter:
             scale = len(text) / (len(sample) or 1)
             least = round(scale * len(load_tokenizer().encode_ordinary(sample)))
             more = round(scale * self._more_for_digits(sample))
+            more += _TURN_TOKENS * _further_turns(passage)
             tokens = least + more + self._outline(passage).image_tokens
             sampled = self._samples[passage] = Sampled(tokens, least)
         return sampled
@@ -110,10 +114,14 @@ class TokenCounter:
         if (size := self._sizes.get(passage)) is None:
             texts = [part for part in passage.parts if isinstance(part, str)]
             images = [part for part in passage.parts if isinstance(part, Image)]
+            turns = _further_turns(passage)
             size = self._sizes[passage] = Size(
-                tokens=sum(map(self.text_tokens, texts)) + sum(map(self._image_tokens, images)),
+                tokens=_TURN_TOKENS * turns
+                + sum(map(self.text_tokens, texts))
+                + sum(map(self._image_tokens, images)),
                 images=len(images),
-                bytes=sum(len(json.dumps(text)) + _TEXT_BYTES for text in texts)
+                bytes=_TURN_BYTES * turns
+                + sum(len(json.dumps(text)) + _TEXT_BYTES for text in texts)
                 + sum(4 * ceil(len(image.png) / 3) + _IMAGE_BYTES for image in images),
             )
         return size
@@ -122,6 +130,7 @@ class TokenCounter:
         if (outline := self._outlines.get(passage)) is None:
             images = [part for part in passage.parts if isinstance(part, Image)]
             text = sum(len(part.encode()) for part in passage.parts if isinstance(part, str))
+            text += _MOST_TURN_TOKENS * _further_turns(passage)
             # Two for whatever a server puts between blocks.
             most = text + 2 * len(passage.parts) + sum(map(self._most_for_image, images))
             least = sum(map(self._least_for_image, images))
@@ -157,6 +166,12 @@ class TokenCounter:
 @cache
 def token_counter(family: Family, model: str, detail: str | None) -> TokenCounter:
     return TokenCounter(family, model, detail)
+
+
+def _further_turns(passage: Passage) -> int:
+    """A turn of the assistant's also splits the user's in two."""
+    roles = list(map(role_of, passage.parts))
+    return roles.count("system") + 2 * roles.count("assistant")
 
 
 def _cells(image: Image, side: int) -> int:

@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,10 +14,21 @@ import jinja2.meta
 import PIL.Image
 import transformers
 
-from lmact.core import Image, Part, Passage, Prompt
+from lmact.core import (
+    AssistantText,
+    Image,
+    Part,
+    Passage,
+    Prompt,
+    Role,
+    SystemText,
+    as_turns,
+    role_of,
+)
 from lmact.errors import LmactError
 from lmact.models.base import Rejected
 from lmact.models.local.checkpoint import Checkpoint, loading
+from lmact.prompts import templates
 from lmact.prompts.thinking import Answer, begins_closing, find_answer, opens_thought
 
 # Text is tokenized in pieces cut at this mark, made of code points reserved for internal use.
@@ -87,7 +99,7 @@ class Chat:
         opening, _, self._cue = self._render([_QUESTION]).partition(_QUESTION)
         self._overhead = len(self._tokenize(opening + self._cue))
         self._opens_thought = opens_thought(self._cue)
-        exchange = self._render([_QUESTION], answer=_ANSWER).partition(_QUESTION)[2]
+        exchange = self._render([_QUESTION, AssistantText(_ANSWER)]).partition(_QUESTION)[2]
         lead, _, closing = exchange.partition(_ANSWER)
         # What the template puts before an answer: often nothing, a space, or an empty thought.
         self.answer_lead = lead.removeprefix(self._cue) if lead.startswith(self._cue) else ""
@@ -97,12 +109,30 @@ class Chat:
         # Kimi K3 and Inkling close a thought with the token that also closes an answer.
         self.thought_ends = {token for token in turn_end if begins_closing(special[token])}
 
+    @functools.cached_property
+    def role_tokens(self) -> dict[Role, int]:
+        """The tokens that the template adds for a turn of each role that it can show."""
+        samples: dict[Role, list[str]] = {
+            "system": [SystemText(_ANSWER), _QUESTION],
+            "assistant": [_QUESTION, AssistantText(_ANSWER), _QUESTION],
+        }
+        added = {}
+        for role, parts in samples.items():
+            # Some templates refuse a role, and some leave its turns out.
+            with suppress(jinja2.TemplateError, TypeError):
+                frame, count = re.subn(f"{_QUESTION}|{_ANSWER}", _CUT, self._render(parts))
+                if count == len(parts) and not self.is_transcript:
+                    added[role] = len(self._tokenize(frame)) - self._overhead
+        return added
+
     def encode(self, prompt: Prompt) -> Encoded:
+        if missing := prompt.roles() - {"user", *self.role_tokens}:
+            raise Rejected(f"{self.checkpoint.id} takes no {min(missing)} turn in a prompt.")
         parts = _merged(prompt.parts())
         images = [part for part in parts if isinstance(part, Image)]
         if images and not self.sees_images:
             raise Rejected(f"{self.checkpoint.id} cannot see images. Choose a text modality.")
-        text = self._render([self._escape(p) if isinstance(p, str) else p for p in parts])
+        text = self._render([type(p)(self._escape(p)) if isinstance(p, str) else p for p in parts])
         if not images:
             return Encoded(self._tokenize(text), [])
 
@@ -190,7 +220,7 @@ class Chat:
 
     def _count(self, part: Part) -> int:
         if isinstance(part, str):
-            return len(self._tokenize(self._escape(part)))
+            return len(self._tokenize(self._escape(part))) + self.role_tokens.get(role_of(part), 0)
         return len(self._image_tokens(part)) if self.sees_images else 0
 
     def _image_tokens(self, image: Image) -> list[int]:
@@ -211,12 +241,11 @@ class Chat:
         known, both = self._tokenize(before), self._tokenize(before + text)
         return both[len(known) :] if both[: len(known)] == known else self._tokenize(text)
 
-    def _render(self, parts: Sequence[Part], answer: str | None = None) -> str:
-        turns = [{"role": "user", "content": self._content(parts)}]
-        if answer is not None:
-            turns.append({"role": "assistant", "content": self._content([answer])})
+    def _render(self, parts: Sequence[Part]) -> str:
+        turns = [{"role": role, "content": self._content(turn)} for role, turn in as_turns(parts)]
+        is_open = role_of(parts[-1]) == "user"
         text: str = self._processor.apply_chat_template(
-            turns, add_generation_prompt=answer is None, tokenize=False, **self._template_kwargs
+            turns, add_generation_prompt=is_open, tokenize=False, **self._template_kwargs
         )
         return text
 
@@ -233,12 +262,8 @@ def _any_of(texts: Iterable[str]) -> str:
     return "|".join(map(re.escape, texts)) or "(?!)"
 
 
-def _merged(parts: Iterable[Part]) -> list[Part]:
-    merged: list[Part] = []
-    for is_text, group in itertools.groupby(parts, lambda part: isinstance(part, str)):
-        run = list(group)
-        merged.extend(["".join(map(str, run))] if is_text else run)
-    return merged or [""]
+def _merged(parts: Iterable[Part]) -> Sequence[Part]:
+    return templates.passage(parts).parts or [""]
 
 
 def load_chat(

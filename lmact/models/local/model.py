@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from lmact.core import Image, Prompt, Request
+from lmact.core import Image, Prompt, Request, Role
 from lmact.errors import missing_extra
 from lmact.identity import OPERATIONAL, identify
 from lmact.models.base import Client, Forecast, Model, Size
@@ -77,6 +77,9 @@ class LocalModel(Model):
     @property
     def needs_transcript(self) -> bool:
         return self.transcript or self._chat().is_transcript
+
+    def takes_role(self, role: Role) -> bool:
+        return role == "user" or role in self._chat().role_tokens
 
     @property
     def most_concurrency(self) -> int:

@@ -46,9 +46,9 @@ class Transcript(Chat):
         first = self._tokenizer("up")["input_ids"][:1]
         return self.spell(first) if first == [self._tokenizer.bos_token_id] else ""
 
-    def _render(self, parts: Sequence[Part], answer: str | None = None) -> str:
+    def _render(self, parts: Sequence[Part]) -> str:
         texts = (part if isinstance(part, str) else self._image_mark for part in parts)
-        return "".join([self._opening, *texts, answer or ""])
+        return self._opening + "".join(texts)
 
 
 def _without_gap(tail: Passage) -> tuple[Passage, str]:
