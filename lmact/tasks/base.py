@@ -58,6 +58,8 @@ class Task(ABC):
     shows_legal_actions: ClassVar[bool] = True
     # False where `legal_actions().listed()` is None.
     lists_actions: ClassVar[bool] = True
+    # False where an action has several lines.
+    one_line_actions: ClassVar[bool] = True
     # False where the task has one start, which demonstrations and evaluation share.
     holds_starts_apart: ClassVar[bool] = True
     # How far a replayed reward or return may lie from the recorded one.

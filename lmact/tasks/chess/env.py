@@ -8,10 +8,10 @@ import chess
 
 from lmact.core import Pixels
 from lmact.errors import LmactError
-from lmact.tasks.actions import ListedActions
 from lmact.tasks.chess import players
 from lmact.tasks.chess.drawing import draw
 from lmact.tasks.chess.game import ChessGame
+from lmact.tasks.chess.notation import LegalMoves
 from lmact.tasks.env import TaskEnv
 
 if TYPE_CHECKING:
@@ -75,8 +75,8 @@ class ChessEnv(TaskEnv):
     def observe(self) -> str | Pixels:
         return render(self._game, self.modality)
 
-    def legal_actions(self) -> ListedActions:
-        return ListedActions(self._game.legal_names())
+    def legal_actions(self) -> LegalMoves:
+        return LegalMoves(self._game.legal_names(), self._game.board)
 
     def expert_action(self, rng: random.Random) -> str:
         move = players.expert_move(self.task.engine, self._game)

@@ -70,6 +70,7 @@ class ZorkPlan(Task):
 
     modalities: ClassVar[Mapping[str, Layout]] = {"text": "block"}
     lists_actions = False
+    one_line_actions = False
     # A demonstration would be the answer.
     has_expert = False
     max_steps = 1
