@@ -29,6 +29,9 @@ def best_prompt(spec: RunSpec, output_dir: Path) -> PromptSettings:
         for cot in (False, True)
         for legal in ((False, True) if spec.task.shows_legal_actions else (False,))
     ]
+    if any(model.needs_transcript for model in spec.policy.models().values()):
+        # A transcript has only the plain form.
+        return candidates[0]
     own = _setting(spec.identity)
     ablations: defaultdict[str, dict[str, Summary]] = defaultdict(dict)
     wordings = {each.name: replace(spec, prompt=each).identity["wording"] for each in candidates}

@@ -94,6 +94,13 @@ class LookALike(Policy):
                 "the memory of model=lookalike is of actions; in place of "
                 "prompt.past_actions=false use model.memory=0"
             )
+        if prompt.layout == "chat":
+            raise ImpossibleSetting("model=lookalike has no turns to show; drop prompt.layout=chat")
+        for model in self.models().values():
+            if model.needs_transcript:
+                raise ImpossibleSetting(
+                    f"model=lookalike gives instructions, and {model.id} is a base model"
+                )
         if prompt.rewards and self.memory == 0 and not self.coached:
             raise ImpossibleSetting("with no memory and no coach, no one would see prompt.rewards")
         if self.player.needs_choices and not task.lists_actions:

@@ -11,7 +11,6 @@ from lmact.policies.base import Briefing, Decision, Turn
 from lmact.policies.lookalike.coach import Coach
 from lmact.policies.lookalike.verdicts import Verdict
 from lmact.policies.lookalike.wording import how_to_play, shorten
-from lmact.prompts.replies import read_action
 from lmact.prompts.templates import fill, passage
 
 # Of a proposal as others see it, and of a proposal and its comment together in the memory.
@@ -60,7 +59,8 @@ class Swarm:
         self._memory_length = memory
         self._needs_description = needs_description
         self._needs_choices = needs_choices
-        self._frozen = (passage([wording["player"], *how_to_play(briefing.task, wording)]),)
+        game = how_to_play(briefing.task, wording)
+        self._frozen = (passage([*briefing.prompts.system, wording["player"], *game]),)
         self._memory_heading = passage([wording["memory"]])
         self._memory: list[Passage] = []
         self._last: tuple[Observation, _Verdicts] | None = None
@@ -102,7 +102,7 @@ class Swarm:
             return Proposal(
                 player=player,
                 temperature=temperature,
-                action=read_action(reply.text, prompts.action_marker),
+                action=prompts.read(reply.text, turn.legal_actions),
                 cut_off=reply.finish == "length",
             )
 
