@@ -81,6 +81,8 @@ class Move:
     proposed: str
     action: str
     illegal: IllegalKind | None
+    # On an illegal step, whether `prompt.reading=lenient` finds a legal action in `proposed`.
+    readable: bool | None = None
     reward: float
     done: bool
     # On the last step, from a game that does not leave it to the score.
@@ -188,8 +190,9 @@ class JournalWriter:
 
     def append(self, record: Record) -> None:
         data = {each.name: getattr(record, each.name) for each in fields(record)}
-        if data.get("refusal_category", "") is None:
-            del data["refusal_category"]
+        for optional in ("refusal_category", "readable"):
+            if data.get(optional, "") is None:
+                del data[optional]
         text = json.dumps({"type": _NAMES[type(record)], **data})
         line = b"\n" * self._line_open + text.encode() + b"\n"
         try:

@@ -31,6 +31,8 @@ class EpisodeMetrics:
     success: bool | None = None
     steps: int
     illegal: Counter[str]
+    # The illegal steps that the lenient reading would read. None if the journal does not say.
+    readable: int | None = None
     # None for an episode of one step.
     repeat_action_fraction: float | None
     # How many actions fell in runs of each length.
@@ -76,6 +78,7 @@ def measure_episode(journal: Journal) -> EpisodeMetrics:
     by_run_length: Counter[int] = Counter()
     for length in (len(list(run)) for _, run in groupby(actions)):
         by_run_length[length] += length
+    readable = [move.readable for move in moves if move.illegal]
     counts = Counter("refused_replies" for call in journal.calls if call.finish == "refusal")
     for move in moves:
         counts.update(move.counts)
@@ -86,6 +89,7 @@ def measure_episode(journal: Journal) -> EpisodeMetrics:
         success=moves[-1].success,
         steps=len(moves),
         illegal=Counter(move.illegal for move in moves if move.illegal),
+        readable=None if None in readable else readable.count(True),
         repeat_action_fraction=sum(repeats) / len(repeats) if repeats else None,
         actions_by_run_length=by_run_length,
         matches=tuple(move.proposed == names.get(move.action, move.action) for move in moves),

@@ -38,6 +38,8 @@ class ReplyCounts:
     totals: Counter[str] = field(default_factory=Counter)
     failed: Counter[tuple[str, str]] = field(default_factory=Counter)
     examples: dict[tuple[str, str], str] = field(default_factory=dict)
+    # The illegal steps that the lenient reading would have read.
+    readable: int = 0
     # Episodes that show each fault of an earlier release.
     old_faults: Counter[str] = field(default_factory=Counter)
 
@@ -54,6 +56,7 @@ class ReplyCounts:
         return counts
 
     def add_step(self, calls: Sequence[Call], move: Move, *, replay: bool) -> None:
+        self.readable += bool(move.readable)
         for call in calls:
             self.totals[call.role] += 1
             if kind := _failure(call, move, replay):
@@ -80,19 +83,28 @@ class ReplyCounts:
                 whose = f" of {role}" * (len(self.totals) > 1)
                 problems[role] = (
                     f"{_BAD_REPLIES}, so the score says little about the model: of {total:,}{whose}"
-                    f", {which}, such as {self.examples[role, usual]}. {_REMEDIES[usual]}"
+                    f", {which}, such as {self.examples[role, usual]}. {self._remedy(usual)}"
                 )
         return problems
 
+    def _remedy(self, kind: str) -> str:
+        if kind != "malformed" or not self.readable:
+            return _REMEDIES[kind]
+        return f"prompt.reading=lenient would read {self.readable:,} of them. {_REMEDIES[kind]}"
 
-def journal_warnings(episodes: Iterable[ReplyCounts], *, growing_prompts: bool) -> list[str]:
+
+def journal_warnings(
+    episodes: Iterable[ReplyCounts], *, growing_prompts: bool, readable: int = 0
+) -> list[str]:
     """`growing_prompts` says that each step's prompt holds all the steps before it."""
     run = ReplyCounts()
     for each in episodes:
         run.totals += each.totals
         run.failed += each.failed
+        run.readable += each.readable
         run.old_faults += each.old_faults
         run.examples = each.examples | run.examples
+    run.readable = max(run.readable, readable)
     return [*run.problems().values()] + [
         f"{_OLD_RELEASE} {_OLD_FAULTS[fault]}, in {count:,} of these episodes, so the score may be "
         "too low. To play the run again, add a new tag to its command, such as tag=again."

@@ -47,6 +47,8 @@ class Summary(RunDescription):
     steps: int
     illegal_action_rate: float | None
     illegal_action_rates: dict[str, float | None]
+    illegal_replies: NotRequired[int]
+    illegal_replies_readable: NotRequired[int | None]
     repeat_action_fraction: float | None
     run_length_histogram: dict[str, float]
     counts: dict[str, int]

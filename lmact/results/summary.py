@@ -21,6 +21,9 @@ from lmact.results.metrics import (
 from lmact.results.problems import carried_over, journal_warnings
 from lmact.results.schema import Summary
 
+# A step's entry in the diagnosis that stands in for `Move.readable`.
+READABLE = "readable_leniently"
+
 
 class ForeignJournal(LmactError):
     def __init__(self, folder: RunFolder, episode: int, sign: str) -> None:
@@ -102,7 +105,10 @@ def summarize(
     spending = tally.spending()
     # A lone model, unlike a policy of several, is shown the whole episode at each step.
     lone_model = "id" in description["identity"]["model"]
-    found = journal_warnings((each.replies for each in spending), growing_prompts=lone_model)
+    counts = [count_readable(each, diagnosis or {}) for each in episodes]
+    readable = None if None in counts else sum(filter(None, counts))
+    replies = (each.replies for each in spending)
+    found = journal_warnings(replies, growing_prompts=lone_model, readable=readable or 0)
     complete = len(episodes) >= description["episodes"] and not skipped
     summary = {
         "format_version": FORMAT_VERSION,
@@ -115,6 +121,8 @@ def summarize(
         **_scores([each.score for each in episodes], description),
         "success_rate": _mean(_success(each, description["success_score"]) for each in episodes),
         **_behaviour(episodes, replay=description["replay"]),
+        "illegal_replies": sum(each.illegal.total() for each in episodes),
+        "illegal_replies_readable": readable,
         **_replay_accuracy(episodes if description["replay"] else []),
         "diagnosis": _diagnosis([(diagnosis or {}).get(each.episode, []) for each in episodes]),
         **_spending(spending),
@@ -127,6 +135,14 @@ def normalize(score: float, baselines: Mapping[str, float] | None) -> float | No
     if baselines is None or baselines["expert"] <= baselines["random"]:
         return None
     return (score - baselines["random"]) / (baselines["expert"] - baselines["random"])
+
+
+def count_readable(episode: EpisodeMetrics, diagnosis: Diagnosis) -> int | None:
+    """Where a journal of an earlier release does not say, its diagnosis may."""
+    if episode.readable is not None:
+        return episode.readable
+    found = [step[READABLE] for step in diagnosis.get(episode.episode, []) if READABLE in step]
+    return int(sum(found)) if found else None
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
@@ -190,7 +206,7 @@ def _diagnosis(episodes: Sequence[Sequence[Mapping[str, float]]]) -> dict[str, f
         for step in steps:
             for name, value in step.items():
                 measures[name].append(value)
-    return {name: fmean(values) for name, values in sorted(measures.items())}
+    return {name: fmean(values) for name, values in sorted(measures.items()) if name != READABLE}
 
 
 def _spending(spending: Sequence[Spending]) -> dict[str, Any]:

@@ -1,9 +1,14 @@
 """Replays a journal through its task and measures each action that the policy itself chose."""
 
+from contextlib import closing
+
 from lmact.errors import LmactError
+from lmact.policies.base import Decision
 from lmact.policies.baselines import NearestSteps
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Header, Journal
+from lmact.results.summary import READABLE
+from lmact.run.episode_env import open_env
 from lmact.run.spec import RunSpec
 from lmact.tasks.env import TaskEnv
 
@@ -15,6 +20,8 @@ def diagnose_episode(spec: RunSpec, folder: RunFolder, episode: int) -> list[dic
     if header is None or header.start is None:
         return []
     measures = _judge(spec, header, journal)
+    if any(move.illegal and move.readable is None for move in journal.moves):
+        _note_readable(spec, header, journal, measures)
     if spec.shots and spec.policy.reads_demonstrations:
         drawn = [spec.demonstration(index) for index in spec.sampler.draw(episode, spec.shots)]
         shown = spec.sampler.as_shown(episode, drawn, header.action_names)
@@ -23,6 +30,19 @@ def diagnose_episode(spec: RunSpec, folder: RunFolder, episode: int) -> list[dic
             if move.illegal is None:
                 step["copied_nearest"] = float(move.proposed in nearest.actions(folder.load(seen)))
     return measures
+
+
+def _note_readable(
+    spec: RunSpec, header: Header, journal: Journal, measures: list[dict[str, float]]
+) -> None:
+    """For the journals of earlier releases, which do not hold `Move.readable`."""
+    prompts = spec.prompt_builder()
+    with closing(open_env(spec, header.episode, header.start)) as env:
+        for step, move in zip(measures, journal.moves, strict=True):
+            if move.illegal:
+                step[READABLE] = float(prompts.is_readable(move.proposed, env.legal_actions))
+            if env.play(Decision(action=move.proposed)).action != move.action:
+                raise LmactError(f"episode {header.episode} no longer replays at step {move.step}")
 
 
 def _judge(spec: RunSpec, header: Header, journal: Journal) -> list[dict[str, float]]:

@@ -129,6 +129,7 @@ class Episode:
     ) -> tuple[Move, Observation | None]:
         if not isinstance(decision.action, str):
             raise LmactError(f"A policy's action must be text, not {decision.action!r}.")
+        legal = env.legal_actions
         outcome, observation = env.play(decision), env.observation
         if step < len(self._writer.journal.moves):
             move = self._writer.journal.moves[step]
@@ -141,6 +142,7 @@ class Episode:
             proposed=decision.action,
             action=outcome.action,
             illegal=outcome.illegal,
+            readable=outcome.illegal and self._context.prompts.is_readable(decision.action, legal),
             reward=outcome.reward,
             done=outcome.done,
             success=outcome.success,

@@ -15,7 +15,7 @@ from lmact.results.loading import NO_JOURNALS, lacks_journals, lost_episodes
 from lmact.results.metrics import EpisodeMetrics
 from lmact.results.observer import Observer
 from lmact.results.schema import RunDescription, Summary
-from lmact.results.summary import Tally, summarize
+from lmact.results.summary import Tally, count_readable, summarize
 from lmact.run.diagnosis import diagnose_episode
 from lmact.run.monitor import RunMonitor
 from lmact.run.planning import Estimate
@@ -240,7 +240,11 @@ class _Run:
 
     def _diagnose(self) -> None:
         finished = self._tally.first(self._episodes).finished
-        missing = sorted(finished.keys() - self._diagnosis.keys())
+        missing = [
+            number
+            for number, episode in sorted(finished.items())
+            if number not in self._diagnosis or count_readable(episode, self._diagnosis) is None
+        ]
         try:
             for done, episode in enumerate(missing):
                 if self._stop.reason:

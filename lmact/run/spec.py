@@ -75,9 +75,15 @@ class RunSpec:
             raise ImpossibleSetting("prompt.rewards needs rewards, and demos.path records none")
         if self.replay and (self.shots != 1 or prompt.name != "plain"):
             raise ImpossibleSetting("the replay control is defined for shots=1 and prompt=plain")
+        if self.replay and prompt.reading == "lenient":
+            raise ImpossibleSetting("the replay control knows no legal actions to read leniently")
         self.policy.check_setting(task, self.modality, prompt)
         for model in self.policy.models().values():
             prompt.check_model(model)
+            if not task.one_line_actions and model.needs_transcript:
+                raise ImpossibleSetting(
+                    f"{model.id} writes one line of a transcript, and task={task.name} needs more"
+                )
 
     @cached_property
     def sampler(self) -> EpisodeSampler:
