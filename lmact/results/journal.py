@@ -91,6 +91,8 @@ class Move:
     proposed: str
     action: str
     illegal: IllegalKind | None
+    # On an illegal step, whether `prompt.reading=lenient` finds a legal action in `proposed`.
+    readable: bool | None = None
     reward: float
     done: bool
     # On the last step, from a game that does not leave it to the score.
@@ -198,9 +200,11 @@ class JournalWriter:
 
     def append(self, record: Record) -> None:
         data = {each.name: getattr(record, each.name) for each in fields(record)}
-        for rare in ("refusal_category", "number"):
-            if not data.get(rare):
-                data.pop(rare, None)
+        for optional in ("refusal_category", "readable"):
+            if data.get(optional, "") is None:
+                del data[optional]
+        if data.get("number") == 0:
+            del data["number"]
         text = json.dumps({"type": _NAMES[type(record)], **data})
         line = b"\n" * self._line_open + text.encode() + b"\n"
         try:

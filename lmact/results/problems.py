@@ -41,6 +41,8 @@ class ReplyCounts:
     examples: dict[tuple[str, str], str] = field(default_factory=dict)
     # The roles whose replies are shared by episodes, and so are notes and not moves.
     writers: set[str] = field(default_factory=set)
+    # The illegal steps that the lenient reading would have read.
+    readable: int = 0
     # Episodes that show each fault of an earlier release.
     old_faults: Counter[str] = field(default_factory=Counter)
 
@@ -57,6 +59,7 @@ class ReplyCounts:
         return counts
 
     def add_step(self, calls: Sequence[Call], move: Move, *, replay: bool) -> None:
+        self.readable += bool(move.readable)
         for call in calls:
             self.totals[call.role] += 1
             if call.is_copy:
@@ -84,7 +87,7 @@ class ReplyCounts:
                 which = ", ".join(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
                 whose = f" of {role}" * (len(self.totals) > 1)
                 start = f"{_BAD_REPLIES}, so the score says little about the model"
-                remedy = _REMEDIES[usual]
+                remedy = self._remedy(usual)
                 if role in self.writers:
                     start = f"{_BAD_NOTES}, so the score may be too low"
                     remedy = remedy.replace(" model.", " its model's ")
@@ -94,16 +97,25 @@ class ReplyCounts:
                 )
         return problems
 
+    def _remedy(self, kind: str) -> str:
+        if kind != "malformed" or not self.readable:
+            return _REMEDIES[kind]
+        return f"prompt.reading=lenient would read {self.readable:,} of them. {_REMEDIES[kind]}"
 
-def journal_warnings(episodes: Iterable[ReplyCounts], *, growing_prompts: bool) -> list[str]:
+
+def journal_warnings(
+    episodes: Iterable[ReplyCounts], *, growing_prompts: bool, readable: int = 0
+) -> list[str]:
     """`growing_prompts` says that each step's prompt holds all the steps before it."""
     run = ReplyCounts()
     for each in episodes:
         run.totals += each.totals
         run.failed += each.failed
         run.writers |= each.writers
+        run.readable += each.readable
         run.old_faults += each.old_faults
         run.examples = each.examples | run.examples
+    run.readable = max(run.readable, readable)
     return [*run.problems().values()] + [
         f"{_OLD_RELEASE} {_OLD_FAULTS[fault]}, in {count:,} of these episodes, so the score may be "
         "too low. To play the run again, add a new tag to its command, such as tag=again."

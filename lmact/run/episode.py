@@ -126,6 +126,7 @@ class Episode:
     def _advance(
         self, env: EpisodeEnv, decision: Decision, step: int
     ) -> tuple[Move, Observation | None]:
+        legal = env.legal_actions
         outcome, observation = env.play(decision), env.observation
         if step < len(self._writer.journal.moves):
             move = self._writer.journal.moves[step]
@@ -138,6 +139,7 @@ class Episode:
             proposed=decision.action,
             action=outcome.action,
             illegal=outcome.illegal,
+            readable=outcome.illegal and self._context.prompts.is_readable(decision.action, legal),
             reward=outcome.reward,
             done=outcome.done,
             success=outcome.success,
