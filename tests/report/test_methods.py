@@ -3,6 +3,7 @@
 from statistics import fmean
 
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 from lmact.report.build import build_report
@@ -70,7 +71,9 @@ def test_a_gain_on_some_draws_is_no_verdict(tmp_path, counts, verdict):
     assert each.difference.mean == pytest.approx(fmean(counts) / 20 - 0.2)
 
 
-def test_methods_meet_only_with_the_same_model_shots_and_controls(tmp_path):
+def test_methods_meet_only_with_the_same_model_shots_and_controls(tmp_path, monkeypatch):
+    # The figures are laid out, but rendering them is slow.
+    monkeypatch.setattr(Figure, "savefig", lambda _, path, **__: path.touch())
     store(tmp_path, "finetune", wins(18))
     store(tmp_path, "retrieval", wins(12))
     store(tmp_path, None, wins(9), model="nearest", cost=0)

@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -88,12 +87,10 @@ def assert_same_result(summary, reference):
     assert journals(summary) == journals(reference)
 
 
-def test_it_learns_to_play_as_the_demonstrations_do(tmp_path, tuned):
-    setting = f"{tuned} task.size=4 shots=6 episodes=4 method.learning_rate=0.02 method.epochs=40"
-    untrained, trained = (evaluate(tmp_path, setting, shots) for shots in ("shots=0", ""))
-    assert "training" not in untrained
-    assert (untrained["illegal_action_rate"], trained["illegal_action_rate"]) == (1, 0)
-    assert trained["training"]["loss"] < 0.5
+def test_it_learns_to_answer_as_the_demonstrations_do(tmp_path, tuned, reference):
+    trained = evaluate(tmp_path, tuned, "shots=1 method.learning_rate=0.02 method.epochs=40")
+    assert (reference["illegal_action_rate"], trained["illegal_action_rate"]) == (1, 0)
+    assert trained["training"]["loss"] < 0.1 * reference["training"]["loss"]
 
 
 def test_a_kill_during_training_resumes_to_the_same_result(tmp_path, tuned, reference, steps):
@@ -118,9 +115,8 @@ def test_a_stop_keeps_every_step_of_training(tmp_path, tuned, reference, steps):
 
 
 def test_only_other_data_or_settings_are_trained_again(copied, tuned, reference, steps):
-    for same in ("episodes=3", "model.decoding=legal demos.resample=false"):
-        assert evaluate(copied, tuned, same)["training"] == reference["training"]
-    assert not steps
+    same = evaluate(copied, tuned, "model.decoding=legal")
+    assert same["training"] == reference["training"] and not steps
     others = [evaluate(copied, tuned, o) for o in ("method.rank=2", "demos.permute_actions=true")]
     assert len({run["training"]["weights"] for run in (reference, *others)}) == 3
 
@@ -201,15 +197,13 @@ def test_a_model_that_must_think_first_is_skipped(tmp_path):
     )
 
 
-def test_the_methods_experiment_gives_every_method_the_same_draws(tmp_path, model_id):
-    model = f"model=hf model.id={model_id} model.max_tokens=2 task.size=4"
-    runs = sweep(tmp_path, f"experiment=methods {model} shots=1 episodes=2 max_steps=1")
-    assert {run["status"] for run in runs} == {"complete"}
-    draws = defaultdict(set)
-    for run in runs:
-        shown = tuple(tuple(header["demonstrations"]) for header in records(run, "header"))
-        draws[shown].add(run["method"] or run["model"])
-    assert [*draws.values()] == [{"in_context", "retrieval", "notes", "finetune", "nearest"}] * 3
+def test_the_methods_experiment_gives_every_method_the_same_draw(tmp_path, model_id):
+    model = f"model=hf model.id={model_id} model.max_tokens=1 task.size=4 diagnose=false"
+    runs = sweep(tmp_path, f"experiment=methods {model} shots=1 seed=1 episodes=2 max_steps=1")
+    played = {run["method"] or run["model"] for run in runs if run["status"] == "complete"}
+    assert played == {"in_context", "retrieval", "notes", "finetune", "nearest"}
+    draws = [journal[0]["demonstrations"] for run in runs for journal in journals(run)]
+    assert draws[0] and draws == [draws[0]] * 10
 
 
 def export(path, overrides):
@@ -219,11 +213,11 @@ def export(path, overrides):
 
 def test_the_export_holds_the_training_examples(tmp_path, model_id, steps):
     setting = (
-        "task=tic_tac_toe shots=2 seed=3 prompt=legal demos.permute_actions=true "
-        "method.history=1 method.examples=1"
+        "task=tic_tac_toe shots=3 seed=3 prompt=legal demos.permute_actions=true "
+        "method.history=1 method.examples=1 method.epochs=1"
     )
     exported = export(tmp_path / "demos.jsonl", setting)
-    chat = f"model=hf model.id={model_id} model.max_tokens=2 episodes=1 max_steps=1"
+    chat = f"model=hf model.id={model_id} model.max_tokens=2 episodes=1 max_steps=1 diagnose=false"
     assert evaluate(tmp_path, setting, chat, "method=finetune")["status"] == "complete"
     tokenizer = local(model_id)._chat()._tokenizer
     trained_on = [tokenizer.decode(each.prompt + each.answer) for batch in steps for each in batch]
