@@ -72,17 +72,17 @@ class Client(ABC):
 
     @abstractmethod
     async def complete(self, request: Request) -> Reply:
-        """Makes one attempt, and raises `Outage` or `Rejected` if it fails. Never retries.
+        """Sends `request` once, and raises `Outage` or `Rejected` if that fails. Never retries.
 
         An empty, cut-off or refused reply is the model's own, and is returned like any other.
         """
 
     def cost_of_failure(self, request: Request) -> float:
-        """Dollars that a failed attempt is known to have cost, such as a cache made for it."""
+        """The dollars that the failed attempt at `request` is known to have cost."""
         return 0.0
 
     async def release(self, frozen_digest: str) -> float:
-        """No episode needs this frozen prefix any more: deletes what was kept for it.
+        """Deletes what was cached for the prompts whose `Prompt.frozen_digest` this is.
 
         Returns the dollars not yet reported, or a refund of storage paid ahead. Never raises.
         """
@@ -94,7 +94,11 @@ class Client(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class Model(ABC):
-    """A model and its settings. The fields are its config keys; making one must be cheap."""
+    """A language model and its settings. Subclass it as a frozen dataclass that is cheap to make.
+
+    Its fields are its config keys under `model`. `name` names its folder of results, and `id` is
+    what its provider calls it.
+    """
 
     name: str
     id: str
@@ -112,11 +116,12 @@ class Model(ABC):
         """Raises `LmactError`, with the fix, if it cannot be called: no key, a missing extra."""
 
     @abstractmethod
-    def sees_images(self) -> bool: ...
+    def sees_images(self) -> bool:
+        """Whether its prompts may hold images."""
 
     @abstractmethod
     def measure(self, prompt: Prompt) -> Size:
-        """Estimates a request's size with no key, counting each passage only once."""
+        """Estimates the size of `prompt` with no key. Count each passage once, and keep it."""
 
     @abstractmethod
     def why_too_large(self, size: Size) -> str | None:
@@ -131,14 +136,14 @@ class Model(ABC):
 
     @abstractmethod
     def forecast(self, requests: Sequence[Request], *, warm: bool = False) -> Forecast | None:
-        """The cost of one episode's requests, or None if the price is unknown.
+        """The cost of sending one episode's `requests` in order, or None if the price is unknown.
 
         `warm` means that an earlier episode has already sent the same frozen prefix.
         """
 
     @abstractmethod
     def worst_cost(self, request: Request) -> float | None:
-        """A bound that one attempt's cost cannot pass, or None if the price is unknown.
+        """The most that one attempt at `request` can cost, or None if the price is unknown.
 
         It is asked at every step, so it runs no tokenizer.
         """
@@ -158,30 +163,33 @@ class Model(ABC):
         return None
 
     def expects_cache_hits(self, request: Request) -> bool:
-        """Whether most of this request, one late in an episode, should be read from a cache."""
+        """Whether most of `request`, which is not an episode's first, should come from a cache."""
         return False
 
     def planned_usage(self, request: Request, *, first: bool) -> Usage:
-        """The input that `forecast` expects for a request. It is asked at every step.
+        """The input that `forecast` expects for `request`. It is asked at every step.
 
         `first` is true for an episode's first request, which no cache is expected to hold.
         """
         return Usage(input=self.measure(request.prompt).tokens)
 
     def planned_cost(self, request: Request, output_tokens: int, *, first: bool) -> float | None:
-        """What `forecast` expects one request to cost, to hold the bill against, or None."""
+        """What `forecast` expects `request` to cost with a reply of `output_tokens`, or None.
+
+        A run warns if its bill is well above this. `first` is as for `planned_usage`.
+        """
         return None
 
     def passes_max_tokens(self, usage: Usage) -> bool:
-        """Whether a reply shows that the server ignores `max_tokens`, a few marks aside."""
+        """Whether a reply's `usage` shows that the server ignores `max_tokens`."""
         return usage.output > 1.05 * self.max_tokens + 16
 
     def rate_limited_tokens(self, usage: Usage) -> int:
-        """The tokens of a request that the provider counts towards `tokens_per_minute`."""
+        """The tokens of a request's `usage` that the provider counts against its limit."""
         return usage.input
 
     def rate_limited_seconds(self, usage: Usage) -> float:
-        """How much of the rate limits' time a request takes up."""
+        """How much of the rate limits' time a request with this `usage` takes up."""
         tokens = self.rate_limited_tokens(usage)
         limits = ((1, self.requests_per_minute), (tokens, self.tokens_per_minute))
         return max((60 * amount / limit for amount, limit in limits if limit), default=0.0)

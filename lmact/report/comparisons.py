@@ -23,7 +23,7 @@ class Comparison:
 
     @property
     def means(self) -> tuple[float, float]:
-        """Of the two runs, on the episodes that they share."""
+        """The mean scores of the two runs, on the episodes that they share."""
         own = _scores(self.run)
         mean = fmean(own[episode] for episode in own.keys() & self.against["episode_numbers"])
         return mean, mean - self.difference.mean

@@ -45,7 +45,7 @@ class Overall:
 
     @property
     def paper(self) -> list[float | None]:
-        """The mean, then each task: the paper's best on the paper's own scale."""
+        """The paper's best scores on its own scale: their mean, then one for each task."""
         each = [task.paper.best_normalized if task.paper else None for task in self.tasks]
         known = [value for value in each if value is not None]
         return [fmean(known) if len(known) == len(each) else None, *each] if known else []

@@ -106,7 +106,7 @@ class Run:
         return self["identity"]["pool"] if "demos.path" in self["variant"] else None
 
     def meets_same_episodes(self, other: "Run") -> bool:
-        """For runs of one `TaskVariant`. An imported pool may bring starts of its own."""
+        """Whether two runs of one game can be paired. An imported pool may bring its own starts."""
         if self.seed != other.seed or self.imported_pool == other.imported_pool:
             return self.seed == other.seed
         shared = {*self["episode_numbers"]} & {*other["episode_numbers"]}
@@ -121,7 +121,7 @@ class Run:
             return {}
 
     def worded_like(self, other: "Run") -> bool:
-        """For runs that use different templates, whose identities therefore cannot tell."""
+        """Whether two runs agree in the templates that both have. Their hashes cannot tell."""
         shared = self._wording.keys() & other._wording.keys()
         return all(self._wording[key] == other._wording[key] for key in shared)
 

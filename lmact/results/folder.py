@@ -100,7 +100,7 @@ class RunFolder:
         write_atomically(self.path / "summary.json", json.dumps(summary, indent=1) + "\n")
 
     def read_summary(self) -> Summary | None:
-        """`folder` is where the run lies now, wherever it was made."""
+        """The stored summary, if any, with `folder` set to where the run lies now."""
         if (stored := self._read_json("summary.json", damage_in)) is None:
             return None
         # Earlier releases stored some of an address's secrets in messages.

@@ -37,7 +37,7 @@ def interval95(
 
 
 def _wilson(scores: Sequence[float], low: float, high: float) -> tuple[float, float]:
-    """With the scores' own variance in place of p(1 - p), which it equals for 0/1 scores."""
+    """Wilson's interval, with the scores' variance in place of p(1 - p), as for 0/1 scores."""
     shares = [(score - low) / (high - low) for score in scores]
     n = len(shares)
     centre = (sum(shares) + _Z**2 / 2) / (n + _Z**2)

@@ -65,7 +65,7 @@ class ReplyCounts:
                     self.examples[call.role, kind] = example
 
     def problems(self, *, clear_only: bool = False) -> dict[str, str]:
-        """By role, where most of its replies failed. `clear_only` rules out a run of bad luck."""
+        """A warning for each role whose replies mostly fail. `clear_only` rules out bad luck."""
         by_role: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for (role, kind), count in self.failed.items():
             by_role[role][kind] = count
@@ -86,7 +86,7 @@ class ReplyCounts:
 
 
 def journal_warnings(episodes: Iterable[ReplyCounts], *, growing_prompts: bool) -> list[str]:
-    """`growing_prompts` says that each step's prompt holds all the steps before it."""
+    """A run's warnings. `growing_prompts` says that each prompt holds all earlier steps."""
     run = ReplyCounts()
     for each in episodes:
         run.totals += each.totals

@@ -69,7 +69,7 @@ _IDENTITY = {"task": {}, "model": {}, "pool": "", "wording": "", **_OPTIONAL_IN_
 
 
 def damage_in(summary: Any) -> str | None:
-    """Why readers could not rely on it, or None."""
+    """What is wrong with a stored summary, or None."""
     try:
         _ADAPTER.validate_python(summary)
     except ValidationError as error:

@@ -97,7 +97,7 @@ def summarize(
     warnings: Iterable[str] = (),
     diagnosis: Diagnosis | None = None,
 ) -> Summary:
-    """`description` says what was run. An earlier summary of the same run serves as one."""
+    """Builds a summary. `description` says what was run, and may be an earlier summary."""
     episodes = [each for _, each in sorted(tally.first(description["episodes"]).finished.items())]
     spending = tally.spending()
     # A lone model, unlike a policy of several, is shown the whole episode at each step.

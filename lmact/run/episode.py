@@ -163,7 +163,7 @@ class Episode:
             )
 
     def _as_recorded(self, stored: StoredObservation, live: Observation, step: int) -> Observation:
-        """Where the task tolerates a small difference, the journal's text stands."""
+        """Checks an observation against the journal's, whose text wins over a small drift."""
         if self._context.folder.store(live) == stored:
             return live
         if isinstance(stored, str) and self._spec.task.same_observation(stored, live):

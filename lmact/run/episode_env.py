@@ -24,7 +24,7 @@ class Outcome:
 
 
 class EpisodeEnv(ABC):
-    """Actions go in and come out under the names that the policy knows, `Outcome.action` aside."""
+    """The game as the episode loop sees it. Actions have the names that the policy is shown."""
 
     # The current state. There is no observation after a replay's last step.
     observation: Observation | None
@@ -123,7 +123,7 @@ class ReplayEnv(EpisodeEnv):
 
 
 def open_env(spec: RunSpec, episode: int, start: str | None = None) -> EpisodeEnv:
-    """`start` is a resumed episode's own, which stands even if it would now be made otherwise."""
+    """Opens an episode's game. A resumed episode gives the `start` that its journal recorded."""
     sampler = spec.sampler
     names = sampler.action_names(episode)
     if spec.replay:

@@ -53,7 +53,7 @@ class Job:
 
     @cached_property
     def episodes_left(self) -> int:
-        """By the journals, when the sweep was checked."""
+        """How many episodes the journals lacked when the sweep was checked."""
         return self._on_disk[0]
 
     def cautions(self) -> list[str]:
@@ -67,7 +67,7 @@ class Job:
         return found
 
     def stored_summary(self) -> Summary | None:
-        """None also for a damaged one, which the journals will replace."""
+        """The summary on disk, or None if it is missing or damaged."""
         with suppress(DamagedFile):
             return self.folder.read_summary()
         return None
@@ -190,7 +190,7 @@ class _Run:
         self._tally = Tally.read(self._folder, self._job.description)
 
     def _check_stored(self) -> None:
-        """Before anything is overwritten."""
+        """Refuses journals of another run, and keeps a summary that the journals contradict."""
         job, folder = self._job, self._folder
         if unconfirmed := _unconfirmed(self._stored, self._tally):
             monitor = RunMonitor((), ())
@@ -222,7 +222,7 @@ class _Run:
         )
 
     def _on_warning(self) -> None:
-        """Whoever follows a job in another process reads its warnings in the summary."""
+        """Stores the summary, where a launcher in another process reads the new warning."""
         with suppress(OSError, LmactError):
             self._read_journals()
             self._store()

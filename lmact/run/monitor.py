@@ -20,7 +20,7 @@ _DOLLARS_FOR_AN_EARLIER_WARNING, _DOLLARS_WORTH_A_WARNING = 5.0, 0.01
 
 @dataclass
 class _Bill:
-    """Of this launch's calls."""
+    """What this launch's calls cost, beside what was planned for them."""
 
     calls: int = 0
     billed: float = 0.0

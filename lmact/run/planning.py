@@ -28,7 +28,7 @@ class Fit:
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
-    """If every episode runs to the step limit."""
+    """What a run would send and cost if every episode ran to the step limit."""
 
     requests: int
     # With the tokenizer that `Model.measure` uses.
@@ -40,7 +40,7 @@ class Estimate:
     seconds_per_step: float = 0.0
 
     def episodes_at_once(self, concurrency: int, rate_share: float = 1.0) -> int:
-        """As many as get their turn under the rate limits well before their caches expire."""
+        """How many episodes the rate limits can serve without letting their caches expire."""
         if not self.seconds_per_step:
             return concurrency
         served = CACHE_IDLE_SECONDS / 2 * rate_share / self.seconds_per_step
@@ -56,7 +56,7 @@ class Planner:
         self._shared_roles: set[str] = set()
 
     def fit(self, shots: int) -> Fit:
-        """Of the episode whose demonstrations are the longest, at its last step."""
+        """Measures the largest request: the last of the episode with the longest demonstrations."""
         if not self._models:
             return Fit(largest=None, too_large=None)
         if shots not in self._fits:
@@ -81,7 +81,7 @@ class Planner:
         return next((count for count in counts if self.fit(count).too_large), None)
 
     def most_shots(self) -> int | None:
-        """None if not even zero shots fit."""
+        """The most shots that fit the model, or None if not even zero do."""
         limit = 1 if self._spec.replay else self._spec.sampler.most_shots
         too_many = self.first_too_large(limit)
         if too_many is None:
@@ -97,7 +97,7 @@ class Planner:
         return fitting
 
     def estimate(self, episodes: int) -> Estimate:
-        """For this many episodes like the one whose demonstrations are of the most usual length."""
+        """Estimates this many episodes from one whose demonstrations are of average length."""
         spec = self._spec
         if not self._models or not episodes:
             return Estimate(requests=0, input_tokens=0, cost=_NO_COST)

@@ -28,7 +28,7 @@ _FAILED_EPISODES_BEFORE_GIVING_UP = 3
 
 @dataclass(frozen=True, kw_only=True)
 class Allowance:
-    """What one run may use of that which a launch's jobs share."""
+    """A run's part of the launch's budget and rate limits."""
 
     # The folder of the launch's ledger, and its cap.
     ledger: Path | None = None
@@ -106,7 +106,7 @@ async def _play_all(
     workers: int,
     on_episode: Callable[[EpisodeMetrics], None],
 ) -> dict[int, str]:
-    """Returns why each episode failed that failed by itself."""
+    """Returns the reason for each episode that failed without stopping the whole run."""
     waiting, begun = iter(episodes), set(context.folder.episodes())
     failed: dict[int, str] = {}
     finished, working = 0, workers

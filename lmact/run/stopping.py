@@ -20,7 +20,7 @@ class Stopped(Exception):
 
 
 class Stop:
-    """A flag with a reason. It is also up whenever its parent is."""
+    """A request to stop, with its reason. A parent's request also holds for its children."""
 
     def __init__(self, parent: "Stop | None" = None) -> None:
         self._parent = parent
@@ -33,7 +33,7 @@ class Stop:
 
     @property
     def abandoned(self) -> bool:
-        """Whether not even the replies in flight are to be waited for."""
+        """Whether to stop at once, without waiting for the replies in flight."""
         return self._abandoned or bool(self._parent and self._parent.abandoned)
 
     def request(self, reason: str) -> None:

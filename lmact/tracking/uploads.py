@@ -89,7 +89,7 @@ class RunUpload:
         self._rows.append(episode)
 
     def _note_rows(self, rows: list[int | None]) -> None:
-        """Before they are logged, so that a crash cannot leave the server with unknown rows."""
+        """Records rows before they are logged, so that a crash leaves none unaccounted for."""
         self._session.record.rows[self._copy] = list(rows)
         self._session.record.write(self._session.folder)
 

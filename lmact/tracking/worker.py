@@ -19,7 +19,7 @@ _SECONDS_BETWEEN_LOOKS = 1.0
 
 
 class _Channel(logging.Handler):
-    """The line to the launching process, which also shows what is logged here."""
+    """The pipe to the launching process, which also shows what is logged here."""
 
     def __init__(self) -> None:
         super().__init__()

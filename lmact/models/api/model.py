@@ -155,7 +155,7 @@ class ApiModel(ApiSettings):
         return ApiClient(self, self._route, self._caching, self._counter, self._pricing)
 
     def _pricing(self, day: datetime.date | None = None) -> Pricing | None:
-        """Asked anew for each request, since a run may outlast a price."""
+        """The prices of a day. Each request asks anew, since a run may outlast a price."""
         if (day := day or price_table.today()) not in self._pricings:
             self._pricings[day] = find_pricing(self._route.facts, self.prices, self._changes, day)
         return self._pricings[day]

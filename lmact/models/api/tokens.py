@@ -73,11 +73,11 @@ class TokenCounter:
         return Outline(*map(sum, zip((0, 0, 0, 0), *map(self._outline, passages), strict=True)))
 
     def sampled(self, passages: Iterable[Passage]) -> Sampled:
-        """Quick enough for every step of a run."""
+        """Estimates tokens from samples, which is quick enough for every step of a run."""
         return Sampled(*map(sum, zip((0, 0), *map(self._sample, passages), strict=True)))
 
     def most_tokens(self, passages: Iterable[Passage]) -> int:
-        """What no tokenizer can pass. It runs none."""
+        """An upper bound on the tokens under any tokenizer, found without running one."""
         return _MOST_FRAME_TOKENS + self.outline(passages).most_tokens
 
     def rough_tokens(self, passages: Iterable[Passage]) -> int:
