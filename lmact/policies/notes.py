@@ -95,12 +95,8 @@ class Notes(Method):
     async def _write(self, briefing: Briefing) -> str:
         """Has the writer read as many episodes at a time as fit, and revise its notes each time."""
         settings, wording = briefing.prompts.settings, self.wording
-        rules = (
-            fill(settings.wording["rules"], rules=briefing.task.rules or "")
-            if settings.rules
-            else []
-        )
-        opening = passage([wording["read"], *rules])
+        rules = settings.wording["rules"] if settings.rules else ""
+        opening = passage([wording["read"], *fill(rules, rules=briefing.task.rules or "")])
         unread, notes = list(briefing.demonstrations), ""
         while unread:
             closing = passage(fill(wording["revise" if notes else "write"], notes=notes))

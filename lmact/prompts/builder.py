@@ -233,7 +233,8 @@ class PromptBuilder:
             return passage(self._exchange(demonstration))
         if demonstration not in self._dialogues:
             parts = [part for step in demonstration.steps for part in self._exchange(step)]
-            self._dialogues[demonstration] = passage([*parts, self._wording["chat_episode_end"]])
+            parts = [demonstration.heading, *parts, self._wording["chat_episode_end"]]
+            self._dialogues[demonstration] = passage(parts)
         return self._dialogues[demonstration]
 
     def _exchange(self, step: Step) -> list[Part]:

@@ -195,8 +195,9 @@ def test_episodes_are_retrieved_once_by_the_first_observation(run, provider):
     assert [demonstrated(seen.text) for seen in provider.seen] == [second + nearest] * 3
 
 
-def test_episodes_go_from_the_worst_return_to_the_best():
-    spec = planned("method.order=return")[0].spec
+@pytest.mark.parametrize("layout", ["single", "chat"])
+def test_episodes_go_from_the_worst_return_to_the_best(layout):
+    spec = planned(f"method.order=return prompt.layout={layout}")[0].spec
     shown = [
         Demonstration(name, (Step(name, "up", 0.25), Step("on", "up", last)))
         for name, last in (("good", 0.75), ("bad", -1.25), ("fair", 0))
