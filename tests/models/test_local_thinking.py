@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from lmact.errors import LmactError
-from tests.models.test_thinking import FORMS
+from tests.prompts.test_thinking import FORMS
 from tests.support.local_models import (
     ask,
     local,
