@@ -42,7 +42,11 @@ INSTRUCTION_TOKENS = 15
     ],
 )
 def test_a_full_episode_costs_little_more_than_the_ideal_and_as_forecast(name, images, shots, chat):
-    requests = episode(shots=shots, steps=100, images=images, chat=chat)
+    # litellm takes long over hundreds of turns.
+    steps = 20 if chat else 100
+    requests = episode(
+        shots=shots, steps=steps, demonstration_steps=max(steps, 40), images=images, chat=chat
+    )
     with Provider("fire") as provider:
         model = preset(name, provider)
         replies = send(model, *requests)
@@ -60,7 +64,7 @@ def test_a_full_episode_costs_little_more_than_the_ideal_and_as_forecast(name, i
     )
     assert all(r.cost_usd <= model.worst_cost(q) for r, q in zip(replies, requests, strict=True))
     forecast = model.forecast(requests)
-    storage = replies[0].usage.cached * 4.5e-6 * 1000 / 3600
+    storage = replies[0].usage.cached * 4.5e-6 * 10 * steps / 3600
     assert forecast.input_cached == pytest.approx(accounts.input_usd + storage, rel=0.03)
     sent = [seen.usage["input"] for seen in provider.seen]
     uncached = sum(count * rates(last.model, count).input for count in sent) / 1e6

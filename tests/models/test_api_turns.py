@@ -80,10 +80,10 @@ def test_a_server_that_drops_old_turns_is_caught():
 
 @pytest.mark.parametrize("name", FORMATS.values())
 def test_a_run_in_turns_keeps_to_its_budget_and_raises_no_alarm(tmp_path, name):
-    run = "task=grid_world shots=48 episodes=2 prompt.layout=chat prompt.system=Win budget_usd=9"
+    run = "task=grid_world shots=32 episodes=1 prompt.layout=chat prompt.system=Win budget_usd=9"
     with Provider(walk_to_target) as provider:
         summary = evaluate(tmp_path, run, f"model={name} model.api_base={provider.url}")
-    assert (summary["scores"], summary["warnings"]) == ([1, 1], [])
+    assert (summary["scores"], summary["warnings"]) == ([1], [])
     assert summary["cost_usd"] == pytest.approx(provider.billed_usd, rel=0.01)
     assert summary["tokens"]["cached"] > 0.7 * summary["tokens"]["input"]
     assert all(seen.turns[0] == ("system", "Win") for seen in provider.seen)

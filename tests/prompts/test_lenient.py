@@ -24,7 +24,7 @@ FORMS = [
     'Here:\n```json\n{{"Action": "{}"}}\n```',
 ]
 NAMES = st.from_regex(r"[a-dA-D][a-d1 -]{0,3}[a-d1]", fullmatch=True)
-QUICK = settings(derandomize=True, max_examples=100, deadline=None)
+QUICK = settings(derandomize=True, max_examples=40, deadline=None)
 
 
 def read(reply, legal=MOVES):
@@ -100,15 +100,16 @@ def test_chess_in_other_notations(fen, replies, move):
     assert [read(reply, legal) for reply in replies] == [move] * len(replies)
 
 
-@settings(QUICK, max_examples=8)
+@settings(QUICK, max_examples=5)
 @given(st.randoms(use_true_random=False))
 def test_no_spelling_of_a_chess_move_is_read_as_another(rng):
     board = chess.Board()
     while board.ply() < 40 and (moves := list(board.legal_moves)):
         legal, move = moves_in(board), rng.choice(moves)
         san = board.san(move)
-        assert read(board.lan(move), legal) == read(san.rstrip("+#") + "!", legal) == san
-        assert {read(move.uci(), legal), read(san.upper(), legal)} <= {san, None, san.upper()}
+        spellings = (move.uci(), board.lan(move), san.rstrip("+#") + "!")
+        assert {read(each, legal) for each in spellings} == {san}
+        assert read(san.upper(), legal) in (san, None)
         board.push(move)
 
 

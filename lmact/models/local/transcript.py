@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lmact.core import Part, Passage, Prompt
+from lmact.models.base import Rejected
 from lmact.models.local.chat import Chat, Encoded
 from lmact.prompts.thinking import Answer
 
@@ -24,7 +25,11 @@ class Transcript(Chat):
 
     def line_ends(self, last: int) -> list[int]:
         """The tokens that begin like `last`, which holds a line break and perhaps more."""
-        ending = self.spell([last])
+        if (ending := self._line_breaks.get(last)) is None:
+            raise Rejected(
+                f"The tokenizer of {self.checkpoint.id} has no line break, so it cannot read a "
+                "transcript. Choose another model."
+            )
         return [token for token, text in self._line_breaks.items() if text.startswith(ending)]
 
     def answer(self, tokens: Sequence[int]) -> Answer:

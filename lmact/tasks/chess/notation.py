@@ -36,8 +36,10 @@ class LegalMoves(ListedActions):
         if piece and bare and not text.isupper():
             if text[0] == "B":
                 return self._matching(piece)
-            if (bare["rank"] or bare["to"][0] in "ac") and not self._matching(bare):
-                return set()
+            # b3c4 and bxc4 start on the b-file. bc4 may not, so it is read only without a doubt.
+            is_proper = bare["rank"] or bare["takes"]
+            if (bare["rank"] or bare["to"][0] in "ac") and (is_proper or not self._matching(bare)):
+                return self._matching(bare)
         return {name for found in (piece, bare) if found for name in self._matching(found)}
 
     def _matching(self, found: re.Match[str]) -> set[str]:
