@@ -74,9 +74,11 @@ def _only_setting(overrides: list[str]) -> tuple[JobConfig, Settings]:
 
 def _messages(prompt: Prompt, action: str, *, blocks: bool) -> list[dict[str, Any]]:
     """With images all content is in `blocks`, since a table's column takes one type."""
+    turns = prompt.turns()
+    turns.append(("assistant", [action]))
     return [
         {"role": role, "content": list(map(_block, parts)) if blocks else "".join(map(str, parts))}
-        for role, parts in (*prompt.turns(), ("assistant", [action]))
+        for role, parts in turns
     ]
 
 

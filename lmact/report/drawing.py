@@ -159,11 +159,13 @@ def _cost(axes: Axes, chart: Chart) -> _Legend:
     """A line joins a method's points in the order of their shots."""
     legend: _Legend = []
     for line in (line for line in chart.lines if line.points):
-        style = _line_style(line) | ({} if len(line.points) > 1 else {"linestyle": "none"})
+        style = _line_style(line)
+        ink: dict[str, Any] = {"color": style["color"]}
+        if len(line.points) == 1:
+            style["linestyle"] = "none"
         (handle,) = axes.plot([p.x for p in line.points], [p.y for p in line.points], **style)
         legend.append((handle, line.label))
         for point in line.points:
-            ink = {"color": style["color"]}
             axes.plot([point.x] * 2, point.interval or (point.y, point.y), lw=0.9, alpha=0.5, **ink)
             axes.annotate(
                 point.note, (point.x, point.y), (3, 3), textcoords="offset points", size=6.5, **ink
