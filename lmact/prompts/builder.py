@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Literal, Protocol
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, finalize
 
 from lmact.core import (
     AssistantText,
@@ -108,6 +108,8 @@ class PromptSettings:
                 raise LmactError(f"The prompt's wording lacks prompt.wording.{key}. Add it.")
             if key in _SLOTS:
                 require_slots(f"prompt.wording.{key}", self.wording[key], _SLOTS[key])
+        if self.layout == "chat" and not self.wording["chat_episode_end"].strip():
+            raise LmactError("prompt.wording.chat_episode_end needs words, to tell episodes apart.")
         return {key: self.wording[key] for key in keys}
 
 
@@ -131,7 +133,8 @@ class PromptBuilder:
         self.action_marker = wording["action_marker"]
         self._passages: WeakKeyDictionary[Demonstration, Passage] = WeakKeyDictionary()
         self._dialogues: WeakKeyDictionary[Demonstration, Passage] = WeakKeyDictionary()
-        self._past_steps: WeakKeyDictionary[Step, Passage] = WeakKeyDictionary()
+        # By identity, since the truncation check tells episodes apart by their passages.
+        self._past_steps: dict[int, Passage] = {}
 
     def request(
         self,
@@ -207,11 +210,12 @@ class PromptBuilder:
         return self._passages[demonstration]
 
     def past_step(self, step: Step) -> Passage:
-        if (known := self._past_steps.get(step)) is None:
+        if id(step) not in self._past_steps:
             shown = self.settings.past_actions
             parts = self._exchange(step) if self._in_turns and shown else self._step(step, shown)
-            known = self._past_steps[step] = passage(parts)
-        return known
+            self._past_steps[id(step)] = passage(parts)
+            finalize(step, self._past_steps.pop, id(step))
+        return self._past_steps[id(step)]
 
     def tail(self, observation: Observation, legal: LegalActions, *, few_shot: bool) -> Passage:
         settings, wording = self.settings, self._wording

@@ -126,8 +126,9 @@ class Chat:
         return added
 
     def encode(self, prompt: Prompt) -> Encoded:
-        if missing := prompt.roles() - {"user", *self.role_tokens}:
-            raise Rejected(f"{self.checkpoint.id} takes no {min(missing)} turn in a prompt.")
+        for role in prompt.roles() - {"user"}:
+            if role not in self.role_tokens:
+                raise Rejected(f"{self.checkpoint.id} takes no {role} turn in a prompt.")
         parts = _merged(prompt.parts())
         images = [part for part in parts if isinstance(part, Image)]
         if images and not self.sees_images:
@@ -220,7 +221,8 @@ class Chat:
 
     def _count(self, part: Part) -> int:
         if isinstance(part, str):
-            return len(self._tokenize(self._escape(part))) + self.role_tokens.get(role_of(part), 0)
+            turn = 0 if (role := role_of(part)) == "user" else self.role_tokens.get(role, 0)
+            return turn + len(self._tokenize(self._escape(part)))
         return len(self._image_tokens(part)) if self.sees_images else 0
 
     def _image_tokens(self, image: Image) -> list[int]:
