@@ -44,9 +44,7 @@ INSTRUCTION_TOKENS = 15
 def test_a_full_episode_costs_little_more_than_the_ideal_and_as_forecast(name, images, shots, chat):
     # litellm takes long over hundreds of turns.
     steps = 20 if chat else 100
-    requests = episode(
-        shots=shots, steps=steps, demonstration_steps=max(steps, 40), images=images, chat=chat
-    )
+    requests = episode(shots=shots, steps=steps, images=images, chat=chat)
     with Provider("fire") as provider:
         model = preset(name, provider)
         replies = send(model, *requests)

@@ -85,9 +85,12 @@ def test_logits_and_likelihoods_are_those_of_a_plain_pass(
 def test_forty_choices_take_one_pass(text_model):
     client = local(text_model.id, decoding="legal").connect()
     passes = []
-    with client._network.module.register_forward_hook(lambda *_: passes.append(1)):
+    with client._network.module.register_forward_hook(
+        lambda _, __, inputs, ___: passes.append(inputs["input_ids"].numel()), with_kwargs=True
+    ):
         ask(client, prompt_of("Move."), choices=[f"{a}{b}" for a in "abcdefgh" for b in "12345"])
-    assert len(passes) == 2  # The prompt, then the choices.
+    # The prompt, then the choices. A single token is read to see whether a thought begins.
+    assert sum(tokens > 1 for tokens in passes) == 2 and len(passes) <= 3
 
 
 def test_replies_do_not_depend_on_earlier_requests(text_model):
