@@ -10,7 +10,9 @@ defaults:
 
 modality: null   # the task's default
 shots: 0         # a count, or max
+trials: 1        # attempts in a row in each episode
 episodes: 100
+precision: null  # stop once the normalised 95% interval is this narrow on each side
 max_steps: null  # the task's own limit
 seed: 0
 replay: false
@@ -26,9 +28,11 @@ demos:
   noise: 0.0
 
 # Nothing below can change a score.
+label: null      # the name that tables and figures give to the model
 concurrency: 16
 diagnose: true
 budget_usd: null
+total_budget_usd: null
 output_dir: multirun_outputs
 
 wandb:

@@ -71,6 +71,12 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, str]]:
         run.add_argument(*flags, action="store_true")
     plan = command("plan", "run:plan", "OVERRIDES", "sizes, fit and cost; calls no model")
     plan.add_argument("--show-prompt", action="store_true", help="print each first prompt exactly")
+    plan.add_argument(
+        "--detect",
+        type=float,
+        metavar="D",
+        help="the episodes and dollars needed to detect a normalised difference of D",
+    )
     report = command("report", "stored:report", "[DIR]", "write DIR/report/index.html")
     report.add_argument(
         "directory",
@@ -79,6 +85,14 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, str]]:
         default="multirun_outputs",
         help="a sweep's output_dir, or any folder above or in it (default: %(default)s)",
     )
+    report.add_argument(
+        "--only",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="keep only the runs that match, as in task=chess or shots=0,4; may be repeated",
+    )
+    report.add_argument("--paper", action="store_true", help="draw the paper's curves too")
     export = command(
         "export", "export:demos", "demos OVERRIDES --out F", "training examples as chat JSON Lines"
     )

@@ -130,6 +130,8 @@ def make_job(config: JobConfig, settings: Settings, progress: Progress) -> Job:
         seed=options.seed,
         replay=options.replay,
         tag=options.tag,
+        trials=options.trials,
+        label=options.label,
         concurrency=options.concurrency,
         changed=labels_for(config.changed, settings),
     )

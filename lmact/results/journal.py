@@ -10,8 +10,8 @@ from typing import Any, Literal, TypeAlias
 from lmact.core import Finish, Reply, Usage
 from lmact.errors import LmactError
 
-# Version 2 added `Header.run` and `Call.refusal_category`, and version 3 `Call.number`.
-FORMAT_VERSION = 3
+# Version 2 added `Header.run`, `Call.refusal_category`, `Call.number` and trials.
+FORMAT_VERSION = 2
 
 # Text, or {"image": digest} for a picture in the run's images/ folder.
 StoredObservation: TypeAlias = str | dict[str, str]
@@ -86,6 +86,7 @@ class Call:
 class Move:
     """A `step` record. It answers the observation that the record before it ended with."""
 
+    # Counted through all the episode's trials.
     step: int
     # What the policy said, and what was executed under its true name.
     proposed: str
@@ -94,10 +95,15 @@ class Move:
     # On an illegal step, whether `prompt.reading=lenient` finds a legal action in `proposed`.
     readable: bool | None = None
     reward: float
+    # Whether the episode is over, with all its trials.
     done: bool
-    # On the last step, from a game that does not leave it to the score.
+    # On a trial's last step, from a game that does not leave it to the score.
     success: bool | None = None
     next_observation: StoredObservation | None
+    # Where another trial follows: its start, and the state in which this one ended.
+    # `next_observation` is then the new trial's first.
+    next_start: str | None = None
+    final_observation: StoredObservation | None = None
     notes: Mapping[str, Any] = field(default_factory=dict)
     counts: Mapping[str, int] = field(default_factory=dict)
 
@@ -133,6 +139,15 @@ class Journal:
         """Entry k is what step k saw. The state after the last step follows, if there is one."""
         first = [self.header.observation] if self.header else []
         return first + [m.next_observation for m in self.moves if m.next_observation is not None]
+
+    def trials(self) -> list[list[Move]]:
+        """The moves of each trial that was begun."""
+        trials: list[list[Move]] = [[]]
+        for move in self.moves:
+            trials[-1].append(move)
+            if move.next_start is not None:
+                trials.append([])
+        return trials
 
     def add(self, record: Record) -> None:
         if isinstance(record, Header):
@@ -200,7 +215,7 @@ class JournalWriter:
 
     def append(self, record: Record) -> None:
         data = {each.name: getattr(record, each.name) for each in fields(record)}
-        for optional in ("refusal_category", "readable"):
+        for optional in ("refusal_category", "readable", "next_start", "final_observation"):
             if data.get(optional, "") is None:
                 del data[optional]
         if data.get("number") == 0:

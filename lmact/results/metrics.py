@@ -26,7 +26,9 @@ class Spending:
 @dataclass(frozen=True, kw_only=True)
 class EpisodeMetrics:
     episode: int
+    # That of the last trial.
     score: float
+    trial_scores: tuple[float, ...]
     # None where the score decides.
     success: bool | None = None
     steps: int
@@ -73,10 +75,13 @@ def measure_episode(journal: Journal) -> EpisodeMetrics:
     if journal.header is None or not journal.finished:
         raise ValueError("the episode is not finished")
     moves, names = journal.moves, journal.header.action_names
-    actions = [move.action for move in moves]
-    repeats = [before == after for before, after in pairwise(actions)]
+    trials = journal.trials()
+    # Rounded so that a replay's equal shares add up to exactly 1.
+    scores = tuple(round(math.fsum(move.reward for move in each), 12) + 0.0 for each in trials)
+    actions = [[move.action for move in each] for each in trials]
+    repeats = [before == after for each in actions for before, after in pairwise(each)]
     by_run_length: Counter[int] = Counter()
-    for length in (len(list(run)) for _, run in groupby(actions)):
+    for length in (len(list(run)) for each in actions for _, run in groupby(each)):
         by_run_length[length] += length
     readable = [move.readable for move in moves if move.illegal]
     counts = Counter("refused_replies" for call in journal.calls if call.finish == "refusal")
@@ -84,8 +89,8 @@ def measure_episode(journal: Journal) -> EpisodeMetrics:
         counts.update(move.counts)
     return EpisodeMetrics(
         episode=journal.header.episode,
-        # Rounded so that a replay's equal shares add up to exactly 1.
-        score=round(math.fsum(move.reward for move in moves), 12) + 0.0,
+        score=scores[-1],
+        trial_scores=scores,
         success=moves[-1].success,
         steps=len(moves),
         illegal=Counter(move.illegal for move in moves if move.illegal),

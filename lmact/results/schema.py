@@ -19,6 +19,9 @@ class RunDescription(TypedDict):
     method: NotRequired[str | None]
     modality: str
     shots: NonNegativeInt
+    trials: NotRequired[int]
+    # What `label=` said.
+    given_label: NotRequired[str | None]
     prompt: str
     replay: bool
     variant: dict[str, Any]
@@ -43,6 +46,9 @@ class Summary(RunDescription):
     episodes_completed: int
     episode_numbers: list[int]
     scores: list[float]
+    # The mean at each trial, and with several trials each episode's scores in them.
+    trial_scores: NotRequired[list[float]]
+    episode_trial_scores: NotRequired[list[list[float]]]
     score_mean: float | None
     score_sem: float | None
     score_ci95: list[float] | None

@@ -124,6 +124,7 @@ def summarize(
         "episodes_completed": len(episodes),
         "episode_numbers": [each.episode for each in episodes],
         **_scores([each.score for each in episodes], description),
+        **_trial_scores([each.trial_scores for each in episodes]),
         "success_rate": _mean(_success(each, description["success_score"]) for each in episodes),
         **_behaviour(episodes, replay=description["replay"]),
         "illegal_replies": sum(each.illegal.total() for each in episodes),
@@ -167,6 +168,12 @@ def _scores(scores: Sequence[float], description: Mapping[str, Any]) -> dict[str
         "score_ci95": list(interval) or None,
         "score_normalized": normalize(fmean(scores), baselines) if scores else None,
     }
+
+
+def _trial_scores(episodes: Sequence[Sequence[float]]) -> dict[str, Any]:
+    means = [fmean(trial) for trial in zip(*episodes, strict=True)]
+    each = {"episode_trial_scores": list(map(list, episodes))} if len(means) > 1 else {}
+    return {"trial_scores": means, **each}
 
 
 def _success(episode: EpisodeMetrics, goal: float | None) -> bool | None:

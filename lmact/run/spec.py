@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from annotated_types import Ge, Le
+from annotated_types import Ge, Gt, Le
 
 from lmact.core import Demonstration, digest
 from lmact.demos.caching import cached_demonstration
@@ -38,10 +38,14 @@ class Options:
     seed: Annotated[int, Ge(0)] = 0
     replay: bool = False
     tag: str | None = None
+    trials: Annotated[int, Ge(1), Le(1000)] = 1
+    label: str | None = None
+    precision: Annotated[float, Gt(0), Le(1)] | None = None
     demos: DemoSettings = field(default_factory=DemoSettings)
     concurrency: Annotated[int, Ge(1), Le(1024)] = 16
     diagnose: bool = True
     budget_usd: Annotated[float, Ge(0)] | None = None
+    total_budget_usd: Annotated[float, Ge(0)] | None = None
     output_dir: Path = Path("multirun_outputs")
     wandb: WandbSettings = field(default_factory=WandbSettings)
 
@@ -63,6 +67,8 @@ class RunSpec:
     replay: bool
     tag: str | None
     concurrency: int
+    trials: int = 1
+    label: str | None = None
     # The `task.*`, `model.*` and `method.*` settings that differ from their presets, for labels.
     changed: dict[str, Any] = field(default_factory=dict)
 
@@ -127,6 +133,7 @@ class RunSpec:
             "seed": self.seed,
             "replay": self.replay,
             "tag": self.tag,
+            "trials": self.trials > 1 and self.trials,
         }
         return {
             "task": self.task.identity(),
@@ -159,6 +166,8 @@ class RunSpec:
             "method": self.method.preset if self.method else None,
             "modality": self.modality,
             "shots": self.shots,
+            "trials": self.trials,
+            "given_label": self.label,
             "prompt": self.prompt.name,
             "replay": self.replay,
             "variant": self._variant(),
@@ -173,7 +182,7 @@ class RunSpec:
         }
 
     def _variant(self) -> dict[str, Any]:
-        keys = ("prompt", "demos", "max_steps", "seed", "replay", "tag")
+        keys = ("prompt", "demos", "max_steps", "trials", "seed", "replay", "tag")
         settings = flatten({key: self.identity[key] for key in keys if key in self.identity})
         for toggle in ("prompt.chain_of_thought", "prompt.legal_actions"):
             settings.pop(toggle, None)
