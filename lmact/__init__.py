@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, Any
 from lmact.system import VERSION as __version__  # noqa: F401
 
 if TYPE_CHECKING:
-    from lmact.core import Demonstration, Image, LegalActions, Passage, Prompt, Reply, Request, Step
+    from lmact.core import (
+        Demonstration,
+        Image,
+        LegalActions,
+        Passage,
+        Prompt,
+        Reply,
+        Request,
+        Step,
+        Trial,
+    )
     from lmact.errors import ImpossibleSetting, LmactError
     from lmact.launch.api import evaluate, make_env, sweep
     from lmact.launch.conformance import check_task
@@ -44,6 +54,7 @@ __all__ = [
     "Summary",
     "Task",
     "TaskEnv",
+    "Trial",
     "Turn",
     "check_policy",
     "check_task",
@@ -64,6 +75,7 @@ _HOMES = {
         "Reply",
         "Request",
         "Step",
+        "Trial",
     ),
     "errors": ("ImpossibleSetting", "LmactError"),
     "launch.api": ("evaluate", "make_env", "sweep"),

@@ -112,6 +112,10 @@ class Demonstration:
     heading: str = ""
 
 
+class Trial(Demonstration):
+    """Steps that the agent itself played, in an earlier attempt of its episode."""
+
+
 class LegalActions(Protocol):
     """What may be done in one state: a list, or a description with a test and a sampler."""
 

@@ -14,5 +14,14 @@ wording:
     must act as well as this expert without seeing any of the episodes. Keep what still holds, \
     correct what the episodes above contradict, and add what they teach. Be brief and concrete, \
     and reply with the whole revised notes alone."
+  # The same three for the agent's own attempt, after each of several trials.
+  read_trial: "Below is an agent's attempt in an environment, with the reward of each action.\n\n"
+  write_trial: "The agent will try again under the same rules, without seeing this attempt. Write \
+    notes that help it to earn more: what was tried, what paid, and what to try next. Be brief and \
+    concrete, and reply with the notes alone."
+  revise_trial: "The agent had these notes:\n\n{notes}\n\nIt will try again under the same rules, \
+    without seeing this attempt. Keep what still holds, correct what the attempt contradicts, and \
+    add what was tried, what paid, and what to try next. Be brief and concrete, and reply with the \
+    whole revised notes alone."
   # How the agent is shown the result.
-  show: "Notes on how the expert acts:\n{notes}"
+  show: "Notes on how to act:\n{notes}"

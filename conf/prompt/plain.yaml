@@ -10,4 +10,6 @@ rewards: false   # show each step's reward (not in the paper)
 rules: false     # state the task's rules (not in the paper)
 system: null     # a system message (not in the paper)
 layout: single   # `chat` shows observations and actions as turns (not in the paper)
+past_trials: true       # false plays each of several trials with no memory of the others
+shuffle_rewards: false  # shuffles the rewards among the agent's own steps
 reading: strict  # `lenient` reads Markdown, JSON, letter case and the like (not in the paper)

@@ -33,6 +33,8 @@ def cached_on_disk(key: Any, compute: Callable[[], Any]) -> Any:
 
 def cached_demonstration(pool: Pool, modality: str, index: int) -> Demonstration:
     """Only the pool last used is kept, which bounds the memory of a sweep over many tasks."""
+    if pool.keeps_demonstrations:
+        return pool.demonstration(index)
     key = (pool.digest, modality)
     if key not in _rendered:
         _rendered.clear()

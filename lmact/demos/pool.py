@@ -25,6 +25,8 @@ class Pool(ABC):
     # What the user should know about these demonstrations; stored with each result.
     warnings: Sequence[str] = ()
     has_rewards: bool = True
+    # True if it gives the same object each time, so that nobody else need keep them.
+    keeps_demonstrations: bool = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -50,6 +52,10 @@ class Pool(ABC):
         An episode then begins at one of them and is shown no demonstration that begins there.
         """
         return None
+
+    def under(self, hidden_rule: str | None, seed: int) -> "Pool":
+        """The pool as the episode with this rule and seed sees it."""
+        return self
 
     def adapt(self, task: Task) -> Task:
         """The task as it must be played beside these demonstrations."""

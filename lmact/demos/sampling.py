@@ -1,4 +1,4 @@
-"""Samples each episode's start and demonstrations, and applies the controls to them.
+"""Samples each episode's starts, rule and demonstrations, and applies the controls to them.
 
 Every sample depends only on the seed and the episode's number, so runs that differ in model,
 modality, prompt or shots are paired, and an episode's 4 shots are the first 4 of its 16.
@@ -41,12 +41,14 @@ class EpisodeSampler:
     settings: DemoSettings
     seed: int
     replay: bool = False
+    trials: int = 1
 
     @property
     def most_shots(self) -> int:
         """How many different demonstrations every episode can be shown."""
         starts = None if self.replay else self.pool.evaluation_starts()
-        return len(self.pool) - max(Counter(starts or ()).values(), default=0)
+        commonest = Counter(starts or ()).most_common(self.trials)
+        return len(self.pool) - sum(count for _, count in commonest)
 
     def check(self, shots: int) -> None:
         if self.settings.permute_actions and len(self.task.fixed_actions or ()) < 2:
@@ -62,9 +64,26 @@ class EpisodeSampler:
     def episode_seed(self, episode: int) -> int:
         return derive_seed(self.seed, episode, "episode")
 
-    def start(self, episode: int) -> str:
+    def trial_seed(self, episode: int, trial: int) -> int:
+        seed = self.episode_seed(episode)
+        return derive_seed(seed, trial, "trial") if trial else seed
+
+    def hidden_rule(self, episode: int) -> str | None:
+        return self.task.draw_hidden_rule(random_stream(self.episode_seed(episode), "rule"))
+
+    def episode_pool(self, episode: int) -> Pool:
+        return self.pool.under(self.hidden_rule(episode), self.episode_seed(episode))
+
+    def start(self, episode: int, trial: int = 0) -> str:
+        """An episode's trials repeat no start until they have had them all."""
         starts, order = self._starts
-        return starts[order[episode % len(order)]]
+        first = order[episode % len(order)]
+        if trial % len(order) == 0:
+            return starts[first]
+        rng, taken = random_stream(self.seed, episode, "later starts"), {first: None}
+        while len(taken) <= trial % len(order):
+            taken[rng.randrange(len(order))] = None
+        return starts[next(reversed(taken))]
 
     def draw(self, episode: int, shots: int) -> list[int]:
         """The positions in the pool of the episode's demonstrations."""
@@ -77,8 +96,8 @@ class EpisodeSampler:
         if self.replay:
             return [order[episode % len(order)]]
         if starts := self.pool.evaluation_starts():
-            own = self.start(episode)
-            order = [index for index in order if starts[index] != own]
+            own = {self.start(episode, trial) for trial in range(self.trials)}
+            order = [index for index in order if starts[index] not in own]
         return order[:1] * shots if self.settings.repeat else order[:shots]
 
     def action_names(self, episode: int) -> dict[str, str]:

@@ -9,6 +9,7 @@ from lmact.core import digest
 from lmact.demos.archive import open_archive
 from lmact.demos.making import Progress, make_pool, no_progress
 from lmact.demos.minari import find_dataset, open_dataset
+from lmact.demos.on_demand import open_on_demand
 from lmact.demos.pool import EmptyPool, Pool
 from lmact.demos.sampling import DemoSettings
 from lmact.demos.scripts import SUFFIX, ScriptedPool, read_header
@@ -34,6 +35,10 @@ def open_pool(
     task: Task, modality: str, settings: DemoSettings, progress: Progress = no_progress
 ) -> Pool:
     if settings.path is not None:
+        if task.has_hidden_rule:
+            raise ImpossibleSetting(
+                f"each episode of task={task.name} has its own rule, which demos.path cannot follow"
+            )
         if settings.noise:
             raise ImpossibleSetting("demos.noise needs the task's own expert, not demos.path")
         return _open_users_pool(task, modality, settings.path, settings.action_map, progress)
@@ -43,6 +48,8 @@ def open_pool(
         )
     if not task.has_expert:
         return EmptyPool()
+    if task.has_hidden_rule:
+        return open_on_demand(task, modality, settings.noise)
     pool = ScriptedPool(_own_pool_path(task, settings.noise, progress), task, modality)
     if settings.noise:
         # Scores stay on the scale of the true expert.

@@ -17,9 +17,10 @@ from lmact.launch.checking import make_job
 from lmact.launch.grid import expand
 from lmact.launch.presets import Presets
 from lmact.launch.settings import read_settings
-from lmact.policies.base import Briefing, Policy, Turn
+from lmact.policies.base import Briefing, Policy
 from lmact.policies.checks import check_request, checked_actor
 from lmact.run.episode_env import open_env
+from lmact.run.experience import Experience
 from lmact.run.spec import RunSpec
 from lmact.run.stopping import run_to_end
 
@@ -130,7 +131,7 @@ async def _play_batches(spec: RunSpec, batches: Sequence[Sequence[int]]) -> _Rec
 async def _play(spec: RunSpec, episode: int) -> AsyncIterator[object]:
     """Yields each step's requests and decision."""
     asked: Counter[tuple[str, str]] = Counter()
-    history: list[Step] = []
+    experience = Experience(spec.effective_prompt, episode)
 
     async def ask(role: str, request: Request, *, shared: bool = False) -> Reply:
         check_request(role, request, spec.policy.models())
@@ -149,16 +150,12 @@ async def _play(spec: RunSpec, episode: int) -> AsyncIterator[object]:
         )
         act = checked_actor(spec.policy, briefing)
         while env.observation is not None:
-            turn = Turn(
-                observation=env.observation,
-                legal_actions=env.legal_actions,
-                history=tuple(history),
-                expert_action=env.expert_action,
-            )
+            turn = experience.turn(env.observation, env.legal_actions, env.expert_action)
             decision = await act(turn)
             outcome = env.play(decision)
             yield asked.copy(), decision.action
             asked.clear()
             if outcome.done:
                 return
-            history.append(Step(turn.observation, env.shown(outcome.action), outcome.reward))
+            step = Step(turn.observation, env.shown(outcome.action), outcome.reward)
+            experience.add(step, ends_trial=outcome.next_start is not None)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, TypeAlias
 
-from lmact.core import Demonstration, LegalActions, Observation, Reply, Request, Step
+from lmact.core import Demonstration, LegalActions, Observation, Reply, Request, Step, Trial
 from lmact.errors import LmactError
 from lmact.identity import identify
 from lmact.models.base import Model
@@ -52,14 +52,16 @@ class Turn:
     Attributes:
         observation: The current state, as text or an `Image`.
         legal_actions: What may be played now. It has `in`, `sample`, `listed` and `describe`.
-        history: The episode's earlier steps, with the actions that were executed.
+        history: The earlier steps of this attempt, with the actions that were executed.
         expert_action: Returns the expert's move. It sees the true state, so it is for baselines.
+        past_trials: The episode's earlier attempts, oldest first, each with all its `steps`.
     """
 
     observation: Observation
     legal_actions: LegalActions
     history: Sequence[Step]
     expert_action: Callable[[], str]
+    past_trials: Sequence[Trial] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,8 +81,8 @@ class Decision:
     counts: Mapping[str, int] = field(default_factory=dict)
 
 
-# Plays one episode. Given the same turns and replies it must decide the same, since resuming an
-# episode runs it again from its start.
+# Plays one episode, with all its trials. Given the same turns and replies it must decide the same,
+# since resuming an episode runs it again from its start.
 Actor: TypeAlias = Callable[[Turn], Awaitable[Decision]]
 
 
@@ -99,6 +101,8 @@ class Policy(ABC):
     reads_demonstrations: ClassVar[bool] = True
     # If True, the run takes one draw of demonstrations, as it does with `demos.resample=false`.
     one_draw: ClassVar[bool] = False
+    # If False, settings with several trials are skipped.
+    uses_trials: ClassVar[bool] = True
 
     @abstractmethod
     def begin(self, briefing: Briefing) -> Actor:

@@ -1,13 +1,13 @@
 """Policies without a language model, to set its scores beside."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lmact.core import Demonstration, Observation
+from lmact.core import Demonstration, Observation, Step, Trial
 from lmact.errors import ImpossibleSetting
 from lmact.policies.base import Actor, Briefing, Decision, Policy, SimplePolicy, Turn
 from lmact.prompts.builder import PromptSettings
@@ -47,6 +47,47 @@ class Nearest(Policy):
             return Decision(action=turn.legal_actions.sample(briefing.rng))
 
         return act
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ideal(Policy):
+    """The task's best learner. It is shown what a model is shown, and never the hidden rule."""
+
+    def begin(self, briefing: Briefing) -> Actor:
+        learner = briefing.task.ideal_learner(
+            as_prompted(briefing.demonstrations, briefing.prompts.settings)
+        )
+        assert learner
+
+        async def act(turn: Turn) -> Decision:
+            own = own_steps(turn.past_trials, turn.history, briefing.prompts.settings)
+            chances = learner(own, turn.observation)
+            return Decision(action=briefing.rng.choices([*chances], [*chances.values()])[0])
+
+        return act
+
+    def check_setting(self, task: Task, modality: str, prompt: PromptSettings) -> None:
+        if task.ideal_learner(()) is None:
+            raise ImpossibleSetting(f"task={task.name} has no ideal learner; try model=expert")
+        if not prompt.past_actions:
+            raise ImpossibleSetting("model=ideal needs its own actions (prompt.past_actions)")
+
+
+def as_prompted(
+    demonstrations: Sequence[Demonstration], prompt: PromptSettings
+) -> Sequence[Demonstration]:
+    """Without the rewards that the prompt does not show."""
+    if prompt.rewards:
+        return demonstrations
+    return [replace(each, steps=(*own_steps((), each.steps, prompt),)) for each in demonstrations]
+
+
+def own_steps(
+    past_trials: Sequence[Trial], history: Sequence[Step], prompt: PromptSettings
+) -> list[Step]:
+    """The steps of all trials, without the rewards that the prompt does not show."""
+    steps = [*(step for trial in past_trials for step in trial.steps), *history]
+    return steps if prompt.rewards else [Step(step.observation, step.action) for step in steps]
 
 
 _features: WeakKeyDictionary[Demonstration, NDArray[np.float32]] = WeakKeyDictionary()

@@ -20,7 +20,23 @@ def checked_models(policy: Policy) -> Mapping[str, Model]:
 
 
 def checked_actor(policy: Policy, briefing: Briefing) -> Actor:
-    """Begins an episode."""
+    """Begins an episode. Without `prompt.past_trials` each trial gets a new actor."""
+    act = _checked_actor(policy, briefing)
+    if briefing.prompts.settings.past_trials:
+        return act
+    fresh = True
+
+    async def forgetful(turn: Turn) -> Decision:
+        nonlocal act, fresh
+        if not (fresh or turn.history):
+            act = _checked_actor(policy, briefing)
+        fresh = False
+        return await act(turn)
+
+    return forgetful
+
+
+def _checked_actor(policy: Policy, briefing: Briefing) -> Actor:
     act, name = policy.begin(briefing), type(policy).__name__
     shape = f"{name}.begin must be a plain `def` that returns an `async def act(turn)`"
     if not callable(act):

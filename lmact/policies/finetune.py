@@ -27,6 +27,7 @@ class Finetune(Method):
     history: Annotated[int, Ge(0)] | None = 0
 
     one_draw = True
+    uses_trials = False
 
     @property
     def most_shown(self) -> int:

@@ -30,7 +30,8 @@ class Method(Policy):
         name: The model's name.
         model: The model that `model=` names. Ask it under the role "agent".
         preset: The name that `method=` chose. lmact fills it in.
-        history: How many of the episode's own latest steps are shown, or None for all.
+        history: How many of the episode's own latest steps are shown, over all its trials, or
+            None for all.
     """
 
     model: Model
@@ -82,6 +83,7 @@ class Method(Policy):
             demonstrations=demonstrations,
             notes=notes,
             history=turn.history,
+            past_trials=turn.past_trials,
             history_limit=self.history,
         )
 

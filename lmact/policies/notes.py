@@ -1,4 +1,4 @@
-"""A language model that acts on advice, which a model wrote from the demonstrations."""
+"""A language model that acts on advice, which a model wrote from experience."""
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from annotated_types import Ge
 
-from lmact.core import Demonstration, Passage, Prompt, Request, digest
+from lmact.core import Demonstration, Passage, Prompt, Request, Trial, digest
 from lmact.errors import ImpossibleSetting, LmactError
 from lmact.identity import OPERATIONAL
 from lmact.models.base import Model
@@ -18,7 +18,10 @@ from lmact.prompts.templates import fill, passage, require_slots
 from lmact.tasks.base import Task
 
 WRITER = "writer"
-_SLOTS = {"read": (), "write": (), "revise": ("notes",), "show": ("notes",)}
+_SLOTS = {
+    **dict.fromkeys(("read", "write", "read_trial", "write_trial"), ()),
+    **dict.fromkeys(("revise", "revise_trial", "show"), ("notes",)),
+}
 # Passages are counted one by one, and may come to a little more once they are joined.
 _MARGIN = 1.02
 
@@ -79,10 +82,12 @@ class Notes(Method):
         async def act(turn: Turn) -> Decision:
             nonlocal notes
             if not turn.history:
-                notes = await self._write(briefing)
+                notes = await self._write(briefing, turn.past_trials[-1:], notes)
             shown = notes and self.wording["show"].replace("{notes}", notes)
-            reply = await briefing.ask(AGENT, self.request(briefing, turn, examples, shown))
-            lacking = briefing.demonstrations and not (notes or turn.history)
+            # The notes stand in for the earlier attempts.
+            request = self.request(briefing, replace(turn, past_trials=()), examples, shown)
+            reply = await briefing.ask(AGENT, request)
+            lacking = briefing.demonstrations and not (notes or turn.history or turn.past_trials)
             counts = {"episodes_without_notes": 1} if lacking else {}
             return replace(self.read(briefing, turn, reply), counts=counts)
 
@@ -92,21 +97,24 @@ class Notes(Method):
     def _writer(self) -> Model:
         return self.writer or self.model
 
-    async def _write(self, briefing: Briefing) -> str:
-        """Has the writer read as many episodes at a time as fit, and revise its notes each time."""
-        settings, wording = briefing.prompts.settings, self.wording
-        rules = settings.wording["rules"] if settings.rules else ""
-        opening = passage([wording["read"], *fill(rules, rules=briefing.task.rules or "")])
-        unread, notes = list(briefing.demonstrations), ""
+    async def _write(self, briefing: Briefing, last_trial: Sequence[Trial], notes: str) -> str:
+        """Has the writer read the last attempt, or else the demonstrations, and revise `notes`.
+
+        It reads as many episodes at a time as fit.
+        """
+        read, write, revise = (
+            self.wording[key + "_trial" * bool(last_trial)] for key in ("read", "write", "revise")
+        )
+        opening = passage([read, *briefing.prompts.stated_rules])
+        unread: list[Demonstration] = list(last_trial or briefing.demonstrations)
         while unread:
-            closing = passage(fill(wording["revise" if notes else "write"], notes=notes))
+            closing = passage(fill(revise if notes else write, notes=notes))
             episodes = [briefing.prompts.demonstration(each) for each in unread]
             if count := self._how_many_fit(opening, episodes, closing):
                 # It is sent once, so none of it is worth a provider's charge for caching.
                 parts = (p for each in (opening, *episodes[:count], closing) for p in each.parts)
-                reply = await briefing.ask(
-                    WRITER, Request(prompt=Prompt(tail=passage(parts))), shared=True
-                )
+                request = Request(prompt=Prompt(tail=passage(parts)))
+                reply = await briefing.ask(WRITER, request, shared=not last_trial)
                 # A refusal or an empty reply must not wipe out what earlier chunks taught.
                 notes = (reply.finish != "refusal" and reply.text.strip()) or notes
                 del unread[:count]

@@ -2,14 +2,14 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal, TypeVar
 
 import numpy as np
 from annotated_types import Ge
 from numpy.typing import NDArray
 
-from lmact.core import Demonstration, Step
+from lmact.core import Demonstration, Step, Trial
 from lmact.policies.base import Actor, Briefing, Decision, Turn
 from lmact.policies.baselines import NearestSteps
 from lmact.policies.method import AGENT, Method
@@ -30,22 +30,34 @@ class Retrieval(Method):
         return self.k
 
     def begin(self, briefing: Briefing) -> Actor:
-        episodes = briefing.demonstrations
-        index = NearestSteps(briefing.task, briefing.modality, episodes)
-        starts = np.cumsum([0, *(len(each.steps) for each in episodes)])[:-1]
+        index = NearestSteps(briefing.task, briefing.modality, ())
+        # What stands for each step of `index` in a prompt.
+        candidates: Sequence[Demonstration | Step] = ()
         shown: Sequence[Demonstration | Step] = ()
 
         async def act(turn: Turn) -> Decision:
-            nonlocal shown
+            nonlocal index, candidates, shown
+            if not turn.history:
+                own = self._own_experience(turn)
+                episodes = [*briefing.demonstrations, *own]
+                index = NearestSteps(briefing.task, briefing.modality, episodes)
+                candidates = [*index.steps[: len(index.steps) - len(own)], *own]
+                if self.unit == "episode":
+                    starts = np.cumsum([0, *(len(each.steps) for each in episodes)])[:-1]
+                    distances = index.distances(turn.observation)[starts]
+                    shown = self._choose(episodes, distances, briefing.rng)
             if self.unit == "step":
-                shown = self._choose(index.steps, index.distances(turn.observation), briefing.rng)
-            elif not turn.history:
-                distances = index.distances(turn.observation)[starts]
-                shown = self._choose(episodes, distances, briefing.rng)
-            reply = await briefing.ask(AGENT, self.request(briefing, turn, shown))
-            return self.read(briefing, turn, reply)
+                shown = self._choose(candidates, index.distances(turn.observation), briefing.rng)
+            request = self.request(briefing, replace(turn, past_trials=()), shown)
+            return self.read(briefing, turn, await briefing.ask(AGENT, request))
 
         return act
+
+    def _own_experience(self, turn: Turn) -> list[Trial]:
+        """The earlier attempts, or each of their steps. The latest come first, to win ties."""
+        if self.unit == "episode":
+            return [*turn.past_trials][::-1]
+        return [Trial(each.id, (step,)) for each in turn.past_trials for step in each.steps][::-1]
 
     def _choose(
         self, candidates: Sequence[_T], distances: NDArray[np.float32], rng: random.Random

@@ -19,6 +19,7 @@ from lmact.core import (
     Role,
     Step,
     SystemText,
+    Trial,
 )
 from lmact.errors import ImpossibleSetting, LmactError
 from lmact.identity import OPERATIONAL
@@ -56,11 +57,13 @@ class PromptSettings:
     past_actions: bool = True
     rewards: bool = False
     rules: bool = False
+    past_trials: bool = True
+    shuffle_rewards: bool = False
     system: str | None = None
     layout: Literal["single", "chat"] = "single"
     reading: Literal["strict", "lenient"] = "strict"
     # Only the templates in use count towards a run's identity: see `wording_in_use`.
-    wording: dict[str, str] = field(default_factory=dict, metadata=OPERATIONAL)
+    wording: dict[str, str | None] = field(default_factory=dict, metadata=OPERATIONAL)
 
     def __post_init__(self) -> None:
         if self.system is not None and not self.system.strip():
@@ -79,7 +82,7 @@ class PromptSettings:
             "shows no reasoning to continue (prompt.chain_of_thought)": self.chain_of_thought,
             "has no place for a list of legal actions (prompt.legal_actions)": self.legal_actions,
             "needs prompt.wording.action to end with {action} and a line break": (
-                not self.wording.get("action", "").endswith("{action}\n")
+                not (self.wording.get("action") or "").endswith("{action}\n")
             ),
         }
         if (reason := next(filter(unfit.get, unfit), None)) and model.needs_transcript:
@@ -89,7 +92,7 @@ class PromptSettings:
         if self.layout == "chat" and not model.takes_role("assistant"):
             raise ImpossibleSetting(f"{model.id} takes no earlier turns (prompt.layout=chat)")
 
-    def wording_in_use(self, layout: Layout) -> dict[str, str]:
+    def wording_in_use(self, layout: Layout, trials: int = 1) -> dict[str, str]:
         """The templates that these settings show at any number of shots.
 
         A template that a later release adds for a new toggle thus changes no stored run's identity.
@@ -102,25 +105,32 @@ class PromptSettings:
             *["rules"] * self.rules,
             *["reward"] * self.rewards,
             *["chat_episode_end"] * (self.layout == "chat"),
+            *["next_trial", "own_experience"] * (trials > 1 and self.past_trials),
         ]
+        given = {key: text for key, text in self.wording.items() if text is not None}
+        optional = ["after_lone_observation"]
+        optional += ["answer_legal"] * (self.legal_actions and not self.chain_of_thought)
         for key in keys:
-            if key not in self.wording or (key == "action_marker" and not self.wording[key]):
+            if key not in given or (key == "action_marker" and not given[key]):
                 raise LmactError(f"The prompt's wording lacks prompt.wording.{key}. Add it.")
             if key in _SLOTS:
-                require_slots(f"prompt.wording.{key}", self.wording[key], _SLOTS[key])
-        if self.layout == "chat" and not self.wording["chat_episode_end"].strip():
+                require_slots(f"prompt.wording.{key}", given[key], _SLOTS[key])
+        if self.layout == "chat" and not given["chat_episode_end"].strip():
             raise LmactError("prompt.wording.chat_episode_end needs words, to tell episodes apart.")
-        return {key: self.wording[key] for key in keys}
+        return {key: given[key] for key in (*keys, *optional) if key in given}
 
 
 class PromptBuilder:
     """Builds one run's requests and reads their replies. Each passage is made only once."""
 
-    def __init__(self, settings: PromptSettings, layout: Layout, rules: str | None = None) -> None:
+    def __init__(
+        self, settings: PromptSettings, layout: Layout, rules: str | None = None, trials: int = 1
+    ) -> None:
         self.settings = settings
-        self._wording = wording = settings.wording_in_use(layout)
+        self._wording = wording = settings.wording_in_use(layout, trials)
         self._observation = wording[f"observation_{layout}"]
         stated = fill(wording["rules"], rules=rules or "") if settings.rules else []
+        self.stated_rules = tuple(stated)
         # What a player's prompt begins with: the system message, if there is one.
         self.system: tuple[Part, ...] = (SystemText(settings.system),) if settings.system else ()
         self._preambles = {
@@ -135,6 +145,7 @@ class PromptBuilder:
         self._dialogues: WeakKeyDictionary[Demonstration, Passage] = WeakKeyDictionary()
         # By identity, since the truncation check tells episodes apart by their passages.
         self._past_steps: dict[int, Passage] = {}
+        self._trial_ends: WeakKeyDictionary[Trial, Passage] = WeakKeyDictionary()
 
     def request(
         self,
@@ -145,6 +156,7 @@ class PromptBuilder:
         demonstrations: Sequence[Demonstration | Step] = (),
         notes: str = "",
         history: Sequence[Step] = (),
+        past_trials: Sequence[Trial] = (),
         history_limit: int | None = None,
         temperature: float | None = None,
     ) -> Request:
@@ -155,27 +167,27 @@ class PromptBuilder:
             observation: The current state.
             legal_actions: What may be played now.
             demonstrations: Whole episodes, which are cached and should stay the same through an
-                episode, or single steps, which are not cached and may change at every step.
+                episode, or single steps, which are not cached and may change at every step. A
+                `Trial` among them is shown as the agent's own experience, and is not cached.
             notes: Any other text to show, with its own heading. It is cached too.
-            history: All the episode's earlier steps.
-            history_limit: Shows only this many of the latest of them.
+            history: All the earlier steps of this attempt.
+            past_trials: The episode's earlier attempts.
+            history_limit: Shows only this many of the latest steps of both.
             temperature: Replaces the model's own.
         """
         self.settings.check_model(model)
-        few_shot = bool(demonstrations)
-        episodes = list(takewhile(lambda each: isinstance(each, Demonstration), demonstrations))
+        few_shot = not all(isinstance(each, Trial) for each in demonstrations)
+        episodes = list(takewhile(_is_experts_episode, demonstrations))
         shown = list(map(self._laid_out, episodes))
         changing = list(map(self._laid_out, demonstrations[len(episodes) :]))
         advice = [_paragraph(notes)] if notes else []
-        if history_limit is not None:
-            history = history[max(0, len(history) - history_limit) :]
-        past = list(map(self.past_step, history))
+        past = self._own_steps(past_trials, history, history_limit, model.needs_transcript)
         if model.needs_transcript:
             frozen, tail = [*self._rules, *advice, *shown], self._open_step(observation)
         else:
             frozen, past = [self._preambles[few_shot], *shown, *advice], [self.separator, *past]
             tail = self.tail(observation, legal_actions, few_shot=few_shot)
-        if changing or history_limit is not None:
+        if changing or history_limit is not None or self.settings.shuffle_rewards:
             # No later request begins like this one, so a cache of it would be paid for in vain.
             tail = passage(part for each in (*changing, *past, tail) for part in each.parts)
             past = []
@@ -226,11 +238,36 @@ class PromptBuilder:
         parts += [
             wording["ask_few_shot" if few_shot else "ask_zero_shot"],
             wording["check_legal" if settings.legal_actions else "match_format"],
-            wording["answer_with_reasoning" if settings.chain_of_thought else "answer_plain"],
+            wording["answer_with_reasoning"]
+            if settings.chain_of_thought
+            else wording.get("answer_legal", wording["answer_plain"]),
         ]
         return passage(parts)
 
+    def _own_steps(
+        self, trials: Sequence[Trial], history: Sequence[Step], limit: int | None, transcript: bool
+    ) -> list[Passage]:
+        """The latest `limit` steps, with a mark after each attempt that is over."""
+        if limit is not None:
+            history = history[max(0, len(history) - limit) :]
+            limit -= len(history)
+        passages = list(map(self.past_step, history))
+        for trial in reversed(trials):
+            steps = (
+                trial.steps if limit is None else trial.steps[max(0, len(trial.steps) - limit) :]
+            )
+            if not steps:
+                break
+            limit = None if limit is None else limit - len(steps)
+            mark = self._wording["episode_end" if transcript else "next_trial"]
+            end = self._trial_ends.setdefault(trial, passage([mark]))
+            passages[:0] = [*map(self.past_step, steps), *[end] * bool(mark)]
+        return passages
+
     def _laid_out(self, demonstration: Demonstration | Step) -> Passage:
+        if isinstance(demonstration, Trial):
+            steps = (part for step in demonstration.steps for part in self.past_step(step).parts)
+            return passage([self._wording["own_experience"], *steps, self._wording["episode_end"]])
         if not self._in_turns:
             return self.demonstration(demonstration)
         if isinstance(demonstration, Step):
@@ -270,7 +307,13 @@ class PromptBuilder:
         return passage([*fill(self._observation, observation=observation), cue])
 
     def _lone_observation(self, observation: Observation) -> list[Part]:
-        return fill(self._observation.rstrip() + "\n", observation=observation)
+        after = self._wording.get("after_lone_observation")
+        form = self._observation.rstrip() + "\n" if after is None else self._observation + after
+        return fill(form, observation=observation)
+
+
+def _is_experts_episode(shown: Demonstration | Step) -> bool:
+    return isinstance(shown, Demonstration) and not isinstance(shown, Trial)
 
 
 @functools.lru_cache(maxsize=1024)

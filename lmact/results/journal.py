@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 from lmact.core import Finish, Reply, Usage
 from lmact.errors import LmactError
 
-# Version 2 added `Header.run`, `Call.refusal_category`, `Call.number` and trials.
+# Version 2 added `Header.run`, `Call.refusal_category`, `Call.number`, hidden rules and trials.
 FORMAT_VERSION = 2
 
 # Text, or {"image": digest} for a picture in the run's images/ folder.
@@ -27,6 +27,7 @@ class Header:
     seed: int
     # None in the replay control, which needs no engine.
     start: str | None
+    hidden_rule: str | None = None
     demonstrations: Sequence[str]
     # What each action was called, where the names were permuted.
     action_names: Mapping[str, str] = field(default_factory=dict)
@@ -117,6 +118,13 @@ class Charge:
 
 Record: TypeAlias = Header | Call | Move | Charge
 _TYPES: dict[str, type[Record]] = {"episode": Header, "call": Call, "step": Move, "charge": Charge}
+_LEFT_OUT_IF_NONE = (
+    "hidden_rule",
+    "refusal_category",
+    "readable",
+    "next_start",
+    "final_observation",
+)
 _NAMES = {kind: name for name, kind in _TYPES.items()}
 
 
@@ -215,7 +223,7 @@ class JournalWriter:
 
     def append(self, record: Record) -> None:
         data = {each.name: getattr(record, each.name) for each in fields(record)}
-        for optional in ("refusal_category", "readable", "next_start", "final_observation"):
+        for optional in _LEFT_OUT_IF_NONE:
             if data.get(optional, "") is None:
                 del data[optional]
         if data.get("number") == 0:

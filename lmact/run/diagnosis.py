@@ -1,14 +1,17 @@
 """Replays a journal through its task and measures each action that the policy itself chose."""
 
+import math
 from contextlib import closing
 
+from lmact.core import Step
 from lmact.errors import LmactError
 from lmact.policies.base import Decision
-from lmact.policies.baselines import NearestSteps
+from lmact.policies.baselines import NearestSteps, as_prompted, own_steps
 from lmact.results.folder import RunFolder
-from lmact.results.journal import Header, Journal
+from lmact.results.journal import Header, Journal, Move
 from lmact.results.summary import READABLE
 from lmact.run.episode_env import open_env
+from lmact.run.experience import Experience
 from lmact.run.spec import RunSpec
 from lmact.tasks.env import TaskEnv
 
@@ -22,6 +25,8 @@ def diagnose_episode(spec: RunSpec, folder: RunFolder, episode: int) -> list[dic
     measures = _judge(spec, header, journal)
     if any(move.illegal and move.readable is None for move in journal.moves):
         _note_readable(spec, header, journal, measures)
+    if spec.task.ideal_learner(()) and spec.prompt.past_actions and not header.action_names:
+        _note_ideal(spec, folder, journal, measures)
     if spec.shots and spec.policy.reads_demonstrations:
         nearest = NearestSteps(spec.task, spec.modality, spec.demonstrations(episode))
         for step, move, seen in zip(measures, journal.moves, journal.observations(), strict=False):
@@ -40,20 +45,46 @@ def _note_readable(
             if move.illegal:
                 step[READABLE] = float(prompts.is_readable(move.proposed, env.legal_actions))
             if env.play(Decision(action=move.proposed)).action != move.action:
-                raise LmactError(f"episode {header.episode} no longer replays at step {move.step}")
+                raise _no_longer_replays(header, move)
+
+
+def _note_ideal(
+    spec: RunSpec, folder: RunFolder, journal: Journal, measures: list[dict[str, float]]
+) -> None:
+    """Whether `model=ideal`, in the policy's place, is as likely to take this action as any."""
+    assert journal.header
+    prompt = spec.effective_prompt
+    shown = as_prompted(spec.demonstrations(journal.header.episode), prompt)
+    learner, experience = spec.task.ideal_learner(shown), Experience(prompt, journal.header.seed)
+    assert learner
+    seen = map(folder.load, journal.observations())
+    for step, move, observation in zip(measures, journal.moves, seen, strict=False):
+        if move.illegal is None:
+            chances = learner(own_steps(*experience.shown(), prompt), observation)
+            best = math.isclose(chances.get(move.action, 0.0), max(chances.values()))
+            step["agrees_with_ideal"] = float(best)
+        played = Step(observation, move.action, move.reward)
+        experience.add(played, ends_trial=move.next_start is not None)
 
 
 def _judge(spec: RunSpec, header: Header, journal: Journal) -> list[dict[str, float]]:
     with spec.task.make_env(spec.modality, spec.max_steps) as env:
         if type(env).judge is TaskEnv.judge:
             return [{} for _ in journal.moves]
-        env.reset(seed=header.seed, options={"start": header.start})
-        measures = []
-        for move in journal.moves:
-            own = move.illegal is None and env.accepts(move.action)
-            measures.append(dict(env.judge(move.action)) if own else {})
-            reward, terminated, truncated, illegal = env.advance(move.action)
-            same_reward = abs(reward - move.reward) <= spec.task.reward_tolerance
-            if illegal or not same_reward or (terminated or truncated) != move.done:
-                raise LmactError(f"episode {header.episode} no longer replays at step {move.step}")
+        measures, start = [], header.start
+        for trial, moves in enumerate(journal.trials()):
+            options = {"start": start, "hidden_rule": header.hidden_rule}
+            env.reset(seed=spec.sampler.trial_seed(header.episode, trial), options=options)
+            for move in moves:
+                own = move.illegal is None and env.accepts(move.action)
+                measures.append(dict(env.judge(move.action)) if own else {})
+                reward, terminated, truncated, illegal = env.advance(move.action)
+                same_reward = abs(reward - move.reward) <= spec.task.reward_tolerance
+                if illegal or not same_reward or (terminated or truncated) != (move is moves[-1]):
+                    raise _no_longer_replays(header, move)
+                start = move.next_start
     return measures
+
+
+def _no_longer_replays(header: Header, move: Move) -> LmactError:
+    return LmactError(f"episode {header.episode} no longer replays at step {move.step}")

@@ -9,13 +9,14 @@ from functools import partial
 from typing import TypeVar
 
 from lmact.core import Demonstration, Observation, Step, random_stream
-from lmact.policies.base import Briefing, Decision, Turn
+from lmact.policies.base import Briefing, Decision
 from lmact.policies.checks import checked_actor
 from lmact.prompts.builder import PromptBuilder
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Header, Journal, JournalWriter, Move, StoredObservation
 from lmact.run.calls import EpisodeCalls, JournalMismatch, RunCalls
 from lmact.run.episode_env import EpisodeEnv, Outcome, open_env
+from lmact.run.experience import Experience
 from lmact.run.spec import RunSpec
 from lmact.run.stopping import Stop
 
@@ -70,26 +71,22 @@ class Episode:
                 rng=random_stream(self._seed, "policy"),
             )
             act = checked_actor(spec.policy, briefing)
-            history: list[Step] = []
+            experience = Experience(context.prompts.settings, self._seed)
             while True:
                 context.stop.check()
-                calls.step = len(history)
-                turn = Turn(
-                    observation=observation,
-                    legal_actions=env.legal_actions,
-                    history=tuple(history),
-                    expert_action=env.expert_action,
-                )
+                calls.step = experience.steps
+                turn = experience.turn(observation, env.legal_actions, env.expert_action)
                 decision = await act(turn)
                 move, following = await context.on_engine(
-                    partial(self._advance, env, decision, len(history))
+                    partial(self._advance, env, decision, experience.steps)
                 )
                 context.calls.monitor.note_step(calls.of_step(), move, replay=spec.replay)
                 context.on_step()
                 if move.done or following is None:
                     return self._writer.journal
                 reward = None if spec.replay else move.reward
-                history.append(Step(observation, env.shown(move.action), reward))
+                step = Step(observation, env.shown(move.action), reward)
+                experience.add(step, ends_trial=move.next_start is not None)
                 observation = following
 
     async def _demonstrations(self) -> Sequence[Demonstration]:
@@ -99,7 +96,7 @@ class Episode:
         # Rendered one at a time, so that other episodes' steps get their turn on the engine thread.
         for index in self._drawn:
             context.stop.check()
-            await context.on_engine(partial(spec.demonstration, index))
+            await context.on_engine(partial(spec.demonstration, self._number, index))
         return await context.on_engine(partial(spec.demonstrations, self._number))
 
     def _begin(self) -> tuple[EpisodeEnv, Observation]:
@@ -108,7 +105,8 @@ class Episode:
         env = open_env(spec, self._number, stored.start if stored else None)
         assert env.observation is not None
         if stored:
-            if (stored.seed, list(stored.demonstrations)) != (self._seed, ids):
+            given = (self._seed, env.hidden_rule, ids)
+            if (stored.seed, stored.hidden_rule, list(stored.demonstrations)) != given:
                 raise JournalMismatch(self._path, "it was given other demonstrations or chances")
             return env, self._as_recorded(stored.observation, env.observation, 0)
         header = Header(
@@ -116,6 +114,7 @@ class Episode:
             episode=self._number,
             seed=self._seed,
             start=env.start,
+            hidden_rule=env.hidden_rule,
             demonstrations=ids,
             action_names=self._names,
             observation=self._context.folder.store(env.observation),
@@ -143,18 +142,22 @@ class Episode:
             reward=outcome.reward,
             done=outcome.done,
             success=outcome.success,
-            next_observation=None
-            if observation is None
-            else self._context.folder.store(observation),
+            next_observation=self._store(observation),
+            next_start=outcome.next_start,
+            final_observation=self._store(outcome.final_observation),
             notes=decision.notes,
             counts=decision.counts,
         )
         self._writer.append(move)
         return move, observation
 
+    def _store(self, observation: Observation | None) -> StoredObservation | None:
+        return None if observation is None else self._context.folder.store(observation)
+
     def _check_outcome(self, move: Move, outcome: Outcome) -> None:
         same_reward = abs(move.reward - outcome.reward) <= self._spec.task.reward_tolerance
-        if not same_reward or (move.action, move.done) != (outcome.action, outcome.done):
+        same_end = (move.done, move.next_start) == (outcome.done, outcome.next_start)
+        if not (same_reward and same_end and move.action == outcome.action):
             raise JournalMismatch(
                 self._path,
                 f"step {move.step} recorded {move.action!r} with reward {move.reward:g}, and now "

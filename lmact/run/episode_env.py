@@ -1,11 +1,11 @@
 """What an episode is played against: a live environment, or a demonstration to replay."""
 
-import random
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lmact.core import Demonstration, LegalActions, Observation, as_observation, random_stream
+from lmact.demos.sampling import EpisodeSampler
 from lmact.policies.base import Decision
 from lmact.results.journal import IllegalKind
 from lmact.run.spec import RunSpec
@@ -21,6 +21,9 @@ class Outcome:
     reward: float
     done: bool
     success: bool | None = None
+    # Where another trial has just begun: its start, and the state in which the last one ended.
+    next_start: str | None = None
+    final_observation: Observation | None = None
 
 
 class EpisodeEnv(ABC):
@@ -30,6 +33,7 @@ class EpisodeEnv(ABC):
     observation: Observation | None
     legal_actions: LegalActions
     start: str | None = None
+    hidden_rule: str | None = None
 
     def __init__(self, names: Mapping[str, str]) -> None:
         self._names = names
@@ -57,15 +61,16 @@ def renamed(legal: LegalActions, names: Mapping[str, str]) -> LegalActions:
 
 
 class LiveEnv(EpisodeEnv):
-    def __init__(self, env: TaskEnv, start: str, seed: int, names: Mapping[str, str]) -> None:
-        super().__init__(names)
+    """Plays the episode's trials one after the other, on one engine."""
+
+    def __init__(self, env: TaskEnv, sampler: EpisodeSampler, episode: int, start: str) -> None:
+        super().__init__(sampler.action_names(episode))
         self.start = start
-        self._env = env
-        self._true_names = {name: action for action, name in names.items()}
-        self._fallback: random.Random = random_stream(seed, "fallback")
-        self._expert_ties = random_stream(seed, "expert")
-        self.observation = as_observation(env.reset(seed=seed, options={"start": start})[0])
-        self._look()
+        self.hidden_rule = sampler.hidden_rule(episode)
+        self._env, self._sampler, self._episode = env, sampler, episode
+        self._true_names = {name: action for action, name in self._names.items()}
+        self._trial = 0
+        self._begin(start)
 
     def play(self, decision: Decision) -> Outcome:
         action = self._true_names.get(decision.action, decision.action)
@@ -77,13 +82,27 @@ class LiveEnv(EpisodeEnv):
         if not (done := terminated or truncated):
             self._look()
         success = self._env.success if done else None
-        return Outcome(action=action, illegal=illegal, reward=reward, done=done, success=success)
+        outcome = Outcome(action=action, illegal=illegal, reward=reward, done=done, success=success)
+        if done and self._trial + 1 < self._sampler.trials:
+            self._trial += 1
+            start, final = self._sampler.start(self._episode, self._trial), self.observation
+            self._begin(start)
+            return replace(outcome, done=False, next_start=start, final_observation=final)
+        return outcome
 
     def expert_action(self) -> str:
         return self.shown(self._env.expert_action(self._expert_ties))
 
     def close(self) -> None:
         self._env.close()
+
+    def _begin(self, start: str) -> None:
+        seed = self._sampler.trial_seed(self._episode, self._trial)
+        self._fallback = random_stream(seed, "fallback")
+        self._expert_ties = random_stream(seed, "expert")
+        options = {"start": start, "hidden_rule": self.hidden_rule}
+        self.observation = as_observation(self._env.reset(seed=seed, options=options)[0])
+        self._look()
 
     def _look(self) -> None:
         self._legal = self._env.legal_actions()
@@ -127,9 +146,9 @@ class ReplayEnv(EpisodeEnv):
 def open_env(spec: RunSpec, episode: int, start: str | None = None) -> EpisodeEnv:
     """Opens an episode's game. A resumed episode gives the `start` that its journal recorded."""
     sampler = spec.sampler
-    names = sampler.action_names(episode)
     if spec.replay:
         # As it was recorded, whatever the controls make of the copy that is shown.
-        return ReplayEnv(spec.demonstration(sampler.draw(episode, 1)[0]), spec.max_steps, names)
+        recorded = spec.demonstration(episode, sampler.draw(episode, 1)[0])
+        return ReplayEnv(recorded, spec.max_steps, sampler.action_names(episode))
     env = spec.task.make_env(spec.modality, spec.max_steps)
-    return LiveEnv(env, start or sampler.start(episode), sampler.episode_seed(episode), names)
+    return LiveEnv(env, sampler, episode, start or sampler.start(episode))

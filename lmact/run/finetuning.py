@@ -56,6 +56,11 @@ def _never_asked(*args: Any, **kwargs: Any) -> NoReturn:
 
 def check_examples(spec: RunSpec) -> None:
     """Raises `ImpossibleSetting` if the demonstrations cannot answer the run's prompts."""
+    if spec.task.has_hidden_rule:
+        raise ImpossibleSetting(
+            f"each episode of task={spec.task.name} has its own rule, and training takes one draw "
+            "of demonstrations for the run"
+        )
     if spec.prompt.chain_of_thought:
         raise ImpossibleSetting(
             "the demonstrations hold no reasoning to train on; leave out prompt.chain_of_thought"

@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,14 +13,17 @@ from weakref import WeakKeyDictionary, WeakSet
 from lmact.core import Demonstration, LegalActions, Reply, Request, Step
 from lmact.errors import ImpossibleSetting
 from lmact.models.base import CACHE_IDLE_SECONDS, Forecast, Model, Size
-from lmact.policies.base import Briefing, Turn
+from lmact.policies.base import Briefing
 from lmact.policies.checks import check_request, checked_actor
 from lmact.run.episode_env import open_env
+from lmact.run.experience import Experience
 from lmact.run.finetuning import training_tokens
 from lmact.run.spec import RunSpec
 from lmact.run.stopping import run_to_end
 
 _Script = list[tuple[Step, LegalActions]]
+# Under a hidden rule, each episode's demonstrations must be played to learn their length.
+_EPISODES_PLAYED_TO_PLAN = 4
 _NO_COST = Forecast(input_uncached=0.0, input_cached=0.0, output_at_most=0.0)
 
 
@@ -111,7 +114,8 @@ class Planner:
         lengths = self._demonstration_lengths(spec.shots)
         mean = fmean(lengths)
         usual = min(range(len(lengths)), key=lambda episode: abs(lengths[episode] - mean))
-        warm = 0 if spec.sampler.settings.resample and spec.shots else episodes - 1
+        differ = spec.sampler.settings.resample or spec.task.has_hidden_rule
+        warm = 0 if differ and spec.shots else episodes - 1
         cost: Forecast | None = _NO_COST
         count = tokens = 0
         seconds = per_step = 0.0
@@ -191,21 +195,19 @@ class Planner:
             legal = open_env(spec, episode).legal_actions
             (replayed,) = spec.demonstrations(episode, 1)
             script = [(step, legal) for step in replayed.steps[: spec.max_steps]]
-        run_to_end(self._act_out(briefing, script or self._longest_episode))
+        trials = [script] if script else [self._longest_episode] * spec.trials
+        run_to_end(self._act_out(briefing, trials))
         return dict(requests)
 
-    async def _act_out(self, briefing: Briefing, script: _Script) -> None:
+    async def _act_out(self, briefing: Briefing, trials: Sequence[_Script]) -> None:
         act = checked_actor(self._spec.policy, briefing)
-        steps = tuple(step for step, _ in script)
-        for position, (step, legal) in enumerate(script):
-            self._step = position
-            turn = Turn(
-                observation=step.observation,
-                legal_actions=legal,
-                history=steps[:position],
-                expert_action=step.action.__str__,
-            )
-            await act(turn)
+        experience = Experience(briefing.prompts.settings, seed=0)
+        for script in trials:
+            for number, (step, legal) in enumerate(script, 1):
+                self._step = experience.steps
+                await act(experience.turn(step.observation, legal, step.action.__str__))
+                # A copy, since caches tell an episode's steps apart by their identity.
+                experience.add(replace(step), ends_trial=number == len(script))
 
     def _largest_requests(self, shots: int) -> dict[str, list[Request]]:
         spec, most = self._spec, self._spec.policy.most_shown
@@ -213,10 +215,10 @@ class Planner:
             lengths = self._demonstration_lengths(shots)
             return self.dry_run(lengths.index(max(lengths)), shots)
         # Which demonstrations a prompt will hold is not known before play, so the longest stand in.
-        draws = (spec.sampler.draw(episode, shots) for episode in range(spec.episodes))
-        longest = (sorted(drawn, key=spec.pool.length, reverse=True)[:most] for drawn in draws)
-        worst = max(longest, key=lambda drawn: sum(map(spec.pool.length, drawn)))
-        return self.dry_run(0, shots, shown=[spec.demonstration(index) for index in worst])
+        longest = [sorted(drawn, reverse=True)[:most] for drawn in self._lengths_drawn(shots)]
+        episode = max(range(len(longest)), key=lambda e: sum(length for length, _ in longest[e]))
+        shown = [spec.demonstration(episode, index) for _, index in longest[episode]]
+        return self.dry_run(episode, shots, shown=shown)
 
     def _measure(self, asked: dict[str, list[Request]]) -> Fit:
         models = self._models
@@ -242,9 +244,15 @@ class Planner:
         return list(self._spec.task.longest_episode(self._spec.modality, self._spec.max_steps))
 
     def _demonstration_lengths(self, shots: int) -> list[int]:
+        return [sum(length for length, _ in drawn) for drawn in self._lengths_drawn(shots)]
+
+    def _lengths_drawn(self, shots: int) -> Iterator[list[tuple[int, int]]]:
+        """For each episode, the length and the place in the pool of each of its demonstrations."""
         spec = self._spec
-        draws = (spec.sampler.draw(episode, shots) for episode in range(spec.episodes))
-        return [sum(map(spec.pool.length, drawn)) for drawn in draws]
+        most = _EPISODES_PLAYED_TO_PLAN if spec.task.has_hidden_rule else spec.episodes
+        for episode in range(min(spec.episodes, most)):
+            pool = spec.sampler.episode_pool(episode)
+            yield [(pool.length(index), index) for index in spec.sampler.draw(episode, shots)]
 
 
 def _add(total: Forecast | None, one: Forecast | None, times: int) -> Forecast | None:

@@ -16,6 +16,7 @@ from lmact.demos.sampling import DemoSettings, EpisodeSampler
 from lmact.errors import ImpossibleSetting
 from lmact.identity import identify
 from lmact.policies.base import Policy
+from lmact.policies.baselines import Ideal
 from lmact.policies.checks import checked_models
 from lmact.policies.method import DEFAULT_METHOD, Method, method_of
 from lmact.prompts.builder import PromptBuilder, PromptSettings
@@ -88,6 +89,14 @@ class RunSpec:
             raise ImpossibleSetting("the replay control is defined for shots=1 and prompt=plain")
         if self.replay and prompt.reading == "lenient":
             raise ImpossibleSetting("the replay control knows no legal actions to read leniently")
+        if self.replay and self.trials > 1:
+            raise ImpossibleSetting("the replay control has no trials")
+        if self.trials > 1 and not self.policy.uses_trials:
+            raise ImpossibleSetting(
+                f"{self._policy_in_words()} learns nothing from its own attempts; leave out trials"
+            )
+        if isinstance(self.policy, Ideal) and self.demos.permute_actions:
+            raise ImpossibleSetting("model=ideal knows the actions by their true names")
         checked_models(self.policy)
         self.policy.check_setting(task, self.modality, prompt)
         for model in self.policy.models().values():
@@ -105,18 +114,37 @@ class RunSpec:
     @cached_property
     def sampler(self) -> EpisodeSampler:
         demos = replace(self.demos, resample=False) if self.policy.one_draw else self.demos
-        return EpisodeSampler(self.task, self.pool, demos, self.seed, self.replay)
+        return EpisodeSampler(self.task, self.pool, demos, self.seed, self.replay, self.trials)
+
+    @cached_property
+    def effective_prompt(self) -> PromptSettings:
+        """`prompt` with the rewards that trials or the task imply, and without an idle control."""
+        rewards = self.prompt.rewards or self._implies_rewards
+        return replace(
+            self.prompt,
+            rewards=rewards,
+            past_trials=self.prompt.past_trials or self.trials == 1,
+            shuffle_rewards=self.prompt.shuffle_rewards and rewards,
+        )
+
+    @property
+    def _implies_rewards(self) -> bool:
+        return self.trials > 1 or self.task.always_shows_rewards
 
     def prompt_builder(self) -> PromptBuilder:
-        return PromptBuilder(self.prompt, self.task.modalities[self.modality], self.task.rules)
+        layout = self.task.modalities[self.modality]
+        return PromptBuilder(self.effective_prompt, layout, self.task.rules, self.trials)
 
-    def demonstration(self, index: int) -> Demonstration:
-        return cached_demonstration(self.pool, self.modality, index)
+    def demonstration(self, episode: int, index: int) -> Demonstration:
+        """The one at this position in the pool, under the episode's hidden rule if it has one."""
+        return cached_demonstration(self.sampler.episode_pool(episode), self.modality, index)
 
     def demonstrations(self, episode: int, shots: int | None = None) -> Sequence[Demonstration]:
         """What every policy is given in this episode: its draw, after the `demos.*` controls."""
         drawn = self.sampler.draw(episode, self.shots if shots is None else shots)
-        return self.sampler.as_shown(episode, [self.demonstration(index) for index in drawn])
+        pool = self.sampler.episode_pool(episode)
+        played = [cached_demonstration(pool, self.modality, index) for index in drawn]
+        return self.sampler.as_shown(episode, played)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -124,10 +152,11 @@ class RunSpec:
         layout = self.task.modalities.get(self.modality, "inline")
         # `demos.resample` changes nothing for a policy that takes one draw.
         demos = replace(self.demos, resample=True) if self.policy.one_draw else self.demos
+        prompt = self.effective_prompt
         optional = {
             "method": self.method and self.method.own_identity(),
             "engine": self.task.engine_version(),
-            "prompt": identify(self.prompt),
+            "prompt": identify(replace(prompt, rewards=False) if self._implies_rewards else prompt),
             "demos": identify(demos),
             "max_steps": self.max_steps != self.task.max_steps and self.max_steps,
             "seed": self.seed,
@@ -141,7 +170,7 @@ class RunSpec:
             "modality": self.modality,
             "shots": self.shots,
             "pool": self.pool.digest,
-            "wording": digest(self.prompt.wording_in_use(layout)),
+            "wording": digest(prompt.wording_in_use(layout, self.trials)),
             **{key: value for key, value in optional.items() if value},
         }
 
@@ -189,6 +218,9 @@ class RunSpec:
         prompt = {} if self.prompt.name == "plain" else {"prompt": self.prompt.name}
         path = {"demos.path": self.demos.path.name} if self.demos.path else {}
         return {**self._method_label(), **self.changed, **prompt, **path, **settings}
+
+    def _policy_in_words(self) -> str:
+        return f"method={self.method.preset}" if self.method else f"model={self.policy.name}"
 
     def _method_label(self) -> dict[str, str]:
         preset = self.method and self.method.preset

@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 
@@ -17,6 +17,12 @@ class ListedActions(list[str]):
 
     def describe(self) -> str:
         return ", ".join(self)
+
+
+def evenly_among_best(values: Mapping[str, float]) -> dict[str, float]:
+    """Equal chances for the actions whose value is highest."""
+    best = [action for action, value in values.items() if value == max(values.values())]
+    return dict.fromkeys(best, 1 / len(best))
 
 
 _NUMBER = re.compile(r"\s*[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?\s*", re.ASCII)

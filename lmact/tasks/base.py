@@ -11,7 +11,7 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from lmact.core import Image, LegalActions, Observation, Step, as_observation
+from lmact.core import Demonstration, Image, LegalActions, Observation, Step, as_observation
 from lmact.errors import ImpossibleSetting
 from lmact.identity import identify
 from lmact.tasks.env import TaskEnv
@@ -19,6 +19,9 @@ from lmact.tasks.env import TaskEnv
 # How a step is laid out in a prompt: the action on the observation's line, on the next line, or
 # after an observation that has lines of its own.
 Layout: TypeAlias = Literal["inline", "line", "block"]
+# Given the agent's own steps, of all its trials, and the current observation, it returns the chance
+# of each action that it may take.
+IdealLearner: TypeAlias = Callable[[Sequence[Step], Observation], Mapping[str, float]]
 
 _IMAGE_ALIASES = ("png", "rgb", "img", "images")
 _TEXT_ALIASES = ("txt", "text")
@@ -56,11 +59,13 @@ class Task(ABC):
     modalities: ClassVar[Mapping[str, Layout]]
     # False where a prompt must never show the legal actions.
     shows_legal_actions: ClassVar[bool] = True
+    # True where a prompt shows each step's reward, whatever `prompt.rewards` says.
+    always_shows_rewards: ClassVar[bool] = False
     # False where `legal_actions().listed()` is None.
     lists_actions: ClassVar[bool] = True
     # False where an action has several lines.
     one_line_actions: ClassVar[bool] = True
-    # False where the task has one start, which demonstrations and evaluation share.
+    # False where demonstrations and evaluation share their starts, as when there is only one.
     holds_starts_apart: ClassVar[bool] = True
     # How far a replayed reward or return may lie from the recorded one.
     reward_tolerance: ClassVar[float] = 1e-9
@@ -91,6 +96,31 @@ class Task(ABC):
     def has_expert(self) -> bool:
         """Whether the environment has `expert_action`. If not, it has no pool of its own."""
         return True
+
+    def draw_hidden_rule(self, rng: random.Random) -> str | None:
+        """One episode's rule, as text, with all chance taken from `rng`. None if there is none.
+
+        The environment finds it in `hidden_rule`. It holds for all the episode's trials, and the
+        episode's demonstrations are played under it when they are needed.
+        """
+        return None
+
+    @property
+    def has_hidden_rule(self) -> bool:
+        return self.draw_hidden_rule(random.Random(0)) is not None
+
+    @property
+    def exact_means(self) -> tuple[float, float] | None:
+        """The mean scores of random play and of the expert over all hidden rules, if known."""
+        return None
+
+    def ideal_learner(self, demonstrations: Sequence[Demonstration]) -> IdealLearner | None:
+        """The best learner that has these `demonstrations`, for `model=ideal`. None if unknown.
+
+        It is given only what a model is shown, so a step's reward may be None, and the controls
+        may have made the evidence contradict itself.
+        """
+        return None
 
     @property
     def image_size(self) -> tuple[int, int]:

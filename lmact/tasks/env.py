@@ -54,7 +54,8 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
     illegal actions are handled here. A run uses all its environments from a single thread.
 
     `task` holds the settings, `modality` is the one of `task.modalities` in which `observe` shows
-    the game, and an episode is truncated after `max_steps` actions.
+    the game, and an episode is truncated after `max_steps` actions. If the task draws hidden rules,
+    `hidden_rule` holds the episode's from `begin` on.
     """
 
     # What an illegal action sent straight to `step` earns; it also ends the episode.
@@ -65,6 +66,7 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
         self.modality = modality
         self.max_steps = max_steps
         self.steps_taken = 0
+        self.hidden_rule = ""
         self.rng = random.Random()
         # An opponent that depends on an installed engine appends its moves to `replies`, and plays
         # `scripted_replies` in place of its own while they last. Pools store them.
@@ -114,7 +116,7 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[str | Pixels, dict[str, Any]]:
-        """Begins at `options["start"]`, or else at a random evaluation start. `seed` sets `rng`."""
+        """`seed` sets `rng`, and draws the "start" and "hidden_rule" that `options` lacks."""
         super().reset(seed=seed)
         if seed is None:
             seed = int(self.np_random.integers(2**62))
@@ -122,6 +124,10 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
         start = options.get("start")
         if start is None:
             start = random_stream(seed, "start").choice(self.task.evaluation_starts())
+        if (rule := options.get("hidden_rule")) is None:
+            rule = self.task.draw_hidden_rule(random_stream(seed, "rule"))
+        if rule is not None:
+            self.hidden_rule = rule
         self.rng = random.Random(seed)
         self.steps_taken = 0
         self.replies = []

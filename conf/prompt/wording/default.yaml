@@ -7,12 +7,17 @@ rules: "The rules: {rules}\n\n"
 observation_inline: "Observation: {observation} "
 observation_line: "Observation: {observation}\n"
 observation_block: "Observation:\n{observation}\n"
+# What follows an observation that has no action. With null, its line just ends.
+after_lone_observation: null
 action: "Action: {action}\n"
 reward: "Reward: {reward}\n"
 episode_end: "\n"
 chat_episode_end: "That episode is over.\n\n"
 
 current_episode: "Your own episode so far:\n\n"
+next_trial: "\nThat attempt is over. The rules stay the same, so use its rewards to earn more in \
+  the next attempt:\n\n"
+own_experience: "From an earlier attempt of your own:\n"
 legal_actions: "\nLegal actions: {actions}\n"
 
 ask_zero_shot: "\nChoose the best action for the last observation."
@@ -20,6 +25,7 @@ ask_few_shot: "\nChoose the action that the expert would take for the last obser
 match_format: " Write it in the same format as any earlier actions."
 check_legal: " Check that it is one of the legal actions, and write it as it is given there."
 answer_plain: " Reply with the action alone."
+answer_legal: null  # takes the place of answer_plain where the legal actions are listed
 answer_with_reasoning: " Reply with one line that starts with \"Reasoning:\" and briefly explains \
   your choice, then one line that starts with \"Action:\" and holds the action alone."
 

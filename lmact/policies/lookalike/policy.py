@@ -36,6 +36,8 @@ class LookALike(Policy):
     # Only the templates in use count: see `identity`.
     wording: dict[str, str] = field(default_factory=dict, metadata=OPERATIONAL)
 
+    uses_trials = False
+
     def __post_init__(self) -> None:
         check_wording(self.wording, self._templates)
         if isinstance(self.temperatures, tuple) and len(self.temperatures) < self.players:
