@@ -5,11 +5,18 @@ hydra:
     params:
       task: cue
 arms:
-  - ["shots=0,1,2,4"]
-  - [trials=5]
-  - [trials=5, shots=1]
+  - [shots=0]
+  - [shots=1]
+  - [shots=2]
+  - [shots=4]
   - [shots=4, demos.shuffle_actions=true]
+  - [trials=5]
   - [trials=5, prompt.past_trials=false]
   - [trials=5, prompt.shuffle_rewards=true]
-  - [model=ideal, "shots=0,1,2,4"]
-  - [model=ideal, trials=5, "shots=0,1"]
+  - [trials=5, shots=1]
+  - [model=ideal, shots=0]
+  - [model=ideal, shots=1]
+  - [model=ideal, shots=2]
+  - [model=ideal, shots=4]
+  - [model=ideal, trials=5]
+  - [model=ideal, trials=5, shots=1]

@@ -31,11 +31,14 @@ def cached_on_disk(key: Any, compute: Callable[[], Any]) -> Any:
     return json.loads(text)
 
 
-def cached_demonstration(pool: Pool, modality: str, index: int) -> Demonstration:
-    """Only the pool last used is kept, which bounds the memory of a sweep over many tasks."""
+def cached_demonstration(pool: Pool, look: str, index: int) -> Demonstration:
+    """Only the pool last used is kept, which bounds the memory of a sweep over many tasks.
+
+    `look` stands for the task's settings and the modality, which a pool's digest leaves out.
+    """
     if pool.keeps_demonstrations:
         return pool.demonstration(index)
-    key = (pool.digest, modality)
+    key = (pool.digest, look)
     if key not in _rendered:
         _rendered.clear()
     demonstrations = _rendered.setdefault(key, {})

@@ -25,6 +25,7 @@ from lmact.errors import ImpossibleSetting, LmactError
 from lmact.identity import OPERATIONAL
 from lmact.prompts.replies import read_action, read_leniently
 from lmact.prompts.templates import fill, passage, require_slots
+from lmact.tasks.actions import BoxActions
 from lmact.tasks.base import Layout
 
 _SLOTS = {
@@ -108,7 +109,7 @@ class PromptSettings:
             *["next_trial", "own_experience"] * (trials > 1 and self.past_trials),
         ]
         given = {key: text for key, text in self.wording.items() if text is not None}
-        optional = ["after_lone_observation"]
+        optional = ["after_lone_observation", *["number_list"] * self.legal_actions]
         optional += ["answer_legal"] * (self.legal_actions and not self.chain_of_thought)
         for key in keys:
             if key not in given or (key == "action_marker" and not given[key]):
@@ -234,7 +235,9 @@ class PromptBuilder:
         settings, wording = self.settings, self._wording
         parts = self._lone_observation(observation)
         if settings.legal_actions:
-            parts += fill(wording["legal_actions"], actions=legal.describe())
+            form = wording.get("number_list")
+            actions = legal.describe(form) if form and isinstance(legal, BoxActions) else None
+            parts += fill(wording["legal_actions"], actions=actions or legal.describe())
         parts += [
             wording["ask_few_shot" if few_shot else "ask_zero_shot"],
             wording["check_legal" if settings.legal_actions else "match_format"],

@@ -95,6 +95,8 @@ class Move:
     illegal: IllegalKind | None
     # On an illegal step, whether `prompt.reading=lenient` finds a legal action in `proposed`.
     readable: bool | None = None
+    # On an illegal step, the legal actions as a prompt would describe them.
+    legal: str | None = None
     reward: float
     # Whether the episode is over, with all its trials.
     done: bool
@@ -122,6 +124,7 @@ _LEFT_OUT_IF_NONE = (
     "hidden_rule",
     "refusal_category",
     "readable",
+    "legal",
     "next_start",
     "final_observation",
 )

@@ -20,6 +20,8 @@ class RunDescription(TypedDict):
     modality: str
     shots: NonNegativeInt
     trials: NotRequired[int]
+    # Whether all its episodes share one draw of demonstrations.
+    one_draw: NotRequired[bool]
     # What `label=` said.
     given_label: NotRequired[str | None]
     prompt: str

@@ -139,6 +139,7 @@ class Episode:
             action=outcome.action,
             illegal=outcome.illegal,
             readable=outcome.illegal and self._context.prompts.is_readable(decision.action, legal),
+            legal=outcome.illegal and legal.describe(),
             reward=outcome.reward,
             done=outcome.done,
             success=outcome.success,

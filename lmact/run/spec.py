@@ -137,14 +137,18 @@ class RunSpec:
 
     def demonstration(self, episode: int, index: int) -> Demonstration:
         """The one at this position in the pool, under the episode's hidden rule if it has one."""
-        return cached_demonstration(self.sampler.episode_pool(episode), self.modality, index)
+        return cached_demonstration(self.sampler.episode_pool(episode), self._look, index)
 
     def demonstrations(self, episode: int, shots: int | None = None) -> Sequence[Demonstration]:
         """What every policy is given in this episode: its draw, after the `demos.*` controls."""
         drawn = self.sampler.draw(episode, self.shots if shots is None else shots)
         pool = self.sampler.episode_pool(episode)
-        played = [cached_demonstration(pool, self.modality, index) for index in drawn]
+        played = [cached_demonstration(pool, self._look, index) for index in drawn]
         return self.sampler.as_shown(episode, played)
+
+    @cached_property
+    def _look(self) -> str:
+        return digest([self.task.identity(), self.modality])
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -196,6 +200,7 @@ class RunSpec:
             "modality": self.modality,
             "shots": self.shots,
             "trials": self.trials,
+            "one_draw": not self.sampler.settings.resample,
             "given_label": self.label,
             "prompt": self.prompt.name,
             "replay": self.replay,

@@ -64,7 +64,15 @@ class BoxActions:
     def listed(self) -> None:
         return None
 
-    def describe(self) -> str:
+    def describe(self, template: str | None = None) -> str:
+        """In words. A `template` may use {count}, {limits} and the first number's {low}, {high}."""
         ranges = [f"from {a:g} to {b:g}" for a, b in zip(self.low, self.high, strict=True)]
         limits = f"each {ranges[0]}" if len(set(ranges)) == 1 else f"in turn {', '.join(ranges)}"
-        return f"any list of {len(ranges)} comma-separated numbers in square brackets, {limits}"
+        slots = {
+            "count": str(len(ranges)),
+            "limits": limits,
+            "low": f"{self.low[0]:g}",
+            "high": f"{self.high[0]:g}",
+        }
+        form = template or "any list of {count} comma-separated numbers in square brackets, {limits}"
+        return re.sub(r"\{(\w+)\}", lambda slot: slots.get(slot[1], slot[0]), form)

@@ -19,6 +19,9 @@ next_trial: "\nThat attempt is over. The rules stay the same, so use its rewards
   the next attempt:\n\n"
 own_experience: "From an earlier attempt of your own:\n"
 legal_actions: "\nLegal actions: {actions}\n"
+# The {actions} of a task that takes a list of numbers, from {count}, {limits}, {low} and {high}.
+# With null: any list of {count} comma-separated numbers in square brackets, {limits}
+number_list: null
 
 ask_zero_shot: "\nChoose the best action for the last observation."
 ask_few_shot: "\nChoose the action that the expert would take for the last observation."

@@ -81,7 +81,7 @@ class Cue(Task):
     def rules(self) -> str:
         what = {
             "lookup": "Each word has one right action",
-            "attribute": "One of an object's count, fill, colour and shape decides the right action",
+            "attribute": "An object's count, fill, colour or shape decides the right action",
             "pair": "Two of an object's count, fill, colour and shape decide the right action",
         }[self.rule]
         return (
