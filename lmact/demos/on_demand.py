@@ -45,7 +45,8 @@ class OnDemandPool(Pool):
     def demonstration(self, index: int) -> Demonstration:
         if index not in self._played:
             start, seed = self._starts[index % len(self._starts)], derive_seed(self._seed, index)
-            steps = _play(self._task, self._modality, start, self._rule, seed, self._noise)
+            task, modality = self._task, self._modality
+            steps = play_under_rule(task, modality, start, self._rule, seed, self._noise)
             self._played[index] = Demonstration(self.id(index), tuple(steps))
         return self._played[index]
 
@@ -68,12 +69,13 @@ def _measure(task: Task) -> list[float]:
 
     def score(index: int, noise: float) -> float:
         start, seed = starts[index % len(starts)], derive_seed("random", index)
-        return sum(step.reward or 0.0 for step in _play(task, modality, start, None, seed, noise))
+        steps = play_under_rule(task, modality, start, None, seed, noise)
+        return sum(step.reward or 0.0 for step in steps)
 
     return [fmean(score(index, noise) for index in range(RANDOM_EPISODES)) for noise in (1, 0)]
 
 
-def _play(
+def play_under_rule(
     task: Task, modality: str, start: str, rule: str | None, seed: int, noise: float
 ) -> Iterator[Step]:
     """The expert's episode, in which a share `noise` of the actions is random."""

@@ -50,6 +50,11 @@ class EpisodeSampler:
         commonest = Counter(starts or ()).most_common(self.trials)
         return len(self.pool) - sum(count for _, count in commonest)
 
+    @property
+    def one_draw(self) -> bool:
+        """Whether all episodes are shown the same demonstrations."""
+        return not (self.settings.resample or self.task.has_hidden_rule)
+
     def check(self, shots: int) -> None:
         if self.settings.permute_actions and len(self.task.fixed_actions or ()) < 2:
             raise ImpossibleSetting(

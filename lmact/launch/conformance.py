@@ -6,24 +6,27 @@ import random
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 
-from lmact.core import Pixels, as_observation, digest
+from lmact.core import Demonstration, Pixels, as_observation, digest
+from lmact.demos.on_demand import play_under_rule
 from lmact.errors import LmactError
 from lmact.launch.api import make_task
 from lmact.tasks.base import Layout, Task, canonical_modality
 from lmact.tasks.env import TaskEnv
 
+_T = TypeVar("_T")
 _LAYOUTS = get_args(Layout)
 _SEEDS = range(3)
 _STEPS = 8
+_RULES = 20
 # An expert or a judge may search for a second at each step.
 _COSTLY_STEPS = 2
 _SECONDS_FOR_STARTS = 0.5
@@ -34,7 +37,8 @@ _OWN_STATE = "Draw all chance from self.rng, and keep all state in the environme
 def check_task(task: Task | str, config_dir: str | Path | None = None, **settings: Any) -> None:
     """Plays a few short episodes, and raises `LmactError` at the first fault, with its remedy.
 
-    `task` is a `Task` or the name of a preset, and `settings` are its `task.*` keys.
+    `task` is a `Task` or the name of a preset, and `settings` are its `task.*` keys. It warns if
+    evaluation starts look the same as the pool's.
     """
     if isinstance(task, str):
         task = make_task(task, config_dir, **settings)
@@ -48,6 +52,9 @@ def check_task(task: Task | str, config_dir: str | Path | None = None, **setting
             _check_declarations(task)
         with _blaming(task, "in its starts"):
             _check_starts(task)
+        if task.has_hidden_rule:
+            with _blaming(task, "in its hidden rule"):
+                _check_hidden_rule(task)
         games = []
         for modality in task.modalities:
             with _blaming(task, f"with modality={modality}"):
@@ -56,6 +63,16 @@ def check_task(task: Task | str, config_dir: str | Path | None = None, **setting
                     games[-1] == games[0],
                     f"it is not the same game as with modality={next(iter(task.modalities))}. "
                     "Only observe() may depend on self.modality",
+                )
+        if task.has_expert and task.holds_starts_apart:
+            with _blaming(task, "in its starts"):
+                alike, seen = _count_alike_starts(task)
+            if alike:
+                warnings.warn(
+                    f"task={task.name}: {alike} of {seen} evaluation starts look the same as a "
+                    "start of the pool, so a model can score there by copying. Keep apart what "
+                    "is observed, not only the starts' texts.",
+                    stacklevel=2,
                 )
     finally:
         task.shut_down()
@@ -124,15 +141,59 @@ def _check_starts(task: Task) -> None:
         )
 
 
-def _affordable(starts: Sequence[str]) -> list[str]:
+def _count_alike_starts(task: Task) -> tuple[int, int]:
+    """How many evaluation starts show what one of the pool shows, and how many were tried."""
+    with task.make_env(task.resolve_modality(None), task.max_steps) as env:
+
+        def first_view(start: str) -> str | bytes:
+            return _view(env, env.reset(seed=0, options={"start": start})[0])
+
+        pool = set(_affordable(map(first_view, task.pool_starts())))
+        views = _affordable(map(first_view, task.evaluation_starts()))
+    return sum(view in pool for view in views), len(views)
+
+
+def _affordable(starts: Iterable[_T]) -> list[_T]:
     """All the starts, or the first of them where each is costly to make."""
-    taken: list[str] = []
+    taken: list[_T] = []
     deadline = time.process_time() + _SECONDS_FOR_STARTS
     for start in starts:
         taken.append(start)
         if len(taken) >= _FEWEST_STARTS and time.process_time() > deadline:
             break
     return taken
+
+
+def _check_hidden_rule(task: Task) -> None:
+    rules, again = (
+        [task.draw_hidden_rule(random.Random(seed)) for seed in range(_RULES)] for _ in range(2)
+    )
+    _require(all(isinstance(rule, str) for rule in rules), "draw_hidden_rule() must return text")
+    _require(rules == again, "draw_hidden_rule() must take all its chance from its `rng`")
+    _require(len({*rules}) > 1, f"draw_hidden_rule() gave the same rule {_RULES} times")
+    if not task.has_expert:
+        return
+    modality, start = task.resolve_modality(None), task.pool_starts()[0]
+    episodes = _affordable(
+        tuple(play_under_rule(task, modality, start, rule, seed=0, noise=0))
+        for rule in dict.fromkeys(rules)
+    )
+    games = {tuple((step.action, step.reward) for step in steps) for steps in episodes}
+    _require(
+        len(games) > 1,
+        "the expert plays and earns the same under every rule. Read self.hidden_rule in the "
+        "environment",
+    )
+    for shown in ([], [Demonstration("0", episodes[0])]):
+        if learner := task.ideal_learner(shown):
+            with task.make_env(modality, task.max_steps) as env:
+                seen, _ = env.reset(seed=0, options={"hidden_rule": rules[0]})
+                chances = learner((), as_observation(seen))
+                _require(
+                    all(action in env.legal_actions() and p >= 0 for action, p in chances.items())
+                    and math.isclose(sum(chances.values()), 1),
+                    f"the ideal learner gave {chances}, not chances of legal actions that sum to 1",
+                )
 
 
 @dataclass(frozen=True)

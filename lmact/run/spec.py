@@ -200,7 +200,7 @@ class RunSpec:
             "modality": self.modality,
             "shots": self.shots,
             "trials": self.trials,
-            "one_draw": not self.sampler.settings.resample,
+            "one_draw": self.sampler.one_draw,
             "given_label": self.label,
             "prompt": self.prompt.name,
             "replay": self.replay,

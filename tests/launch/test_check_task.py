@@ -162,3 +162,31 @@ def test_costly_starts_are_only_sampled(monkeypatch):
     monkeypatch.setattr(conformance, "_SECONDS_FOR_STARTS", -1)
     lmact.check_task(Walk())
     assert made == set(range(8))
+
+
+def test_it_warns_of_evaluation_starts_that_look_like_the_pools(monkeypatch):
+    monkeypatch.setattr(WalkEnv, "observe", lambda env: str(env.place % 3))
+    monkeypatch.setattr(Walk, "modalities", {"text": "inline"})
+    with pytest.warns(UserWarning, match="1 of 2 evaluation starts look the same"):
+        lmact.check_task(Walk())
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"draw_hidden_rule": lambda _, rng: rng.randrange(2)}, "must return text"),
+        ({"draw_hidden_rule": lambda *_: str(random.SystemRandom().random())}, "from its `rng`"),
+        ({"draw_hidden_rule": lambda *_: "on"}, "the same rule 20 times"),
+        ({"draw_hidden_rule": lambda _, rng: f"on {rng.random()}"}, "the same under every rule"),
+        ({"ideal_learner": lambda *_: lambda *_: {"on": 0.5}}, "that sum to 1"),
+        ({"ideal_learner": lambda *_: lambda *_: {"jump": 1.0}}, "chances of legal actions"),
+    ],
+)
+def test_a_fault_in_a_hidden_rule_is_named(monkeypatch, changes, complaint):
+    monkeypatch.setattr(Walk, "draw_hidden_rule", lambda _, rng: rng.choice(["on", "stay"]))
+    monkeypatch.setattr(WalkEnv, "expert_action", lambda env, _: env.hidden_rule.split()[0])
+    lmact.check_task(Walk())
+    for name, value in changes.items():
+        monkeypatch.setattr(Walk, name, value)
+    with pytest.raises(LmactError, match=f"in its hidden rule: .*{complaint}"):
+        lmact.check_task(Walk())

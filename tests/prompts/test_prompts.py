@@ -92,6 +92,25 @@ def test_a_value_is_never_read_as_a_template(value):
     assert "".join(fill("{a} {'b': 1} {c}", a=value + "{a}")) == f"{value}{{a}} {{'b': 1}} {{c}}"
 
 
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("task=grid_world prompt.wording.after_lone_observation=|", "<now> |\nChoose"),
+        (
+            "task=grid_world prompt.past_actions=false prompt.wording.after_lone_observation=|",
+            "<past> |Observation",
+        ),
+        ("task=grid_world prompt=legal prompt.wording.answer_legal=Go.", "given there.Go."),
+        (
+            "task=cheetah prompt=legal prompt.wording.number_list='{count}:{low}..{high}'",
+            "Legal actions: 6:-1..1\n",
+        ),
+    ],
+)
+def test_the_optional_templates_replace_what_is_otherwise_fixed(words, expected):
+    assert expected in prompt_for(words, 1).text()
+
+
 def test_a_users_wording_must_keep_its_slots(tmp_path):
     with pytest.raises(
         lmact.LmactError, match=r"prompt\.wording\.action needs the slot \{action\}"
