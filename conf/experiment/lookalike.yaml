@@ -1,5 +1,5 @@
 # @package _global_
-# LookALike's three arms, and the coach's model imitating in context, on the same episodes.
+# LookALike's three arms, the coach's model imitating in context, and random play, on the same episodes.
 hydra:
   sweeper:
     params:
@@ -14,3 +14,5 @@ arms:
   - [model.players=1]
   - []
   - ["model=${model.coach}"]
+  # Random play solves a third of the mazes.
+  - [model=random, shots=0]

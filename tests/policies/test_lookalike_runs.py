@@ -56,7 +56,7 @@ def test_an_accurate_coach_makes_the_swarm_beat_the_lone_player_and_a_random_one
     assert "unreadable_verdicts" not in coached["counts"]
 
 
-def test_the_experiment_runs_four_arms_on_the_same_episodes_as_planned(tmp_path):
+def test_the_experiment_runs_five_arms_on_the_same_episodes_as_planned(tmp_path):
     with Provider(noisy_players) as provider:
         words = (
             f"experiment=lookalike task=grid_world {swarm(provider, 'claude-sonnet')} "
@@ -67,10 +67,10 @@ def test_the_experiment_runs_four_arms_on_the_same_episodes_as_planned(tmp_path)
         runs = sweep(tmp_path, words)
         calls = provider.count
         assert sweep(tmp_path, words) == runs and provider.count == calls
-    assert [run["model"] for run in runs] == ["lookalike"] * 3 + ["claude-sonnet"]
-    assert ["model.coach" in run["variant"] for run in runs] == [False, True, True, False]
+    assert [run["model"] for run in runs] == ["lookalike"] * 3 + ["claude-sonnet", "random"]
+    assert ["model.coach" in run["variant"] for run in runs] == [False, True, True, False, False]
     assert len({str([each["start"] for each in records(run, "episode")]) for run in runs}) == 1
-    assert [each.requests for each in estimates] == [6, 13, 31, 6] and calls == 56
+    assert [each.requests for each in estimates] == [6, 13, 31, 6, 0] and calls == 56
     assert sum("Write an outline" in seen.text for seen in provider.seen) == 2
     assert sum(run["cost_usd"] for run in runs) == pytest.approx(provider.billed_usd)
     assert all(
@@ -130,6 +130,6 @@ def test_the_experiment_runs_with_its_own_default_models(tmp_path):
     with Provider("up") as provider:
         bases = f"model.player.api_base={provider.url} model.coach.api_base={provider.url}"
         runs = sweep(tmp_path, "experiment=lookalike task=grid_world episodes=1 max_steps=1", bases)
-    assert [run["status"] for run in runs] == ["complete"] * 4
+    assert [run["status"] for run in runs] == ["complete"] * 5
     sent = {seen.body["generationConfig"].get("temperature") for seen in provider.seen}
     assert {0, 0.333, 0.667, 1} <= sent

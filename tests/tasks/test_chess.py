@@ -180,7 +180,7 @@ def random_game(seed, task):
             return
 
 
-@pytest.mark.parametrize("task", [Chess(), Chess(level=5)])
+@pytest.mark.parametrize("task", [Chess(), Chess(level=5), Chess(random_moves=0.5)])
 def test_episodes_do_not_depend_on_what_else_the_engine_does(task):
     alone = list(random_game(1, task))
     interleaved = []
@@ -189,6 +189,15 @@ def test_episodes_do_not_depend_on_what_else_the_engine_does(task):
         begin(fen, task=task).expert_action(random.Random())
     assert interleaved == alone
     assert list(random_game(2, task)) != alone
+
+
+def test_a_random_opponent_plays_every_move_alike_and_asks_no_engine():
+    task, replies = Chess(random_moves=1, stockfish=WITHOUT_ENGINE.stockfish), Counter()
+    for seed in range(400):
+        env = begin(chess.STARTING_FEN, task=task, seed=seed)
+        env.advance("e4")
+        replies.update(env.replies)
+    assert len(replies) == 20 and 8 <= min(replies.values()) <= max(replies.values()) <= 35
 
 
 def test_a_higher_level_loses_less():

@@ -52,6 +52,18 @@ def test_the_expert_always_arrives_and_every_modality_shows_the_same_state(shape
     assert reward == 1
 
 
+def test_without_borders_only_the_lines_between_cells_go():
+    lined, plain = (
+        lmact.make_env("grid_world", modality="image", borders=each).reset(seed=0)[0]
+        for each in (True, False)
+    )
+    rows, columns = np.nonzero((lined != plain).any(axis=2))
+    assert len(rows) == 31 * 12 * 12 and ((rows % 16 == 15) | (columns % 16 == 15)).all()
+    assert len(np.unique(plain.reshape(-1, 3), axis=0)) == 4
+    located = [GridWorld().features(as_observation(each), "image") for each in (lined, plain)]
+    assert np.array_equal(*located)
+
+
 @given(st.text(alphabet="{}[]', :|\n01playertgwil", max_size=40))
 def test_a_bad_start_gets_a_plain_error(start):
     with pytest.raises(lmact.LmactError):

@@ -56,6 +56,9 @@ class ChessEnv(TaskEnv):
         task, game = self.task, self._game
         if len(self.replies) < len(self.scripted_replies):
             reply = self.scripted_replies[len(self.replies)]
+        # Without random moves nothing may be drawn here, or the engine's choices would change.
+        elif task.random_moves and self.rng.random() < task.random_moves:
+            reply = self.rng.choice(sorted(move.uci() for move in game.board.legal_moves))
         else:
             reply = players.opponent_move(
                 task.engine, game, task.level, task.opponent_nodes, self.rng

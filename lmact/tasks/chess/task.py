@@ -38,6 +38,8 @@ class Chess(Task):
     name: str = "chess"
     level: Annotated[int, Ge(0), Le(TOP_LEVEL)] = 0
     nodes: Annotated[int, Ge(1), Le(100_000_000)] | None = None
+    # The share of the opponent's moves that are uniformly random instead of the engine's.
+    random_moves: Annotated[float, Ge(0), Le(1)] = 0.0
     stockfish: str | None = field(default=None, metadata=OPERATIONAL)
 
     modalities: ClassVar[Mapping[str, Layout]] = {

@@ -60,15 +60,23 @@ _DRAWINGS = {
     "target": _TARGET.split(),
 }
 _KINDS = list(_DRAWINGS)
-_SPRITES = np.array(
-    [[[_COLOURS[mark] for mark in row] for row in rows] for rows in _DRAWINGS.values()], np.uint8
-)
 
 
-def draw(grid: Grid) -> Pixels:
+def _paint(colours: dict[str, tuple[int, int, int]]) -> Pixels:
+    return np.array(
+        [[[colours[mark] for mark in row] for row in rows] for rows in _DRAWINGS.values()], np.uint8
+    )
+
+
+_SPRITES = _paint(_COLOURS)
+_WITHOUT_BORDERS = _paint(_COLOURS | {":": _COLOURS["."], "=": _COLOURS["#"]})
+
+
+def draw(grid: Grid, borders: bool = True) -> Pixels:
+    sprites = _SPRITES if borders else _WITHOUT_BORDERS
     kinds = np.array([[_KINDS.index(tile) for tile in row] for row in grid.tiles()])
     side = grid.size * SPRITE_PIXELS
-    pixels: Pixels = _SPRITES[kinds].transpose(0, 2, 1, 3, 4).reshape(side, side, 3)
+    pixels: Pixels = sprites[kinds].transpose(0, 2, 1, 3, 4).reshape(side, side, 3)
     return pixels
 
 

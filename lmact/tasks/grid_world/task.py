@@ -42,7 +42,7 @@ class GridWorldEnv(TaskEnv):
 
     def observe(self) -> str | Pixels:
         if self.modality == "image":
-            return sprites.draw(self._grid)
+            return sprites.draw(self._grid, self.task.borders)
         return self._grid.coords() if self.modality == "coords" else self._grid.ascii()
 
     def legal_actions(self) -> ListedActions:
@@ -66,6 +66,8 @@ class GridWorld(Task):
     size: Annotated[int, Ge(4), Le(64)] = 12
     # Walls inside the grid, laid anew for each start.
     obstacles: Annotated[int, Ge(0)] = 0
+    # Lines between the cells of an image.
+    borders: bool = True
 
     modalities: ClassVar[Mapping[str, Layout]] = {
         "coords": "inline",
