@@ -81,6 +81,17 @@ def test_logits_and_likelihoods_are_those_of_a_plain_pass(
         [plain_likelihood(client, tokens, reply) for reply in replies], abs=2e-3
     )
 
+    # The end of a prompt and some replies in one pass, which leaves just the prompt in the cache.
+    more, few = client._chat.encode_answer("and then"), replies[:3]
+    with torch.inference_mode():
+        together = likelihood.read_and_score(context, more, few, [client._ends] * 3)
+        context.read(more)
+    expected = [plain_likelihood(client, tokens + more, reply) for reply in few]
+    assert [each - together[0] for each in together] == pytest.approx(
+        [each - expected[0] for each in expected], abs=2e-3
+    )
+    assert_same(context.logits, plain_logits(client, tokens + more + more)[-1])
+
 
 def test_forty_choices_take_one_pass(text_model):
     client = local(text_model.id, decoding="legal").connect()

@@ -33,9 +33,9 @@ def dialogue(steps, exchange=EXCHANGE):
 
 
 def test_legal_actions_are_scored_as_the_rest_of_the_line(base, monkeypatch):
-    scores, score = [], local_client.log_likelihoods
+    scores, score = [], local_client.read_and_score
     monkeypatch.setattr(
-        local_client, "log_likelihoods", lambda *given: scores.extend(score(*given)) or scores
+        local_client, "read_and_score", lambda *given: scores.extend(score(*given)) or scores
     )
     client, choices = local(base, decoding="legal").connect(), ["up", "upfire", "down"]
     reply = ask(client, TRANSCRIPT, choices=choices)

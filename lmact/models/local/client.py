@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from lmact.core import Finish, Reply, Request, Usage
+from lmact.core import Finish, Prompt, Reply, Request, Usage
 from lmact.models.base import Client, Rejected
-from lmact.models.local.chat import Chat
+from lmact.models.local.chat import Chat, Encoded
 from lmact.models.local.checkpoint import quietly
 from lmact.models.local.context import Context
-from lmact.models.local.likelihood import log_likelihoods
+from lmact.models.local.likelihood import log_likelihoods, read_and_score
 from lmact.models.local.network import Network
 from lmact.models.local.prefixes import PromptReader
 from lmact.models.local.transcript import Transcript
@@ -89,15 +89,21 @@ class LocalClient(Client):
         with torch.inference_mode(), quietly():
             encoded = self._chat.encode(request.prompt)
             self._require_room(len(encoded.tokens), self._max_tokens)
-            context, reused = self._reader.read(request.prompt, encoded, abandoned)
-            if isinstance(self._chat, Transcript):
-                text, written, finish = self._finish_line(self._chat, context, sampler, request)
-            elif self._picks_choices and request.choices:
-                text, written, finish = self._choose(
-                    context, sampler, request.choices, request.answer_marker
+            choices = request.choices if self._picks_choices else None
+            if choices and isinstance(self._chat, Transcript):
+                text, written, reused = self._choose_line(
+                    self._chat, request.prompt, encoded, choices, sampler, abandoned
                 )
+                finish: Finish = "stop"
             else:
-                text, written, finish = self._reply(context, sampler)
+                context, reused = self._reader.read(request.prompt, encoded, abandoned)
+                if choices:
+                    marker = request.answer_marker
+                    text, written, finish = self._choose(context, sampler, choices, marker)
+                elif self._chat.is_transcript:
+                    text, written, finish = self._finish_line(context, sampler)
+                else:
+                    text, written, finish = self._reply(context, sampler)
         return Reply(
             text=text,
             finish=finish,
@@ -113,16 +119,32 @@ class LocalClient(Client):
             return "", draft.written, "length"
         return answer.text, draft.written, draft.finish
 
-    def _finish_line(
-        self, transcript: Transcript, context: Context, sampler: "_Sampler", request: Request
-    ) -> tuple[str, int, Finish]:
-        if not (self._picks_choices and request.choices):
-            draft = self._write(context, sampler, lambda _, answer: "\n" in answer.text)
-            return transcript.decode(draft.tokens).partition("\n")[0], draft.written, draft.finish
-        lines = [transcript.encode_reply(request.prompt, choice) for choice in request.choices]
+    def _finish_line(self, context: Context, sampler: "_Sampler") -> tuple[str, int, Finish]:
+        draft = self._write(context, sampler, lambda _, answer: "\n" in answer.text)
+        return self._chat.decode(draft.tokens).partition("\n")[0], draft.written, draft.finish
+
+    def _choose_line(
+        self,
+        transcript: Transcript,
+        prompt: Prompt,
+        encoded: Encoded,
+        choices: Sequence[str],
+        sampler: "_Sampler",
+        abandoned: threading.Event,
+    ) -> tuple[str, int, int]:
+        """The choice that ends the transcript's line, its tokens, and the tokens reused."""
+        lines = [transcript.encode_reply(prompt, choice) for choice in choices]
+        replies = [line[:-1] for line in lines]
         ends = [transcript.line_ends(line[-1]) for line in lines]
-        chosen = self._pick(context, sampler, [line[:-1] for line in lines], ends)
-        return request.choices[chosen], len(lines[chosen]), "stop"
+        self._require_room(len(encoded.tokens), max(map(len, replies)))
+        scores: list[float] = []
+
+        def read_last(context: Context, tokens: list[int]) -> None:
+            scores.extend(read_and_score(context, tokens, replies, ends))
+
+        context, reused = self._reader.read(prompt, encoded, abandoned, read_last)
+        chosen = sampler.pick(torch.tensor(scores or log_likelihoods(context, replies, ends)))
+        return choices[chosen], len(lines[chosen]), reused
 
     def _write(
         self,
@@ -168,14 +190,10 @@ class LocalClient(Client):
             replies = self._after_thought(draft.tokens, thought, answer, texts)
         else:
             replies = [self._chat.encode_answer(text) for text in texts]
-        chosen = self._pick(context, sampler, replies, [self._ends] * len(replies))
-        return texts[chosen], thought + len(replies[chosen]) + 1, draft.finish if marker else "stop"
-
-    def _pick(
-        self, context: Context, sampler: "_Sampler", replies: list[list[int]], ends: list[list[int]]
-    ) -> int:
         self._require_room(context.length, max(map(len, replies)))
-        return sampler.pick(torch.tensor(log_likelihoods(context, replies, ends)))
+        scores = log_likelihoods(context, replies, [self._ends] * len(replies))
+        chosen = sampler.pick(torch.tensor(scores))
+        return texts[chosen], thought + len(replies[chosen]) + 1, draft.finish if marker else "stop"
 
     def _has_begun_answer(self, tokens: list[int], answer: Answer) -> bool:
         # The last token may hold only some of a character's bytes.

@@ -52,11 +52,17 @@ class Context:
         cache.layers = [copy.copy(layer) for layer in cache.layers]
         return replace(self, cache=cache)
 
+    def rewind(self, length: int) -> None:
+        """Forgets all but the first `length` tokens, and the logits."""
+        if length < self.length:
+            self.cache.crop(length - self.length)
+        self.length, self.logits = length, None
+
     def rewound(self, length: int, abandoned: threading.Event) -> "Context":
         """A copy, for another request, that has read only the first `length` tokens."""
-        cache = self.branch().cache
-        cache.crop(length - self.length)
-        return Context(self.network, abandoned, cache, length)
+        context = replace(self.branch(), abandoned=abandoned)
+        context.rewind(length)
+        return context
 
 
 def _placed(value: Any, module: Any) -> Any:

@@ -10,6 +10,8 @@ from lmact.models.local.prefixes import common_length
 
 # Bounds the memory of one pass, which has a row of logits for each token.
 _REPLIES_PER_TREE = 64
+# Bounds the size of a tree's attention mask.
+_LONGEST_TRUNK = 1024
 
 
 def log_likelihoods(
@@ -20,34 +22,57 @@ def log_likelihoods(
     The tokens that all the replies begin with are taken as given, which changes no ratio.
     """
     context = context.branch()
-    shared = min(common_length(replies[0], reply) for reply in replies)
+    shared, rests = _split_shared(replies)
     if shared:
-        context.read(replies[0][:shared])
-    rests = [reply[shared:] for reply in replies]
+        context.read(shared)
     # A single reply is a tree that needs no special mask.
     size = _REPLIES_PER_TREE if context.network.reads_trees else 1
     trees = (slice(start, start + size) for start in range(0, len(rests), size))
     return [
-        score for tree in trees for score in _score_tree(context.branch(), rests[tree], ends[tree])
+        score
+        for tree in trees
+        for score in _score_tree(context.branch(), [], rests[tree], ends[tree])
     ]
 
 
-def _score_tree(
-    context: Context, replies: Sequence[list[int]], ends: Sequence[list[int]]
+def read_and_score(
+    context: Context, tokens: list[int], replies: Sequence[list[int]], ends: Sequence[list[int]]
 ) -> list[float]:
-    """Reads each distinct prefix of the replies once, all in one pass."""
+    """Has `context` read a prompt's last `tokens`, and returns the replies' `log_likelihoods`.
+
+    It does both in one pass where it can, since a short pass costs nearly as much as a longer one.
+    """
+    small = len(tokens) <= _LONGEST_TRUNK and len(replies) <= _REPLIES_PER_TREE
+    if not (small and context.network.reads_trees):
+        context.read(tokens)
+        return log_likelihoods(context, replies, ends)
+    shared, rests = _split_shared(replies)
+    length = context.length + len(tokens)
+    scores = _score_tree(context, tokens + shared, rests, ends)
+    context.rewind(length)
+    return scores
+
+
+def _split_shared(replies: Sequence[list[int]]) -> tuple[list[int], list[list[int]]]:
+    shared = min(common_length(replies[0], reply) for reply in replies)
+    return replies[0][:shared], [reply[shared:] for reply in replies]
+
+
+def _score_tree(
+    context: Context, trunk: list[int], replies: Sequence[list[int]], ends: Sequence[list[int]]
+) -> list[float]:
+    """Reads the `trunk`, and then each distinct prefix of the replies once, all in one pass."""
     rows: dict[tuple[int, ...], int] = {(): 0}
     paths = [
         [rows.setdefault(tuple(reply[:length]), len(rows)) for length in range(len(reply) + 1)]
         for reply in replies
     ]
     prefixes = list(rows)[1:]
-    logits = context.logits[None]
-    if prefixes:
-        layout = _tree_layout(context, prefixes, paths) if len(replies) > 1 else {}
-        tokens = [prefix[-1] for prefix in prefixes]
-        logits = torch.cat([logits, context.read(tokens, logits_to_keep=len(tokens), **layout)])
-    chances = logits.log_softmax(-1)
+    logits = [] if trunk else [context.logits[None]]
+    if tokens := [*trunk, *(prefix[-1] for prefix in prefixes)]:
+        layout = _tree_layout(context, len(trunk), prefixes, paths) if len(replies) > 1 else {}
+        logits.append(context.read(tokens, logits_to_keep=len(rows) - len(logits), **layout))
+    chances = torch.cat(logits).log_softmax(-1)
     return [
         float(chances[path[:-1], reply].sum() + chances[path[-1], end].logsumexp(-1))
         for path, reply, end in zip(paths, replies, ends, strict=True)
@@ -55,15 +80,16 @@ def _score_tree(
 
 
 def _tree_layout(
-    context: Context, prefixes: Sequence[tuple[int, ...]], paths: Sequence[list[int]]
+    context: Context, trunk: int, prefixes: Sequence[tuple[int, ...]], paths: Sequence[list[int]]
 ) -> dict[str, Any]:
     """Lets each token see the context and its own ancestors, as if no other reply were there."""
     hidden = torch.finfo(context.network.module.dtype).min
-    mask = torch.zeros(len(prefixes), context.length + len(prefixes))
-    tree = mask[:, context.length :].fill_(hidden)
+    size, root = trunk + len(prefixes), context.length + trunk
+    mask = torch.full((size, context.length + size), hidden).triu_(context.length + 1)
+    tree = mask[trunk:, root:].fill_(hidden)
     for path in paths:
         nodes = [row - 1 for row in path[1:]]
         for depth, node in enumerate(nodes):
             tree[node, nodes[: depth + 1]] = 0
-    positions = [context.length + len(prefix) - 1 for prefix in prefixes]
+    positions = [*range(context.length, root), *(root + len(prefix) - 1 for prefix in prefixes)]
     return {"attention_mask": mask[None, None], "position_ids": torch.tensor([positions])}

@@ -1,7 +1,7 @@
 """Reads prompts, starting from the longest prefix that a recent prompt shares."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -35,15 +35,22 @@ class PromptReader:
         self._plain_images: bool | None = None
 
     def read(
-        self, prompt: Prompt, encoded: Encoded, abandoned: threading.Event
+        self,
+        prompt: Prompt,
+        encoded: Encoded,
+        abandoned: threading.Event,
+        read_last: Callable[[Context, list[int]], object] = Context.read,
     ) -> tuple[Context, int]:
-        """The context after the prompt, and how many of its tokens were not computed again."""
+        """The context after the prompt, and how many of its tokens were not computed again.
+
+        The last tokens of a prompt without images are read by `read_last`.
+        """
         # Qwen's vision models keep the position offset of the last prompt that had images.
         if hasattr(self._network.module.base_model, "rope_deltas"):
             self._network.module.base_model.rope_deltas = None
         if not self._network.can_rewind or not self._are_plain(encoded.images):
             context = Context(self._network, abandoned)
-            self._read_span(context, encoded, len(encoded.tokens))
+            self._read_span(context, encoded, len(encoded.tokens), read_last)
             return context, 0
 
         context = self._longest_prefix(encoded, abandoned)
@@ -51,7 +58,7 @@ class PromptReader:
         passages = [passage.digest for passage in (*prompt.frozen, *prompt.history)]
         self._make_room(passages, len(encoded.tokens))
         while context.length < len(encoded.tokens):
-            self._read_span(context, encoded, _chunk_end(encoded, context.length))
+            self._read_span(context, encoded, _chunk_end(encoded, context.length), read_last)
         self._kept.append(_Kept(encoded.content, passages, context))
         return context.branch(), reused
 
@@ -83,8 +90,17 @@ class PromptReader:
             self._plain_images = names <= _TEXT_INPUTS | _PLAIN_IMAGE_INPUTS
         return not images or bool(self._plain_images)
 
-    def _read_span(self, context: Context, encoded: Encoded, end: int) -> None:
+    def _read_span(
+        self,
+        context: Context,
+        encoded: Encoded,
+        end: int,
+        read_last: Callable[[Context, list[int]], object],
+    ) -> None:
         tokens = encoded.tokens[context.length : end]
+        if end == len(encoded.tokens) and not encoded.images:
+            read_last(context, tokens)
+            return
         images = [placed.image for placed in encoded.images if context.length <= placed.start < end]
         inputs = self._chat.image_inputs(images) if images else {}
         for name in inputs.keys() & {"token_type_ids", "mm_token_type_ids"}:
