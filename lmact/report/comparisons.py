@@ -1,140 +1,166 @@
-"""Which runs of a task are set against which."""
+"""Which settings of a task are set against which."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
-from statistics import fmean
 
 from lmact.report.leaderboards import leaderboard
-from lmact.report.runs import PROMPT_TOGGLES, Run, TaskVariant, grouped
-from lmact.results.paired import Difference, paired_difference
+from lmact.report.methods import method_pairs
+from lmact.report.pooling import Pooled, TaskVariant
+from lmact.report.runs import PROMPT_TOGGLES, Run, grouped
+from lmact.results.paired import Effect, difference, shared_episodes
+from lmact.results.samples import Sample
 
+PROMPTS = ("plain", "legal", "cot", "cot_legal")
 # The parts of a run's identity that a control cannot help changing.
-_SIDE_EFFECTS = {"prompt.rules": "wording", "prompt.rewards": "wording", "demos.noise": "pool"}
+_SIDE_EFFECTS = {
+    "prompt.rules": "wording",
+    "prompt.rewards": "wording",
+    "prompt.layout": "wording",
+    "prompt.past_actions": "wording",
+    "prompt.past_trials": "wording",
+    "demos.noise": "pool",
+}
 # Beyond these, entrants are set against the leader only.
 _MOST_IN_ALL_PAIRS = 12
 
 
 @dataclass(frozen=True)
 class Comparison:
-    run: Run
-    against: Run
-    difference: Difference
-
-    @property
-    def means(self) -> tuple[float, float]:
-        """The mean scores of the two runs, on the episodes that they share."""
-        own = _scores(self.run)
-        mean = fmean(own[episode] for episode in own.keys() & self.against["episode_numbers"])
-        return mean, mean - self.difference.mean
+    own: Pooled
+    against: Pooled
+    difference: Effect
+    # The mean scores of the two, on the episodes that they share.
+    means: tuple[float, float]
+    # The episodes in which the first scored higher, the same and lower.
+    wins: int
+    ties: int
+    losses: int
 
     @property
     def verdict(self) -> str:
-        complete = self.run.complete and self.against.complete
-        return verdict_of(self.difference) if complete else "incomplete"
-
-
-def verdict_of(difference: Difference) -> str:
-    if not difference.clear:
-        return "unclear"
-    return "better" if difference.mean > 0 else "worse"
+        return self.difference.verdict
 
 
 def compare(task: TaskVariant) -> dict[str, list[Comparison]]:
-    kinds = {
+    """The tables of a task's page. The rows of each are corrected together."""
+    tables = {
         "demonstrations": _against_zero_shots(task),
+        "controls": _against_plain(task),
+        "prompts": _against_the_simplest_prompt(task),
+        "methods": method_pairs(task),
+    }
+    return {
+        **{kind: _corrected(_paired(pairs)) for kind, pairs in tables.items()},
         "best_settings": _best_against_best(task),
         "same_settings": _against_the_leader(task),
-        "controls": _against_plain(task),
     }
-    return {kind: paired(task, pairs) for kind, pairs in kinds.items()}
 
 
-def paired(task: TaskVariant, pairs: Iterable[tuple[Run, Run]]) -> list[Comparison]:
-    """Those of the pairs that played the same episodes."""
-    span = _widest_gap(task)
-    return [
-        Comparison(run, against, difference)
-        for run, against in pairs
-        if run.meets_same_episodes(against)
-        and (difference := paired_difference(_scores(run), _scores(against), span))
-    ]
-
-
-def ablations(task: TaskVariant) -> list[dict[str, Run]]:
-    """Runs that differ only in chain of thought and legal actions, by the prompt's name."""
-    rows: list[dict[str, Run]] = []
+def ablations(task: TaskVariant) -> list[dict[str, Pooled]]:
+    """Settings that differ only in chain of thought and legal actions, by the prompt's name."""
+    rows: list[dict[str, Pooled]] = []
     alike = grouped(
-        task.plain_runs,
-        lambda run: (run.entrant, run.settings_without(*PROMPT_TOGGLES, "wording")),
+        (each for each in task.pooled if each.first.plain),
+        lambda each: (
+            (each.entrant, each.first.chose_prompt),
+            each.first.settings_without(*PROMPT_TOGGLES, "wording", "seed"),
+        ),
     )
-    for runs in alike.values():
-        wordings: list[dict[str, Run]] = []
-        for run in runs:
-            fitting = (row for row in wordings if _belongs(run, row))
+    for settings in alike.values():
+        wordings: list[dict[str, Pooled]] = []
+        for each in sorted(settings, key=lambda each: PROMPTS.index(each["prompt"])):
+            fitting = (row for row in wordings if _belongs(each, row))
             if (row := next(fitting, None)) is None:
                 wordings.append(row := {})
-            row[run["prompt"]] = run
+            row[each["prompt"]] = each
         rows += [row for row in wordings if len(row) > 1]
     return rows
 
 
 def on_same_episodes(task: TaskVariant) -> list[list[Run]]:
     """The plain runs, grouped by the episodes that they were set; the largest group first."""
-    groups = grouped(task.plain_runs, lambda r: (r.seed, r["episodes"], r.imported_pool)).values()
+    plain = (run for run in task.runs if run.plain)
+    groups = grouped(plain, lambda run: (run.seed, run.imported_pool)).values()
     return [
         sorted(runs, key=lambda run: (run["modality"], run["shots"], -run["score_mean"]))
         for runs in sorted(groups, key=len, reverse=True)
     ]
 
 
-def _belongs(run: Run, row: Mapping[str, Run]) -> bool:
-    return run["prompt"] not in row and all(run.worded_like(other) for other in row.values())
+def _compared(own: Pooled, against: Pooled, first: Sample, second: Sample) -> list[Comparison]:
+    """Empty unless the two played some of the same episodes."""
+    if not own.starts_like(against) or not (effect := difference(first, second)):
+        return []
+    shared = shared_episodes(first, second)
+    gaps = [round(first.scores[each] - second.scores[each], 12) for each in shared]
+    wins, losses = sum(gap > 0 for gap in gaps), sum(gap < 0 for gap in gaps)
+    base = second.where(shared.__contains__).estimate().mean
+    means = (base + effect.mean, base)
+    return [Comparison(own, against, effect, means, wins, len(gaps) - wins - losses, losses)]
 
 
-def _against_zero_shots(task: TaskVariant) -> Iterable[tuple[Run, Run]]:
-    zero_shot = {run.series: run for run in task.runs if not run["shots"]}
-    for run in task.runs:
-        if run["shots"] and run.series in zero_shot:
-            yield run, zero_shot[run.series]
+def _paired(pairs: Iterable[tuple[Pooled, Pooled]]) -> list[Comparison]:
+    return [row for a, b in pairs for row in _compared(a, b, a.sample, b.sample)]
 
 
-def _best_against_best(task: TaskVariant) -> Iterable[tuple[Run, Run]]:
-    for runs in grouped((best.run for best in leaderboard(task)), lambda run: run.seed).values():
-        yield from combinations(runs, 2) if len(runs) <= _MOST_IN_ALL_PAIRS else _leader(runs)
+def _corrected(rows: Sequence[Comparison], tests: int = 0) -> list[Comparison]:
+    return [replace(row, difference=row.difference.among(tests or len(rows))) for row in rows]
 
 
-def _against_the_leader(task: TaskVariant) -> Iterable[tuple[Run, Run]]:
-    """A language model leads if there is one, or all would be set against the expert."""
-    in_order = sorted(task.plain_runs, key=lambda run: (run["modality"], run["shots"]))
-    alike = grouped(in_order, lambda run: run.settings_without("model.", "method", "tag"))
-    for runs in alike.values():
-        runs.sort(key=lambda run: (not run.complete, not run["calls"], -run["score_mean"]))
-        yield from _leader(runs)
+def _belongs(setting: Pooled, row: Mapping[str, Pooled]) -> bool:
+    alike = all(setting.first.worded_like(other.first) for other in row.values())
+    return alike and setting["prompt"] not in row
 
 
-def _leader(ranked: Sequence[Run]) -> Iterable[tuple[Run, Run]]:
-    return ((ranked[0], other) for other in ranked[1:])
+def _against_zero_shots(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]]:
+    for first, *rest in task.curves:
+        yield from ((each, first) for each in rest if not first["shots"])
 
 
-def _against_plain(task: TaskVariant) -> Iterable[tuple[Run, Run]]:
-    candidates = grouped(task.plain_runs, lambda run: (run.entrant, run["shots"]))
-    for run in task.runs:
-        if run.controls and not run["replay"]:
-            also = [_SIDE_EFFECTS[key] for key in run.controls if key in _SIDE_EFFECTS]
-            ignored = (*run.controls, *also)
-            for plain in candidates.get((run.entrant, run["shots"]), ()):
-                same = run.settings_without(*ignored) == plain.settings_without(*ignored)
-                if same and ("wording" not in also or run.worded_like(plain)):
-                    yield run, plain
+def _against_the_simplest_prompt(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]]:
+    for simplest, *others in (row.values() for row in ablations(task)):
+        yield from ((each, simplest) for each in others)
 
 
-def _scores(run: Run) -> dict[int, float]:
-    return dict(zip(run["episode_numbers"], run["scores"], strict=True))
+def _best_against_best(task: TaskVariant) -> list[Comparison]:
+    bests = leaderboard(task)
+    few = len(bests) <= _MOST_IN_ALL_PAIRS
+    pairs = combinations(bests, 2) if few else ((bests[0], other) for other in bests[1:])
+    rows = [row for a, b in pairs for row in _compared(a.chosen, b.chosen, a.sample, b.sample)]
+    return _corrected(rows, 0 if few else math.comb(len(bests), 2))
 
 
-def _widest_gap(task: TaskVariant) -> float:
-    played = [run for run in task.runs if not run["replay"]]
-    marks = [mark for run in played for mark in (*run["scores"], *(run["score_range"] or ()))]
-    marks += (task.baselines or {}).values()
-    return max(marks, default=0.0) - min(marks, default=0.0) or 1.0
+def _against_the_leader(task: TaskVariant) -> list[Comparison]:
+    """The scores pick the leader, so the correction is for all pairs and not only those shown."""
+    in_order = sorted(task.plain, key=lambda each: (each["modality"], each["shots"]))
+    ignored = ("model.", "method", "tag", "seed")
+    groups = grouped(in_order, lambda each: each.first.settings_without(*ignored)).values()
+    # A language model leads if there is one, or all would be set against the expert.
+    ranked = [sorted(own, key=lambda each: (not each.calls, -each.score.mean)) for own in groups]
+    rows = _paired((leader, other) for leader, *others in ranked for other in others)
+    return _corrected(rows, sum(math.comb(len(own), 2) for own in ranked))
+
+
+def _against_plain(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]]:
+    """Each control against the setting that lacks one of its controls, or else all of them."""
+    candidates = grouped(task.settings, lambda each: (each.entrant, each["shots"]))
+    for each in task.settings:
+        controls, others = each.first.controls, candidates[each.entrant, each["shots"]]
+        for removed in ([[key] for key in controls], [[*controls]] * (len(controls) > 1)):
+            bases = [o for keys in removed for o in others if _lacks(o.first, each.first, keys)]
+            if bases:
+                yield from ((each, base) for base in bases)
+                break
+
+
+def _lacks(base: Run, run: Run, controls: Sequence[str]) -> bool:
+    """Whether `base` is `run` without these controls."""
+    also = [_SIDE_EFFECTS[key] for key in controls if key in _SIDE_EFFECTS]
+    ignored = (*controls, *also, "seed")
+    return (
+        base.controls.keys().isdisjoint(controls)
+        and run.settings_without(*ignored) == base.settings_without(*ignored)
+        and ("wording" not in also or run.worded_like(base))
+    )

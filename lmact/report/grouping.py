@@ -1,49 +1,103 @@
 """Sorts runs by what may be compared with what, and names them."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lmact.core import digest
-from lmact.report.runs import IMPORT_KEYS, TASK_KEYS, Run, TaskVariant, grouped
-from lmact.results.labels import variants
+from lmact.report.pooling import TaskVariant
+from lmact.report.runs import IMPORT_KEYS, PROMPT_TOGGLES, TASK_KEYS, Run, grouped
+from lmact.results.labels import in_words, variant_settings, variants
 from lmact.results.schema import Summary
 
 _OF_THE_TASK = TASK_KEYS + IMPORT_KEYS
-_OF_THE_ENTRANT = ("model.", "method", "seed", "tag", "copy")
+_OF_THE_ENTRANT = ("model.", "method", "tag", "copy")
 
 
-def group_runs(summaries: Sequence[Summary]) -> list[TaskVariant]:
+def group_runs(
+    summaries: Sequence[Summary], keep: Callable[[Run], bool] = lambda run: True
+) -> list[TaskVariant]:
+    """Names and ablations are worked out from all the runs, before `keep` leaves some out."""
     scored = [summary for summary in summaries if summary["scores"]]
-    games = _games(scored)
-    titles = _names(scored, "task", _OF_THE_TASK, games)
-    seedless = _described([_without_seed(summary) for summary in scored], titles)
-    runs = [
-        Run(summary, entrant, detail, " ".join(pooled).rstrip())
-        for summary, (entrant, detail), pooled in zip(
-            scored, _described(scored, titles), seedless, strict=True
-        )
+    titles = _names(scored, "task", _OF_THE_TASK, _games(scored))
+    described = _described([_without_seed(summary) for summary in scored], titles)
+    titled = [
+        (title, Run(summary, *names))
+        for title, summary, names in zip(titles, scored, described, strict=True)
     ]
-    title_of = dict(zip(runs, titles, strict=True))
-    runs.sort(key=lambda run: (run["modality"], run.entrant, run.detail, run["shots"]))
-    by_title = sorted(grouped(runs, title_of.__getitem__).items())
-    return [TaskVariant(title, file_name(title), own) for title, own in by_title]
+    tasks = []
+    for title, own in sorted(grouped(titled, lambda pair: pair[0]).items()):
+        runs = list(filter(keep, _with_choosers_marked([run for _, run in own])))
+        runs.sort(key=lambda r: (r["modality"], r.entrant, r.detail, r["shots"], r.seed))
+        tasks += [TaskVariant(title, file_name(title), runs)] if runs else []
+    return tasks
+
+
+def _with_choosers_marked(runs: Sequence[Run]) -> list[Run]:
+    """Marks each 1-shot ablation of which only some prompts were taken further."""
+    at_one_shot = (run for run in runs if run["shots"] == 1 and not run["replay"])
+    alike = grouped(at_one_shot, lambda run: run.settings_without(*PROMPT_TOGGLES, "wording"))
+    ablations = [own for own in alike.values() if {"plain", "cot"} <= {r["prompt"] for r in own}]
+    in_ablations = {run for own in ablations for run in own}
+    further = {_use_of_prompt(run) for run in runs if run not in in_ablations and not run["replay"]}
+    choosers = {
+        run
+        for own in ablations
+        if len({_use_of_prompt(run) in further for run in own}) == 2
+        for run in own
+    }
+    return [replace(run, chose_prompt=run in choosers) for run in runs]
+
+
+def _use_of_prompt(run: Run) -> tuple[str, str, str]:
+    return run.entrant, run["modality"], run["prompt"]
 
 
 def _described(
     summaries: Sequence[Mapping[str, Any]], titles: Sequence[str]
 ) -> list[tuple[str, str]]:
     """Each run's entrant, and what else sets it apart within its task."""
-    entrants = _names(summaries, "model", _OF_THE_ENTRANT, [_entrant(each) for each in summaries])
+    labels = _given_labels(summaries)
+    entrants = _names(
+        [_as_labelled(*pair) for pair in zip(summaries, labels, strict=True)],
+        "model",
+        _OF_THE_ENTRANT,
+        [_entrant(each) | label for each, label in zip(summaries, labels, strict=True)],
+    )
     named = _OF_THE_TASK + _OF_THE_ENTRANT
-    details = variants(
+    details = variant_settings(
         [
             {**summary, "task": title, "model": entrant, "variant": _rest(summary, named)}
             for summary, title, entrant in zip(summaries, titles, entrants, strict=True)
         ]
     )
-    return list(zip(entrants, details, strict=True))
+    # A single draw is marked beside each score. In a name it only tells two settings apart.
+    rows = list(zip(titles, entrants, details, strict=True))
+    resampling = {(title, name) for title, name, own in rows if "demos.resample" not in own}
+    for title, name, own in rows:
+        if (title, name) not in resampling:
+            del own["demos.resample"]
+    return [(name, in_words(own)) for _, name, own in rows]
+
+
+def _given_labels(summaries: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
+    """A label covers its run's whole curve, and the whole entrant if that has no other."""
+    keys = [(digest(s["identity"] | {"shots": None}), digest(_entrant(s))) for s in summaries]
+    given: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for summary, own in zip(summaries, keys, strict=True):
+        for key in own if summary.get("given_label") else ():
+            given[key][summary["given_label"]] += 1
+    labels = (given[curve] or (len(given[all_]) == 1 and given[all_]) for curve, all_ in keys)
+    return [{"label": max(sorted(own), key=own.__getitem__)} if own else {} for own in labels]
+
+
+def _as_labelled(summary: Mapping[str, Any], label: Mapping[str, str]) -> Mapping[str, Any]:
+    """A label stands for the model and its settings."""
+    if not label:
+        return summary
+    return {**summary, "model": label["label"], "variant": _rest(summary, ("model.",))}
 
 
 def _without_seed(summary: Mapping[str, Any]) -> dict[str, Any]:
@@ -82,7 +136,7 @@ def _games(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
 
 def _entrant(summary: Mapping[str, Any]) -> dict[str, Any]:
     identity = {**summary["identity"], "copy": summary["variant"].get("copy")}
-    return {key: identity.get(key) for key in ("model", "method", "seed", "tag", "copy")}
+    return {key: identity.get(key) for key in ("model", "method", "tag", "copy")}
 
 
 def _names(

@@ -1,66 +1,117 @@
-"""Each entrant's best plain run on a task, and the mean of those over tasks."""
+"""Each entrant's best setting on a task, scored on episodes that did not choose it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import TypeVar
 
-from lmact.report.runs import Run, TaskVariant, grouped
+from lmact.report.pooling import Pooled, TaskVariant
+from lmact.report.runs import grouped
 from lmact.results.metrics import total_cost
-from lmact.results.paired import Estimate, mean_of_independent
+from lmact.results.samples import Episode, Estimate, Sample, mean_of_independent
+from lmact.results.summary import normalize
+
+# A setting with fewer episodes competes only where no other has more.
+_ENOUGH_EPISODES = 10
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Best:
-    run: Run
-    # How many settings it was the best of.
-    out_of: int
+    chosen: Pooled
+    # The episodes that score it: the odd-numbered ones, or all if there was no choice.
+    sample: Sample
+    score: Estimate
+    normalized: Estimate | None
+    # The paper's way: the highest mean over all episodes, and of how many settings.
+    highest: Pooled
+    best_of: int
+
+    @property
+    def entrant(self) -> str:
+        return self.chosen.entrant
+
+    @property
+    def score_best(self) -> float:
+        return self.highest.score.mean
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Standing:
     entrant: str
     # One for each task of its table.
     bests: Sequence[Best]
-    normalized: Estimate
+    score: Estimate
+    score_best: float
 
     @property
     def cost_usd(self) -> float | None:
-        return total_cost(best.run["cost_usd"] for best in self.bests)
+        return total_cost(best.chosen.cost_usd for best in self.bests)
 
     @property
     def fewest_episodes(self) -> int:
-        return int(min(best.run["episodes_completed"] for best in self.bests))
+        return min(len(best.sample) for best in self.bests)
 
     @property
     def calls(self) -> int:
-        return sum(best.run["calls"] for best in self.bests)
+        return sum(best.chosen.calls for best in self.bests)
 
 
 @dataclass(frozen=True)
 class Overall:
-    """The entrants that have a complete run on every one of these tasks."""
+    """The entrants that have a normalised score on every one of these tasks."""
 
     tasks: Sequence[TaskVariant]
     standings: Sequence[Standing]
 
-    @property
-    def paper(self) -> list[float | None]:
-        """The paper's best scores on its own scale: their mean, then one for each task."""
-        each = [task.paper.best_normalized if task.paper else None for task in self.tasks]
-        known = [value for value in each if value is not None]
-        return [fmean(known) if len(known) == len(each) else None, *each] if known else []
+
+_Row = TypeVar("_Row", Best, Standing)
 
 
 def leaderboard(task: TaskVariant) -> list[Best]:
-    """An incomplete run stands in only for an entrant with no complete one, and comes last."""
-    bests = []
-    for runs in grouped(task.plain_runs, lambda run: run.entrant).values():
-        if complete := [run for run in runs if run.complete]:
-            best = max(complete, key=lambda run: (run["score_mean"], -run["shots"]))
-            bests.append(Best(best, len(complete)))
-        else:
-            bests.append(Best(max(runs, key=lambda run: run["episodes_completed"]), 1))
-    return sorted(bests, key=lambda best: (not best.run.complete, -best.run["score_mean"]))
+    plain = (each for each in task.pooled if each.first.plain)
+    bests = [_best(own) for own in grouped(plain, lambda each: each.entrant).values()]
+    return sorted(bests, key=lambda best: -best.score.mean)
+
+
+def ranks(rows: Sequence[_Row]) -> dict[_Row, tuple[int, int]]:
+    """Each row's rank, and its rank by the paper's best-of. Equal scores share one."""
+
+    def rank(row: _Row, score: Callable[[_Row], float]) -> int:
+        return 1 + sum(score(other) > score(row) + 1e-12 for other in rows)
+
+    return {
+        row: (rank(row, lambda each: each.score.mean), rank(row, lambda each: each.score_best))
+        for row in rows
+    }
+
+
+def _best(tried: Sequence[Pooled]) -> Best:
+    candidates = [each for each in tried if not each.first.chose_prompt] or tried
+    enough = min(_ENOUGH_EPISODES, max(len(each.sample) for each in candidates))
+    # Ties go to the fewest shots.
+    candidates = sorted(
+        (each for each in candidates if len(each.sample) >= enough), key=lambda each: each["shots"]
+    )
+    if len(splittable := [each for each in candidates if each.sample.where(_scores)]) > 1:
+        chosen = max(splittable, key=lambda each: each.sample.where(_chooses).mean)
+        sample = chosen.sample.where(_scores)
+    else:
+        chosen = (splittable or candidates)[0]
+        sample = chosen.sample
+    score = sample.estimate()
+    bounds = [normalize(x, chosen["baselines"]) for x in (score.mean, score.low, score.high)]
+    known = [bound for bound in bounds if bound is not None]
+    rivals = [each for each in tried if len(each.sample) >= enough]
+    highest = max(rivals, key=lambda each: (each.score.mean, -each["shots"]))
+    return Best(chosen, sample, score, Estimate(*known) if known else None, highest, len(rivals))
+
+
+def _chooses(episode: Episode) -> bool:
+    return episode[1] % 2 == 0
+
+
+def _scores(episode: Episode) -> bool:
+    return not _chooses(episode)
 
 
 def overall(tasks: Sequence[TaskVariant]) -> list[Overall]:
@@ -71,8 +122,8 @@ def overall(tasks: Sequence[TaskVariant]) -> list[Overall]:
     covered: dict[str, dict[TaskVariant, Best]] = {}
     for task in tasks:
         for best in leaderboard(task) if task.standard else ():
-            if best.run.complete and best.run.normalized:
-                covered.setdefault(best.run.entrant, {})[task] = best
+            if best.normalized:
+                covered.setdefault(best.entrant, {})[task] = best
     task_sets = dict.fromkeys(tuple(bests) for bests in covered.values())
     return sorted(
         (_overall(each, covered) for each in task_sets),
@@ -87,6 +138,7 @@ def _overall(
     for entrant, by_task in covered.items():
         if all(task in by_task for task in tasks):
             bests = [by_task[task] for task in tasks]
-            scores = [score for best in bests if (score := best.run.normalized)]
-            standings.append(Standing(entrant, bests, mean_of_independent(scores)))
-    return Overall(tasks, sorted(standings, key=lambda each: -each.normalized.mean))
+            score = mean_of_independent([each for best in bests if (each := best.normalized)])
+            highest = (normalize(b.score_best, b.highest["baselines"]) or 0.0 for b in bests)
+            standings.append(Standing(entrant, bests, score, fmean(highest)))
+    return Overall(tasks, sorted(standings, key=lambda each: -each.score.mean))

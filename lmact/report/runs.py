@@ -1,7 +1,7 @@
-"""A run as the report sees it, and the runs that may be compared with each other."""
+"""A run as the report sees it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,11 +11,10 @@ import yaml
 
 from lmact.core import digest
 from lmact.errors import LmactError
-from lmact.report.paper import PaperScores, paper_scores
+from lmact.report.formats import counted
 from lmact.results.folder import RunFolder
 from lmact.results.labels import flatten
-from lmact.results.paired import Estimate
-from lmact.results.summary import normalize
+from lmact.results.samples import Estimate, seed_of
 
 _T = TypeVar("_T")
 _K = TypeVar("_K", bound=Hashable)
@@ -24,17 +23,18 @@ PROMPT_TOGGLES = ("prompt.chain_of_thought", "prompt.legal_actions")
 # The beginnings of the keys that change the game itself, and of those that import demonstrations.
 TASK_KEYS = ("task.", "max_steps")
 IMPORT_KEYS = ("demos.path", "demos.action_map")
+_NO_CONTROLS = (*PROMPT_TOGGLES, *IMPORT_KEYS, "demos.resample")
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
     summary: Mapping[str, Any]
-    # The model and method with their own settings, seed and tag: one competitor on a leaderboard.
+    # The model and method with their own settings and tag: one competitor on a leaderboard.
     entrant: str
-    # What else sets it apart within its task, besides modality and shots.
+    # What else sets it apart within its task, besides modality, shots and seed.
     detail: str
-    # Its `series_name` without the seed.
-    pooled_name: str
+    # Whether it is part of an ablation by which the prompt of other runs was chosen.
+    chose_prompt: bool = False
 
     def __getitem__(self, key: str) -> Any:
         return self.summary[key]
@@ -54,24 +54,37 @@ class Run:
 
     @property
     def seed(self) -> int:
-        return int(self["identity"].get("seed", 0))
+        return seed_of(self.summary)
 
     @property
+    def trials(self) -> int:
+        return int(self.summary.get("trials", 1))
+
+    @cached_property
     def series(self) -> tuple[str, str]:
-        return self.entrant, self["series"]
+        """The same at every seed and number of shots."""
+        return self.entrant, self.settings_without("seed", "shots")
 
     @property
-    def series_name(self) -> str:
-        return f"{self.entrant} {self.detail}".rstrip()
+    def setting_without_seed(self) -> str:
+        words = [self["modality"], counted(self["shots"], "shot"), self.detail]
+        return ", ".join(filter(None, words))
 
     @property
     def setting(self) -> str:
-        shots = f"{self['shots']} shot{'s' * (self['shots'] != 1)}"
-        return ", ".join(filter(None, [self["modality"], shots, self.detail]))
+        return self.setting_without_seed + f", seed {self.seed}" * bool(self.seed)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
         return flatten(self["identity"])
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """Every key as it was run, the defaults too. Empty if config.yaml cannot be read."""
+        try:
+            return flatten(self.folder.read_config())
+        except (LmactError, OSError, yaml.YAMLError, AttributeError, TypeError, ValueError):
+            return {}
 
     @cached_property
     def controls(self) -> dict[str, Any]:
@@ -79,8 +92,7 @@ class Run:
         return {
             key: value
             for key, value in self.settings.items()
-            if key.startswith(("demos.", "prompt."))
-            and not key.startswith((*PROMPT_TOGGLES, *IMPORT_KEYS))
+            if key.startswith(("demos.", "prompt.")) and not key.startswith(_NO_CONTROLS)
         }
 
     def trained(self, measure: str) -> float:
@@ -95,15 +107,6 @@ class Run:
     def score(self) -> Estimate:
         return Estimate(self["score_mean"], *self["score_ci95"])
 
-    @property
-    def normalized(self) -> Estimate | None:
-        if self["score_normalized"] is None:
-            return None
-        low, high = (normalize(bound, self["baselines"]) for bound in self["score_ci95"])
-        return (
-            None if low is None or high is None else Estimate(self["score_normalized"], low, high)
-        )
-
     def settings_without(self, *prefixes: str) -> str:
         return digest({k: v for k, v in self.settings.items() if not k.startswith(prefixes)})
 
@@ -111,10 +114,10 @@ class Run:
     def imported_pool(self) -> str | None:
         return self["identity"]["pool"] if "demos.path" in self["variant"] else None
 
-    def meets_same_episodes(self, other: "Run") -> bool:
-        """Whether two runs of one game can be paired. An imported pool may bring its own starts."""
-        if self.seed != other.seed or self.imported_pool == other.imported_pool:
-            return self.seed == other.seed
+    def starts_like(self, other: "Run") -> bool:
+        """Whether two runs of one game and seed can be paired. A pool may bring its own starts."""
+        if self.imported_pool == other.imported_pool:
+            return True
         shared = {*self["episode_numbers"]} & {*other["episode_numbers"]}
         return all(n in self._starts and self._starts[n] == other._starts.get(n) for n in shared)
 
@@ -128,45 +131,9 @@ class Run:
 
     def worded_like(self, other: "Run") -> bool:
         """Whether two runs agree in the templates that both have. Their hashes cannot tell."""
-        shared = self._wording.keys() & other._wording.keys()
-        return all(self._wording[key] == other._wording[key] for key in shared)
-
-    @cached_property
-    def _wording(self) -> dict[str, Any]:
-        try:
-            return dict(self.folder.read_config()["prompt"]["wording"])
-        except (OSError, yaml.YAMLError, KeyError, TypeError, ValueError):
-            return {}
-
-
-@dataclass(frozen=True, eq=False)
-class TaskVariant:
-    """The runs that played the same game, with scores on the same scale."""
-
-    title: str
-    slug: str
-    # Only those that have finished an episode.
-    runs: Sequence[Run]
-
-    @property
-    def standard(self) -> bool:
-        """Whether it is the task as it comes, with its own demonstrations."""
-        return not self._changes(*TASK_KEYS, *IMPORT_KEYS)
-
-    @property
-    def plain_runs(self) -> list[Run]:
-        return [run for run in self.runs if run.plain]
-
-    @property
-    def baselines(self) -> Mapping[str, float] | None:
-        return next((run["baselines"] for run in self.runs if run["baselines"]), None)
-
-    @property
-    def paper(self) -> PaperScores | None:
-        return None if self._changes(*TASK_KEYS) else paper_scores(self.runs[0]["task"])
-
-    def _changes(self, *prefixes: str) -> bool:
-        return any(key.startswith(prefixes) for run in self.runs for key in run["variant"])
+        shared = self.config.keys() & other.config.keys()
+        templates = (key for key in shared if key.startswith("prompt.wording."))
+        return all(self.config[key] == other.config[key] for key in templates)
 
 
 def grouped(items: Iterable[_T], key: Callable[[_T], _K]) -> dict[_K, list[_T]]:

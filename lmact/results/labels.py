@@ -5,6 +5,29 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+_PROMPTS = {
+    "plain": "plain prompt",
+    "legal": "legal actions listed",
+    "cot": "chain of thought",
+    "cot_legal": "chain of thought and legal actions",
+}
+# What a setting does when it is not at its default. `{}` is its value.
+_IN_WORDS = {
+    "demos.resample": "one draw",
+    "demos.repeat": "one demonstration repeated",
+    "demos.shuffle_actions": "shuffled actions",
+    "demos.permute_actions": "renamed actions",
+    "demos.noise": "{:.0%} random actions in demonstrations",
+    "prompt.past_actions": "own actions hidden",
+    "prompt.past_trials": "no memory",
+    "prompt.shuffle_rewards": "shuffled rewards",
+    "prompt.rewards": "rewards shown",
+    "prompt.rules": "rules stated",
+    "prompt.layout": "{} layout",
+    "prompt.reading": "{} reading",
+    "trials": "{} trials",
+}
+
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings under dotted keys."""
@@ -21,7 +44,22 @@ def as_overrides(settings: Mapping[str, Any]) -> str:
     return " ".join(f"{key}={_short(value)}" for key, value in settings.items())
 
 
+def in_words(settings: Mapping[str, Any]) -> str:
+    """Prompts and controls in plain words, and any other setting as it is typed."""
+    return ", ".join(_in_words(key, value) for key, value in settings.items())
+
+
+def _in_words(key: str, value: Any) -> str:
+    if key == "prompt" and value in _PROMPTS:
+        return _PROMPTS[value]
+    return _IN_WORDS[key].format(value) if key in _IN_WORDS else as_overrides({key: value})
+
+
 def variants(summaries: Sequence[Mapping[str, Any]]) -> list[str]:
+    return [as_overrides(settings) for settings in variant_settings(summaries)]
+
+
+def variant_settings(summaries: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """For each run, what sets it apart besides its task, model, modality and shots.
 
     That is its `variant`, plus whatever else differs between runs that would look the same, such
@@ -38,7 +76,7 @@ def variants(summaries: Sequence[Mapping[str, Any]]) -> list[str]:
             for key, value in own.items()
             if key != "shots" and any(other.get(key) != value for other in others)
         }
-        labels.append(as_overrides({**summary["variant"], **differing}))
+        labels.append({**summary["variant"], **differing})
     return labels
 
 

@@ -1,90 +1,187 @@
-"""The difference between two runs on the same episodes, and the mean of several runs."""
+"""Tests on paired episodes: a difference, a trend and a share of a gap. See docs/statistics.md."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import fmean
+from typing import Literal, TypeAlias
 
-import numpy as np
+from lmact.results.samples import Episode, Sample, by_draw
 
-from lmact.results.intervals import interval95, student_interval
+LEVEL = 0.05
 
-_RESAMPLES = 5000
-_DRAWS_AT_ONCE = 1_000_000
-# With fewer, not even a clean sweep is rarer than 5% by chance, whatever the bootstrap says.
-_FEWEST_DIFFERING = 6
+Verdict: TypeAlias = Literal["better", "worse", "unclear"]
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """A mean and its 95% interval."""
+@dataclass(frozen=True, kw_only=True)
+class Effect:
+    """An estimate, with an interval, a p-value and a verdict that all come from one t test."""
 
     mean: float
-    low: float
-    high: float
+    # Standard errors with their degrees of freedom. The one that leaves the most doubt counts.
+    errors: Sequence[tuple[float, int]]
+    # The largest effect there could be, and whether that is certain.
+    reach: float
+    bounded: bool
+    episodes: int
+    seeds: int
+    one_draw: bool
+    # How many tests share the 5% chance of a false verdict (Bonferroni's correction).
+    tests: int = 1
 
-
-@dataclass(frozen=True)
-class Difference(Estimate):
-    # The episodes in which the first run scored higher, the same and lower.
-    wins: int
-    ties: int
-    losses: int
+    def among(self, tests: int) -> "Effect":
+        return replace(self, tests=tests)
 
     @property
-    def pairs(self) -> int:
-        return self.wins + self.ties + self.losses
+    def low(self) -> float:
+        return self._clipped(self.mean - self._margin)
 
     @property
-    def clear(self) -> bool:
-        return (self.low > 0 or self.high < 0) and self.wins + self.losses >= _FEWEST_DIFFERING
+    def high(self) -> float:
+        return self._clipped(self.mean + self._margin)
+
+    @property
+    def p(self) -> float:
+        """Two-sided, and corrected like the interval."""
+        from scipy.special import stdtr
+
+        tails = (
+            float(stdtr(freedom, -abs(self.mean) / error)) if freedom else 1.0
+            for error, freedom in self.errors
+        )
+        return min(2 * max(tails) * self.tests, 1.0)
+
+    @property
+    def verdict(self) -> Verdict:
+        return "better" if self.low > 0 else "worse" if self.high < 0 else "unclear"
+
+    @cached_property
+    def _margin(self) -> float:
+        # Imported late, which spares a run with nothing to compare a quarter of its start-up.
+        from scipy.special import stdtrit
+
+        share = 1 - LEVEL / 2 / self.tests
+        return max(
+            error * float(stdtrit(freedom, share)) if freedom else math.inf
+            for error, freedom in self.errors
+        )
+
+    def _clipped(self, bound: float) -> float:
+        reach = max(self.reach, abs(self.mean))
+        return min(max(bound, -reach), reach) if self.bounded or math.isinf(bound) else bound
 
 
-def paired_difference(
-    first: Mapping[int, float], second: Mapping[int, float], span: float = 1.0
-) -> Difference | None:
-    """First minus second over the episodes that both finished; None if there are none.
+def shared_episodes(first: Sample, second: Sample) -> set[Episode]:
+    return first.scores.keys() & second.scores.keys()
 
-    The interval is a seeded percentile bootstrap. If all differences agree that would have no
-    width, so it is Wilson's for differences of up to `span` either way.
+
+def difference(first: Sample, second: Sample) -> Effect | None:
+    """First minus second over the episodes that both have; None if there are none."""
+
+    def gaps(episodes: Sequence[Episode]) -> list[float]:
+        return [first.scores[each] - second.scores[each] for each in episodes]
+
+    return _effect(gaps, shared_episodes(first, second), [first, second], 1.0)
+
+
+def trend(curve: Mapping[float, Sample]) -> Effect | None:
+    """The least-squares slope of the score within episodes; None if no episode is at two points.
+
+    Each episode has its own intercept, and counts at the points that played it.
     """
-    shared = sorted(first.keys() & second.keys())
-    if not shared:
+    points = defaultdict(list)
+    for x, sample in curve.items():
+        for episode, score in sample.scores.items():
+            points[episode].append((x, score))
+    sums = {}
+    for episode, own in points.items():
+        if len(own) > 1:
+            centre = fmean(x for x, _ in own)
+            sums[episode] = (
+                math.fsum((x - centre) * (score - own[0][1]) for x, score in own),
+                math.fsum((x - centre) ** 2 for x, _ in own),
+            )
+    # A step halfway gives the steepest line, which then rises by up to 1.5 times the step.
+    steepest = (1.5 if len(curve) > 2 else 1) / (max(curve) - min(curve) or 1)
+    effect = _effect(lambda keys: _ratio([sums[k] for k in keys]), sums, curve.values(), steepest)
+    # Episodes that are at only some of the points may give a steeper one.
+    balanced = all(len(points[episode]) == len(curve) for episode in sums)
+    return effect and replace(effect, bounded=effect.bounded and balanced)
+
+
+def share_of_gap(first: Sample, second: Sample, goal: float) -> Effect | None:
+    """(first - second) / (goal - second). None unless the second is clearly short of the goal."""
+    shared = shared_episodes(first, second)
+    base = second.where(shared.__contains__)
+    if not shared or base.estimate().high >= goal:
         return None
-    gaps = [round(first[episode] - second[episode], 12) + 0.0 for episode in shared]
-    low, high = _bootstrap(gaps) if len(set(gaps)) > 1 else interval95(gaps, (-span, span))
-    wins, losses = sum(gap > 0 for gap in gaps), sum(gap < 0 for gap in gaps)
-    return Difference(fmean(gaps), low, high, wins, len(gaps) - wins - losses, losses)
+
+    def shares(episodes: Sequence[Episode]) -> list[float]:
+        gap = goal - base.mean
+        mean = (first.where(shared.__contains__).mean - base.mean) / gap
+        pairs = ((first.scores[each], base.scores[each]) for each in episodes)
+        return [mean + (own - other - mean * (goal - other)) / gap for own, other in pairs]
+
+    effect = _effect(shares, shared, [first, second], 1 / (goal - base.mean))
+    return effect and replace(effect, bounded=False)
 
 
-def mean_of_independent(estimates: Sequence[Estimate]) -> Estimate:
-    """The margins add in quadrature, each side by itself (Zou and Donner's MOVER method)."""
-    mean = fmean(each.mean for each in estimates)
-    below = math.hypot(*(each.mean - each.low for each in estimates))
-    above = math.hypot(*(each.high - each.mean for each in estimates))
-    return Estimate(mean, mean - below / len(estimates), mean + above / len(estimates))
+def doublings(shots: float) -> float:
+    """The axis of a curve over shots. The step from none to one counts as a doubling."""
+    return math.log2(shots) + 1 if shots else 0.0
 
 
-def mean_over_seeds(estimates: Sequence[Estimate], bounds: Sequence[float] | None) -> Estimate:
-    """Each seed draws other demonstrations, which moves all of its episodes at once.
+def _ratio(parts: Sequence[tuple[float, float]]) -> list[float]:
+    """Values whose mean is a ratio of sums, and whose spread gives its error (the delta method)."""
+    above, below = (fmean(side) for side in zip(*parts, strict=True))
+    return [above / below + (top - above / below * bottom) / below for top, bottom in parts]
 
-    So the interval is Student's over the seeds' means, kept within `bounds`. Where the episodes
-    alone leave more doubt, as when the seeds agree by chance, it is widened to theirs.
+
+def _effect(
+    values_of: Callable[[Sequence[Episode]], list[float]],
+    episodes: Collection[Episode],
+    samples: Collection[Sample],
+    scale: float,
+) -> Effect | None:
+    """The mean of a value for each episode. `scale` turns the scores' span into the values'."""
+    if not episodes:
+        return None
+    one_draw = any(sample.one_draw for sample in samples)
+    draws = [values_of(draw) for draw in by_draw(episodes, one_draw)]
+    marks = [
+        mark
+        for sample in samples
+        for mark in (*sample.scores.values(), *(sample.score_range or ()), *sample.baselines)
+    ]
+    reach = scale * (max(marks) - min(marks) or 1.0)
+    means = [fmean(values) for values in draws]
+    errors = [_guarded_error([value for values in draws for value in values], reach)]
+    if len(draws) > 1 and (between := _error(means)):
+        errors.append((between, len(draws) - 1))
+    return Effect(
+        mean=round(fmean(means), 12) + 0.0,
+        errors=errors,
+        reach=reach,
+        bounded=all(sample.score_range for sample in samples),
+        episodes=len(episodes),
+        seeds=len({seed for seed, _ in episodes}),
+        one_draw=one_draw,
+    )
+
+
+def _guarded_error(values: Sequence[float], reach: float) -> tuple[float, int]:
+    """As if two more values lay as far out as the furthest, or as far as can be if all agree.
+
+    The plain standard error is too small when few episodes differ, and zero when none do.
     """
-    pooled, means = mean_of_independent(estimates), [each.mean for each in estimates]
-    if len(estimates) == 1:
-        return pooled
-    low, high = student_interval(means)
-    if bounds:
-        low, high = max(low, bounds[0]), min(high, bounds[1])
-    return Estimate(pooled.mean, min(low, pooled.low), max(high, pooled.high))
+    mean = fmean(values)
+    furthest = max(abs(value - mean) for value in values)
+    furthest = furthest if furthest > 1e-9 * reach else reach
+    return _error(values, 2 * furthest**2), len(values) - 1
 
 
-def _bootstrap(gaps: Sequence[float]) -> tuple[float, float]:
-    values, rng = np.array(gaps), np.random.default_rng(0)
-    batch = max(_DRAWS_AT_ONCE // len(gaps), 1)
-    sizes = (min(batch, _RESAMPLES - done) for done in range(0, _RESAMPLES, batch))
-    means = [rng.choice(values, (size, len(gaps))).mean(axis=1) for size in sizes]
-    # Rounded, or a bound that is zero could come out a hair to one side of it.
-    low, high = np.quantile(np.concatenate(means), [0.025, 0.975]).round(12) + 0.0
-    return float(low), float(high)
+def _error(values: Sequence[float], added: float = 0.0) -> float:
+    mean, n = fmean(values), len(values)
+    return math.sqrt((math.fsum((value - mean) ** 2 for value in values) + added) / n / (n - 1 or 1))

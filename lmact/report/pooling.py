@@ -1,0 +1,156 @@
+"""A setting with its seeds pooled, and all the settings that may be compared with each other."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+from lmact.demos.baselines import baselines_within
+from lmact.report.paper import PaperScores, paper_scores
+from lmact.report.runs import IMPORT_KEYS, TASK_KEYS, Run, grouped
+from lmact.results.metrics import total_cost
+from lmact.results.samples import Estimate, Sample, unbroken_episodes
+
+
+@dataclass(frozen=True, eq=False)
+class Pooled:
+    """The runs that differ only in their seed. `pooled[key]` is a setting that they share."""
+
+    runs: Sequence[Run]
+
+    def __getitem__(self, key: str) -> Any:
+        return self.first[key]
+
+    @property
+    def first(self) -> Run:
+        return self.runs[0]
+
+    @property
+    def entrant(self) -> str:
+        return self.first.entrant
+
+    @property
+    def name(self) -> str:
+        """The same at every number of shots."""
+        return ", ".join(filter(None, [self.entrant, self.first.detail]))
+
+    @property
+    def setting(self) -> str:
+        return self.first.setting_without_seed
+
+    @property
+    def complete(self) -> bool:
+        return all(run.complete for run in self.runs)
+
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample.of([run.summary for run in self.runs])
+
+    @cached_property
+    def by_trial(self) -> list[Sample]:
+        summaries = [run.summary for run in self.runs]
+        return [Sample.of(summaries, trial) for trial in range(self.first.trials)]
+
+    @cached_property
+    def score(self) -> Estimate:
+        return self.sample.estimate()
+
+    @property
+    def calls(self) -> int:
+        return sum(run["calls"] for run in self.runs)
+
+    @property
+    def cost_usd(self) -> float | None:
+        return total_cost(run["cost_usd"] for run in self.runs)
+
+    def mean_of(self, key: str) -> float | None:
+        """A measure of the summaries, each weighed by its episodes."""
+        runs = [run for run in self.runs if run[key] is not None]
+        weights = [run["episodes_completed"] for run in runs]
+        return fmean([run[key] for run in runs], weights) if runs else None
+
+    @property
+    def run_lengths(self) -> dict[int, float]:
+        shares: Counter[int] = Counter()
+        for run in self.runs:
+            shares.update({int(n): x * run["steps"] for n, x in run["run_length_histogram"].items()})
+        return {length: steps / shares.total() for length, steps in shares.items()}
+
+    @property
+    def tokens(self) -> float:
+        """For each episode, with its share of the training."""
+        return self._per_episode(
+            lambda run: run["tokens"]["input"] + run["tokens"]["output"] + run.trained("tokens")
+        )
+
+    @property
+    def dollars(self) -> float | None:
+        """For each episode, or None if a price is unknown."""
+        return None if self.cost_usd is None else self._per_episode(lambda run: run["cost_usd"])
+
+    @property
+    def training_seconds(self) -> float:
+        return fmean(run.trained("seconds") for run in self.runs)
+
+    def _per_episode(self, amount: Callable[[Run], float]) -> float:
+        """What an incomplete run spent includes episodes that do not count, so it is a stand-in."""
+        runs = [run for run in self.runs if run.complete] or self.runs
+        return fmean(amount(run) / run["episodes_completed"] for run in runs)
+
+    def starts_like(self, other: "Pooled") -> bool:
+        return all(a.starts_like(b) for a in self.runs for b in other.runs if a.seed == b.seed)
+
+
+@dataclass(frozen=True, eq=False)
+class TaskVariant:
+    """The runs that played the same game, with scores on the same scale."""
+
+    title: str
+    slug: str
+    # Only those that have finished an episode.
+    runs: Sequence[Run]
+
+    @cached_property
+    def pooled(self) -> list[Pooled]:
+        """Every setting that was played, replays aside."""
+        runs = (run for run in self.runs if unbroken_episodes(run.summary) and not run["replay"])
+        groups = grouped(runs, lambda run: (run.series, run["shots"], run.chose_prompt))
+        return [Pooled(sorted(own, key=lambda run: run.seed)) for own in groups.values()]
+
+    @cached_property
+    def settings(self) -> list[Pooled]:
+        """Without the runs by which a prompt was chosen, whose winner is partly lucky."""
+        return [each for each in self.pooled if not each.first.chose_prompt]
+
+    @property
+    def plain(self) -> list[Pooled]:
+        return [each for each in self.settings if each.first.plain]
+
+    @cached_property
+    def curves(self) -> list[list[Pooled]]:
+        """Each series in the order of its shots. Some have only one point."""
+        series = grouped(self.settings, lambda each: each.first.series).values()
+        return [sorted(own, key=lambda each: each["shots"]) for own in series]
+
+    @property
+    def standard(self) -> bool:
+        """Whether it is the task as it comes, with its own demonstrations."""
+        return not self._changes(*TASK_KEYS, *IMPORT_KEYS)
+
+    @property
+    def baselines(self) -> Mapping[str, float] | None:
+        """Under `max_steps`, the random and the expert's score in that many steps, if known."""
+        stored = next((run["baselines"] for run in self.runs if run["baselines"]), None)
+        identity = self.runs[0]["identity"]
+        if stored or "max_steps" not in identity or self._changes(*IMPORT_KEYS):
+            return stored
+        return baselines_within(identity["task"], identity["max_steps"])
+
+    @property
+    def paper(self) -> PaperScores | None:
+        return None if self._changes(*TASK_KEYS) else paper_scores(self.runs[0]["task"])
+
+    def _changes(self, *prefixes: str) -> bool:
+        return any(key.startswith(prefixes) for run in self.runs for key in run["variant"])
