@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 
@@ -17,6 +17,12 @@ class ListedActions(list[str]):
 
     def describe(self) -> str:
         return ", ".join(self)
+
+
+def evenly_among_best(values: Mapping[str, float]) -> dict[str, float]:
+    """Equal chances for the actions whose value is highest."""
+    best = [action for action, value in values.items() if value == max(values.values())]
+    return dict.fromkeys(best, 1 / len(best))
 
 
 _NUMBER = re.compile(r"\s*[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?\s*", re.ASCII)
@@ -58,7 +64,15 @@ class BoxActions:
     def listed(self) -> None:
         return None
 
-    def describe(self) -> str:
+    def describe(self, template: str | None = None) -> str:
+        """In words. A `template` may use {count}, {limits} and the first number's {low}, {high}."""
         ranges = [f"from {a:g} to {b:g}" for a, b in zip(self.low, self.high, strict=True)]
         limits = f"each {ranges[0]}" if len(set(ranges)) == 1 else f"in turn {', '.join(ranges)}"
-        return f"any list of {len(ranges)} comma-separated numbers in square brackets, {limits}"
+        slots = {
+            "count": str(len(ranges)),
+            "limits": limits,
+            "low": f"{self.low[0]:g}",
+            "high": f"{self.high[0]:g}",
+        }
+        form = template or "any list of {count} comma-separated numbers in square brackets, {limits}"
+        return re.sub(r"\{(\w+)\}", lambda slot: slots.get(slot[1], slot[0]), form)
