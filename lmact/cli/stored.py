@@ -18,7 +18,9 @@ def report(options: Namespace) -> int:
     # As it was typed for the sweep.
     root = Path(options.directory.removeprefix("output_dir="))
     with progress_bar() as bar:
-        page = build_report(root, partial(bar, "Writing the report"))
+        page = build_report(
+            root, partial(bar, "Writing the report"), only=options.only, paper=options.paper
+        )
     say(str(page))
     return 0
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lmact.core import Demonstration, LegalActions, Step, as_observation, digest
+from lmact.demos.means import exact_random_mean
 from lmact.demos.pool import Baselines, Pool
 from lmact.errors import LmactError
 from lmact.system import write_atomically
@@ -92,7 +93,9 @@ class ScriptedPool(Pool):
         self.path = path
         self.header = read_header(path)
         self.digest = self.header.digest
-        self.baselines = Baselines(self.header.random_mean, self.header.pool_mean)
+        exact = exact_random_mean(self.header.task, self.digest)
+        chance = self.header.random_mean if exact is None else exact
+        self.baselines = Baselines(chance, self.header.pool_mean)
         self._file_size = path.stat().st_size
         self._task = task
         self._modality = modality

@@ -9,10 +9,10 @@ from typing import Any
 
 from lmact.core import digest
 from lmact.errors import ImpossibleSetting
-from lmact.prompts.builder import PromptSettings
 from lmact.results.folder import find_runs
 from lmact.results.labels import as_overrides, flatten
 from lmact.results.loading import current_summary
+from lmact.results.samples import seed_of
 from lmact.results.schema import Summary
 from lmact.run.spec import RunSpec
 
@@ -20,10 +20,15 @@ _log = logging.getLogger(__name__)
 _TOGGLES = ("prompt.chain_of_thought", "prompt.legal_actions", "wording", "shots")
 # An ablation counts only if these are the same. Of several, the closest in all else is taken.
 _DEFINING = ("task.", "modality", "model.id", "model.decoding")
+# Added to the seed of a run that would otherwise meet the ablation's own episodes and draws.
+_FRESH_SEEDS = 1000
 
 
-def best_prompt(spec: RunSpec, output_dir: Path) -> PromptSettings:
-    """Ties go to the simpler prompt, in the order plain, legal, cot, cot_legal."""
+def with_best_prompt(spec: RunSpec, output_dir: Path) -> RunSpec:
+    """Ties go to the simpler prompt, in the order plain, legal, cot, cot_legal.
+
+    The run that won is partly lucky, so at one shot the winner plays other episodes.
+    """
     candidates = [
         replace(spec.prompt, chain_of_thought=cot, legal_actions=legal)
         for cot in (False, True)
@@ -31,7 +36,7 @@ def best_prompt(spec: RunSpec, output_dir: Path) -> PromptSettings:
     ]
     if any(model.needs_transcript for model in spec.policy.models().values()):
         # A transcript has only the plain form.
-        return candidates[0]
+        return replace(spec, prompt=candidates[0])
     own = _setting(spec.identity)
     ablations: defaultdict[str, dict[str, Summary]] = defaultdict(dict)
     wordings = {each.name: replace(spec, prompt=each).identity["wording"] for each in candidates}
@@ -64,7 +69,10 @@ def best_prompt(spec: RunSpec, output_dir: Path) -> PromptSettings:
         episodes,
         runs[winner.name]["folder"],
     )
-    return winner
+    if spec.shots == 1 and not spec.replay and spec.seed == seed_of(runs[winner.name]):
+        spec = replace(spec, seed=spec.seed + _FRESH_SEEDS)
+        _log.info("At one shot it is scored on other episodes, those of seed=%d", spec.seed)
+    return replace(spec, prompt=winner)
 
 
 def _setting(identity: dict[str, Any]) -> dict[str, Any]:

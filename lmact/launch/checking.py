@@ -11,7 +11,7 @@ from lmact.demos.pool import EmptyPool
 from lmact.demos.sources import open_pool
 from lmact.errors import ImpossibleSetting, LmactError, redact_tree
 from lmact.launch.arguments import Arguments
-from lmact.launch.best_prompt import best_prompt
+from lmact.launch.best_prompt import with_best_prompt
 from lmact.launch.edits import warn_if_edited
 from lmact.launch.grid import JobConfig, expand
 from lmact.launch.labels import labels_for
@@ -142,7 +142,7 @@ def make_job(config: JobConfig, settings: Settings, progress: Progress) -> Job:
         pool = open_pool(task, spec.modality, options.demos, progress)
         spec = replace(spec, pool=pool, task=pool.adapt(task))
         if settings.best_prompt:
-            spec = replace(spec, prompt=best_prompt(spec, options.output_dir))
+            spec = with_best_prompt(spec, options.output_dir)
         spec.sampler.check(spec.shots)
         if options.shots == "max" and not spec.replay:
             most = Planner(replace(spec)).most_shots() or 0
@@ -160,6 +160,7 @@ def _as_run(config: JobConfig, spec: RunSpec) -> dict[str, Any]:
     """The config to store: with what `max`, `best` and the defaults came to, and no secret."""
     prompt = {key: getattr(spec.prompt, key) for key in spec.prompt.__dataclass_fields__}
     settled = {"modality": spec.modality, "shots": spec.shots, "max_steps": spec.max_steps}
+    settled["seed"] = spec.seed
     settled["method"] = config.values["method"] if spec.method else None
     stored: dict[str, Any] = redact_tree({**config.values, **settled, "prompt": prompt})
     return stored

@@ -1,10 +1,14 @@
 """Turns a results folder into a static site."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from lmact.report.assets import write_assets
+from lmact.report.assets import read_ahead, write_assets
+from lmact.report.filtering import matching
 from lmact.report.grouping import group_runs
+from lmact.report.latex import write_tables
+from lmact.report.leaderboards import overall
 from lmact.report.pages import TaskPage, write_pages
 from lmact.report.publishing import publishing
 from lmact.report.runs import Run, grouped
@@ -13,23 +17,31 @@ from lmact.results.loading import read_results
 
 
 def build_report(
-    root: Path, progress: Callable[[int, int], None] = lambda done, total: None
+    root: Path,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+    *,
+    only: Sequence[str] = (),
+    paper: bool = False,
 ) -> Path:
-    """Writes `root/report`, and returns the path of its first page."""
-    results = read_results(root)
+    """Writes `root/report`, and returns the path of its first page.
+
+    `only` holds conditions on the runs, such as `task=chess`. `paper` adds the paper's curves.
+    """
+    read_ahead(root)
+    everything = read_results(root)
     root = root.expanduser().absolute()
-    tasks = group_runs(results.summaries)
+    results = replace(everything, summaries=matching(everything.summaries, only))
+    kept = {summary["folder"] for summary in results.summaries}
+    tasks = group_runs(everything.summaries, lambda run: run["folder"] in kept)
     runs = [run for task in tasks for run in task.runs]
-    entrants = _numbered_entrants(runs)
+    entrants, standings = _numbered_entrants(runs), overall(tasks)
     with publishing(root / "report") as site:
-        pages = [TaskPage.of(task, entrants) for task in tasks]
-        charts = [chart for page in pages for chart in page.charts()]
-        write_pages(site, root, results, pages, write_assets(site, runs, charts, progress))
-        comparisons = (
-            (kind, each) for page in pages for kind, own in page.comparisons.items() for each in own
-        )
-        of_methods = (each for page in pages for each in page.method_comparisons)
-        write_spreadsheets(site, results.summaries, comparisons, of_methods)
+        pages = [TaskPage.of(task, entrants, paper) for task in tasks]
+        charts = [chart for page in pages for own in page.charts.values() for chart in own]
+        problems = write_assets(site, runs, charts, progress)
+        write_pages(site, root, results, pages, problems, overall=standings, only=only)
+        write_spreadsheets(site, results.summaries, pages)
+        write_tables(site, pages, standings)
     return root / "report" / "index.html"
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
+from lmact.report.findings import findings
 from lmact.report.leaderboards import leaderboard
 from lmact.report.methods import method_pairs
 from lmact.report.pooling import Pooled, TaskVariant
@@ -39,23 +40,33 @@ class Comparison:
     losses: int
 
     @property
+    def complete(self) -> bool:
+        return self.own.complete and self.against.complete
+
+    @property
     def verdict(self) -> str:
         return self.difference.verdict
 
 
 def compare(task: TaskVariant) -> dict[str, list[Comparison]]:
-    """The tables of a task's page. The rows of each are corrected together."""
-    tables = {
-        "demonstrations": _against_zero_shots(task),
-        "controls": _against_plain(task),
-        "prompts": _against_the_simplest_prompt(task),
-        "methods": method_pairs(task),
-    }
-    return {
-        **{kind: _corrected(_paired(pairs)) for kind, pairs in tables.items()},
-        "best_settings": _best_against_best(task),
+    """The tables of a task's page. The rows of each are corrected together.
+
+    A pair of settings is tested once on a page, so that it cannot get two verdicts.
+    """
+    tested = {frozenset(each.settings) for each in findings(task) if len(each.settings) == 2}
+    tables = {}
+    for kind, (rows, tests) in {
+        "demonstrations": (_paired(_against_zero_shots(task)), 0),
+        "controls": (_paired(_against_plain(task)), 0),
+        "prompts": (_paired(_against_the_simplest_prompt(task)), 0),
+        "methods": (_paired(method_pairs(task)), 0),
         "same_settings": _against_the_leader(task),
-    }
+        "best_settings": _best_against_best(task),
+    }.items():
+        new = [row for row in rows if frozenset((row.own, row.against)) not in tested]
+        tested |= {frozenset((row.own, row.against)) for row in new}
+        tables[kind] = [replace(r, difference=r.difference.among(tests or len(new))) for r in new]
+    return tables
 
 
 def ablations(task: TaskVariant) -> list[dict[str, Pooled]]:
@@ -64,7 +75,7 @@ def ablations(task: TaskVariant) -> list[dict[str, Pooled]]:
     alike = grouped(
         (each for each in task.pooled if each.first.plain),
         lambda each: (
-            (each.entrant, each.first.chose_prompt),
+            (each.first.player, each.first.chose_prompt),
             each.first.settings_without(*PROMPT_TOGGLES, "wording", "seed"),
         ),
     )
@@ -77,16 +88,6 @@ def ablations(task: TaskVariant) -> list[dict[str, Pooled]]:
             row[each["prompt"]] = each
         rows += [row for row in wordings if len(row) > 1]
     return rows
-
-
-def on_same_episodes(task: TaskVariant) -> list[list[Run]]:
-    """The plain runs, grouped by the episodes that they were set; the largest group first."""
-    plain = (run for run in task.runs if run.plain)
-    groups = grouped(plain, lambda run: (run.seed, run.imported_pool)).values()
-    return [
-        sorted(runs, key=lambda run: (run["modality"], run["shots"], -run["score_mean"]))
-        for runs in sorted(groups, key=len, reverse=True)
-    ]
 
 
 def _compared(own: Pooled, against: Pooled, first: Sample, second: Sample) -> list[Comparison]:
@@ -105,10 +106,6 @@ def _paired(pairs: Iterable[tuple[Pooled, Pooled]]) -> list[Comparison]:
     return [row for a, b in pairs for row in _compared(a, b, a.sample, b.sample)]
 
 
-def _corrected(rows: Sequence[Comparison], tests: int = 0) -> list[Comparison]:
-    return [replace(row, difference=row.difference.among(tests or len(rows))) for row in rows]
-
-
 def _belongs(setting: Pooled, row: Mapping[str, Pooled]) -> bool:
     alike = all(setting.first.worded_like(other.first) for other in row.values())
     return alike and setting["prompt"] not in row
@@ -124,15 +121,16 @@ def _against_the_simplest_prompt(task: TaskVariant) -> Iterator[tuple[Pooled, Po
         yield from ((each, simplest) for each in others)
 
 
-def _best_against_best(task: TaskVariant) -> list[Comparison]:
+def _best_against_best(task: TaskVariant) -> tuple[list[Comparison], int]:
+    """Also gives the number of pairs, of which the scores may pick some to show."""
     bests = leaderboard(task)
     few = len(bests) <= _MOST_IN_ALL_PAIRS
     pairs = combinations(bests, 2) if few else ((bests[0], other) for other in bests[1:])
     rows = [row for a, b in pairs for row in _compared(a.chosen, b.chosen, a.sample, b.sample)]
-    return _corrected(rows, 0 if few else math.comb(len(bests), 2))
+    return rows, math.comb(len(bests), 2)
 
 
-def _against_the_leader(task: TaskVariant) -> list[Comparison]:
+def _against_the_leader(task: TaskVariant) -> tuple[list[Comparison], int]:
     """The scores pick the leader, so the correction is for all pairs and not only those shown."""
     in_order = sorted(task.plain, key=lambda each: (each["modality"], each["shots"]))
     ignored = ("model.", "method", "tag", "seed")
@@ -140,14 +138,14 @@ def _against_the_leader(task: TaskVariant) -> list[Comparison]:
     # A language model leads if there is one, or all would be set against the expert.
     ranked = [sorted(own, key=lambda each: (not each.calls, -each.score.mean)) for own in groups]
     rows = _paired((leader, other) for leader, *others in ranked for other in others)
-    return _corrected(rows, sum(math.comb(len(own), 2) for own in ranked))
+    return rows, sum(math.comb(len(own), 2) for own in ranked)
 
 
 def _against_plain(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]]:
     """Each control against the setting that lacks one of its controls, or else all of them."""
-    candidates = grouped(task.settings, lambda each: (each.entrant, each["shots"]))
+    candidates = grouped(task.settings, lambda each: (each.first.player, each["shots"]))
     for each in task.settings:
-        controls, others = each.first.controls, candidates[each.entrant, each["shots"]]
+        controls, others = each.first.controls, candidates[each.first.player, each["shots"]]
         for removed in ([[key] for key in controls], [[*controls]] * (len(controls) > 1)):
             bases = [o for keys in removed for o in others if _lacks(o.first, each.first, keys)]
             if bases:

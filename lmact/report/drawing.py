@@ -19,6 +19,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 from lmact.report.charts import Chart, Curve, Point
 from lmact.report.formats import visible
+from lmact.results.paired import doublings
 
 # Okabe and Ito's colours, which the colour-blind can tell apart, and three of Paul Tol's.
 _COLOURS = (
@@ -28,11 +29,13 @@ _COLOURS = (
 _MARKERS = "osD^vPX<>p"
 _DASHES = ("-", "--", ":", "-.")
 _HATCHES = ("", "////", "....", "xxxx")
-_REFERENCES: Sequence[dict[str, Any]] = (
-    {"color": "0.35", "linestyle": (0, (1, 2))},
-    {"color": "0.15", "linestyle": (0, (5, 3))},
-    {"color": "0.55", "linestyle": (0, (7, 2, 1, 2))},
-)
+_REFERENCES: dict[str, dict[str, Any]] = {
+    "random": {"color": "0.35", "linestyle": (0, (1, 2))},
+    "expert": {"color": "0.35", "linestyle": (0, (5, 3))},
+    "blind": {"color": "#8c6d31", "linestyle": (0, (4, 1.5, 1, 1.5, 1, 1.5))},
+    "paper": {"color": "0.6", "linestyle": (0, (7, 2, 1, 2))},
+}
+_YARDSTICKS = {"ideal": "0.1", "blind": "#8c6d31", "paper": "0.62"}
 _STYLE = {
     "font.size": 8.5,
     "axes.spines.top": False,
@@ -74,11 +77,13 @@ def _figure(chart: Chart) -> Figure:
     axes = figure.add_axes((0, 0, 1, 1))
     legend = _PAINTERS[chart.kind](axes, chart)
     references: _Legend = []
-    for reference, style in zip(chart.references, _REFERENCES, strict=False):
-        if reference:
-            label, height = reference
-            references.append((axes.axhline(height, lw=0.9, zorder=1, **style), label))
-            axes.update_datalim([(0, height)], updatex=False)
+    upright = chart.kind == "rows"
+    for each in chart.references:
+        across = axes.axvline if upright else axes.axhline
+        references.append(
+            (across(each.score, lw=0.9, zorder=1, **_REFERENCES[each.role]), each.label)
+        )
+        axes.update_datalim([(each.score, each.score)], updatex=upright, updatey=not upright)
     axes.autoscale_view()
     if chart.shares:
         highest = max(point.y for line in chart.lines for point in line.points)
@@ -87,7 +92,7 @@ def _figure(chart: Chart) -> Figure:
         axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
-    axes.grid(axis="x" if chart.kind == "differences" else "y")
+    axes.grid(axis="x" if upright else "y")
     _lay_out(figure, axes, chart, [each for each in (legend, references) if each])
     return figure
 
@@ -110,48 +115,54 @@ def _lay_out(figure: Figure, axes: Axes, chart: Chart, legends: Sequence[_Legend
         )
     below += _BELOW
     left, height = _LEFT, _HEIGHT
-    if chart.kind == "differences":
+    if chart.kind == "rows":
         left, height = 2.05, 0.3 * len(chart.lines) + 0.2
-    title = _wrapped(chart.title, 56)
-    total = below + height + 0.16 * (title.count("\n") + 2)
+    title, basis = _wrapped(chart.title, 56), _wrapped(chart.basis, 88)
+    above = 0.16 * (title.count("\n") + 1) + 0.1
+    total = below + height + above + 0.13 * len(basis.splitlines()) + 0.08
     figure.set_size_inches(_WIDTH, total)
     axes.set_position((left / _WIDTH, below / total, 1 - (left + _RIGHT) / _WIDTH, height / total))
-    figure.text(0.5, 1 - 0.08 / total, title, ha="center", va="top", size=9.5)
+    figure.text(0.5, 1 - 0.08 / total, title, ha="center", va="top", size=9.5, weight="bold")
+    figure.text(0.5, 1 - above / total, basis, ha="center", va="top", size=7, color="0.35")
 
 
-def _shots(axes: Axes, chart: Chart) -> _Legend:
-    """Complete runs are joined, within a band. Any other point stands alone, with a bar."""
+def _curves(axes: Axes, chart: Chart) -> _Legend:
+    """Points are joined within a band. A lone point has a bar, and an incomplete one is hollow."""
+    place = float if chart.kind == "trials" else doublings
     legend: _Legend = []
     alone: defaultdict[float, list[tuple[Point, dict[str, Any]]]] = defaultdict(list)
     for line in (line for line in chart.lines if line.points):
-        style = _line_style(line)
-        joined = [point for point in line.points if point.complete]
-        if len(joined) < 2:
+        style, joined = _line_style(line), line.points
+        if len(joined) == 1:
+            alone[joined[0].x].append((joined[0], style))
             joined, style["linestyle"] = [], "none"
-        places = [_place(point.x) for point in joined]
-        legend.append((axes.plot(places, [point.y for point in joined], **style)[0], line.label))
+        places = [place(point.x) for point in joined]
+        (handle,) = axes.plot(
+            places, [p.y for p in joined], **style, markevery=len(joined) // 20 + 1
+        )
+        legend.append((handle, line.label))
         if bounds := [point.interval for point in joined if point.interval]:
             lows, highs = zip(*bounds, strict=True)
-            axes.fill_between(places, lows, highs, color=style["color"], alpha=0.14, lw=0)
-        for point in line.points:
-            if point not in joined:
-                alone[point.x].append((point, style))
+            alpha = 0.08 if line.role or line.nth else 0.15
+            axes.fill_between(places, lows, highs, color=style["color"], alpha=alpha, lw=0)
+        for point in (point for point in joined if not point.complete):
+            axes.plot([place(point.x)], [point.y], **style, mfc="white")
     for points in alone.values():
         # Side by side, or their bars would hide each other.
         gap = min(0.12, 0.5 / len(points))
         for index, (point, style) in enumerate(points):
-            place = _place(point.x) + gap * (index - (len(points) - 1) / 2)
+            x = place(point.x) + gap * (index - (len(points) - 1) / 2)
             if point.interval:
-                axes.plot([place] * 2, point.interval, color=style["color"], lw=0.9)
-            axes.plot([place], [point.y], **style, mfc=None if point.complete else "white")
-    shots = sorted({int(point.x) for line in chart.lines for point in line.points})
-    ticks = shots[:1]
-    room = (_place(shots[-1]) - _place(shots[0])) / 14
-    for count in shots[1:]:
-        if _place(count) - _place(ticks[-1]) >= room:
+                axes.plot([x] * 2, point.interval, color=style["color"], lw=0.9)
+            axes.plot([x], [point.y], **style, mfc=None if point.complete else "white")
+    counts = sorted({int(point.x) for line in chart.lines for point in line.points})
+    ticks = counts[:1]
+    room = (place(counts[-1]) - place(counts[0])) / 14
+    for count in counts[1:]:
+        if place(count) - place(ticks[-1]) >= room:
             ticks.append(count)
-    axes.set_xticks([_place(count) for count in ticks], map(str, ticks))
-    axes.set_xlim(_place(shots[0]) - 0.3, _place(shots[-1]) + 0.3)
+    axes.set_xticks([place(count) for count in ticks], (f"{count:,}" for count in ticks))
+    axes.set_xlim(place(counts[0]) - 0.3, place(counts[-1]) + 0.3)
     return legend + _hollow_marker(chart)
 
 
@@ -203,45 +214,49 @@ def _bars(axes: Axes, chart: Chart) -> _Legend:
     return legend
 
 
-def _differences(axes: Axes, chart: Chart) -> _Legend:
-    axes.axvline(0, color="0.2", lw=0.8)
+def _rows(axes: Axes, chart: Chart) -> _Legend:
+    """A row for each line. A point with a note is a cross, which the note explains."""
+    notes: dict[str, Artist] = {}
     for row, line in enumerate(chart.lines):
-        (point,), colour = line.points, _colour(line)
-        axes.plot(point.interval or (point.y, point.y), [row, row], color=colour)
-        axes.plot([point.y], [row], "o", color=colour, mfc=colour if point.complete else "white")
+        colour = _colour(line)
+        for point in line.points:
+            if point.note:
+                (notes[point.note],) = axes.plot([point.y], [row], "x", color="0.3", zorder=3)
+                continue
+            axes.plot(point.interval or (point.y, point.y), [row, row], color=colour)
+            axes.plot([point.y], [row], "o", color=colour, mfc=None if point.complete else "white")
     labels = [_wrapped(line.label, 31, most_lines=2) for line in chart.lines]
     axes.set_yticks(range(len(labels)), labels, size=7.5)
     axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
-    return _hollow_marker(chart)
+    return [(handle, note) for note, handle in notes.items()] + _hollow_marker(chart)
 
 
 _PAINTERS = {
-    "shots": _shots,
+    "shots": _curves,
+    "trials": _curves,
     "cost": _cost,
     "steps": _steps,
     "bars": _bars,
-    "differences": _differences,
+    "rows": _rows,
 }
 
 
-def _place(shots: float) -> float:
-    """A doubling is one unit, and so is the step from none to one."""
-    return math.log2(shots) + 1 if shots else 0.0
-
-
 def _colour(line: Curve) -> str:
-    return _COLOURS[line.entrant % len(_COLOURS)]
+    return _YARDSTICKS.get(line.role or "", _COLOURS[line.entrant % len(_COLOURS)])
 
 
 def _line_style(line: Curve) -> dict[str, Any]:
-    return {
+    style = {
         "color": _colour(line),
         "marker": _MARKERS[(line.entrant + line.nth) % len(_MARKERS)],
         "linestyle": _DASHES[line.nth % len(_DASHES)],
     }
+    if line.role == "paper":
+        return {**style, "linestyle": "-", "lw": 0.7, "ms": 3.2, "zorder": 1.5}
+    return {**style, "lw": 1.1, "ms": 3} if line.role else style
 
 
 def _marked(line: Curve) -> str:

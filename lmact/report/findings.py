@@ -18,7 +18,11 @@ _CLAIMS = {
     "memory": ("gains from", "is harmed by", "shows no clear gain from"),
 }
 _SUBJECTS = {"shots": "more demonstrations", "trials": "trials", "memory": "remembering its trials"}
-UNITS = {"shots": "for each doubling", "trials": "for each trial", "memory": "of the gap to the expert"}
+UNITS = {
+    "shots": "for each doubling",
+    "trials": "for each trial",
+    "memory": "of the gap to the expert",
+}
 
 
 @dataclass(frozen=True)

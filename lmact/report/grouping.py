@@ -1,7 +1,7 @@
 """Sorts runs by what may be compared with what, and names them."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -52,7 +52,7 @@ def _with_choosers_marked(runs: Sequence[Run]) -> list[Run]:
 
 
 def _use_of_prompt(run: Run) -> tuple[str, str, str]:
-    return run.entrant, run["modality"], run["prompt"]
+    return run.player, run["modality"], run["prompt"]
 
 
 def _described(
@@ -60,12 +60,15 @@ def _described(
 ) -> list[tuple[str, str]]:
     """Each run's entrant, and what else sets it apart within its task."""
     labels = _given_labels(summaries)
-    entrants = _names(
-        [_as_labelled(*pair) for pair in zip(summaries, labels, strict=True)],
-        "model",
-        _OF_THE_ENTRANT,
-        [_entrant(each) | label for each, label in zip(summaries, labels, strict=True)],
-    )
+    pairs = list(zip(summaries, labels, strict=True))
+    bearers = Counter(label for label, _ in {(label, digest(_entrant(s))) for s, label in pairs})
+    # A label stands for the model and its settings, unless several models or methods bear it.
+    shown = [
+        {**s, "model": label} | ({"variant": {}} if bearers[label] == 1 else {}) if label else s
+        for s, label in pairs
+    ]
+    identities = [_entrant(s) | ({"label": label} if label else {}) for s, label in pairs]
+    entrants = _names(shown, "model", _OF_THE_ENTRANT, identities)
     named = _OF_THE_TASK + _OF_THE_ENTRANT
     details = variant_settings(
         [
@@ -82,22 +85,13 @@ def _described(
     return [(name, in_words(own)) for _, name, own in rows]
 
 
-def _given_labels(summaries: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
-    """A label covers its run's whole curve, and the whole entrant if that has no other."""
-    keys = [(digest(s["identity"] | {"shots": None}), digest(_entrant(s))) for s in summaries]
-    given: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for summary, own in zip(summaries, keys, strict=True):
-        for key in own if summary.get("given_label") else ():
-            given[key][summary["given_label"]] += 1
-    labels = (given[curve] or (len(given[all_]) == 1 and given[all_]) for curve, all_ in keys)
-    return [{"label": max(sorted(own), key=own.__getitem__)} if own else {} for own in labels]
-
-
-def _as_labelled(summary: Mapping[str, Any], label: Mapping[str, str]) -> Mapping[str, Any]:
-    """A label stands for the model and its settings."""
-    if not label:
-        return summary
-    return {**summary, "model": label["label"], "variant": _rest(summary, ("model.",))}
+def _given_labels(summaries: Sequence[Mapping[str, Any]]) -> list[str | None]:
+    """A label covers its run's whole curve, at every seed. Of several, the commonest does."""
+    curves = [digest([s["identity"] | {"shots": None}, _entrant(s)]) for s in summaries]
+    pairs = zip(curves, (summary.get("given_label") for summary in summaries), strict=True)
+    uses = Counter(pair for pair in pairs if pair[1])
+    commonest = dict(sorted(uses, key=lambda pair: (uses[pair], pair)))
+    return [commonest.get(curve) for curve in curves]
 
 
 def _without_seed(summary: Mapping[str, Any]) -> dict[str, Any]:

@@ -31,6 +31,10 @@ class Best:
         return self.chosen.entrant
 
     @property
+    def held_out(self) -> bool:
+        return len(self.sample) < len(self.chosen.sample)
+
+    @property
     def score_best(self) -> float:
         return self.highest.score.mean
 

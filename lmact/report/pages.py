@@ -10,13 +10,17 @@ from typing import Any
 import jinja2
 
 from lmact.report import formats
-from lmact.report.charts import Chart, TaskCharts
-from lmact.report.comparisons import Comparison, ablations, compare, on_same_episodes
+from lmact.report.charts import Chart
+from lmact.report.comparisons import Comparison, ablations, compare
 from lmact.report.episodes import write_script
-from lmact.report.leaderboards import leaderboard, overall
-from lmact.report.methods import MethodComparison, compare_methods, pooled_settings
+from lmact.report.figures import TaskCharts
+from lmact.report.findings import Finding, findings
+from lmact.report.leaderboards import Best, Overall, leaderboard, ranks
+from lmact.report.methods import name_with_method, with_methods
 from lmact.report.paper import CREDIT
-from lmact.report.runs import Run, TaskVariant, grouped
+from lmact.report.pooling import TaskVariant
+from lmact.report.runs import Run, grouped
+from lmact.results.labels import in_words
 from lmact.results.loading import Results
 from lmact.system import VERSION
 
@@ -26,35 +30,32 @@ _HERE = Path(__file__).parent
 @dataclass(frozen=True)
 class TaskPage:
     task: TaskVariant
+    findings: Sequence[Finding]
+    bests: Sequence[Best]
     comparisons: Mapping[str, Sequence[Comparison]]
-    by_modality: Mapping[str, Sequence[Chart]]
-    replays: Sequence[Chart]
-    controls: Sequence[Chart]
-    methods: Sequence[Chart]
-    method_comparisons: Sequence[MethodComparison]
+    # By the section that shows them.
+    charts: Mapping[str, Sequence[Chart]]
 
     @classmethod
-    def of(cls, task: TaskVariant, entrants: Mapping[str, int]) -> "TaskPage":
-        comparisons, charts = compare(task), TaskCharts(task, entrants)
-        return cls(
-            task,
-            comparisons,
-            charts.by_modality(),
-            charts.replays(),
-            charts.controls(comparisons["controls"]),
-            list(charts.methods(pooled_settings(task))),
-            compare_methods(task),
-        )
+    def of(cls, task: TaskVariant, entrants: Mapping[str, int], paper: bool = False) -> "TaskPage":
+        comparisons, figures = compare(task), TaskCharts(task, entrants, paper)
+        charts = {
+            "learning": figures.learning(),
+            "best": figures.best_scores(),
+            "costs": figures.costs(),
+            "behaviour": figures.behaviour(),
+            "ablations": figures.ablations(),
+            "controls": figures.controls(comparisons["controls"]),
+            "replays": figures.replays(),
+        }
+        listed = {section: list(own) for section, own in charts.items()}
+        return cls(task, findings(task), leaderboard(task), comparisons, listed)
 
     @property
     def cover(self) -> Chart | None:
-        """That of the methods, or else the score figure with the most in it."""
-        scores = self.methods[:1] or [charts[0] for charts in self.by_modality.values()]
-        return max(scores, key=lambda c: sum(len(line.points) for line in c.lines), default=None)
-
-    def charts(self) -> list[Chart]:
-        behaviour = [chart for charts in self.by_modality.values() for chart in charts]
-        return [*behaviour, *self.replays, *self.controls, *self.methods]
+        """The figure of scores with the most in it."""
+        charts = self.charts["learning"]
+        return max(charts, key=lambda c: sum(len(line.points) for line in c.lines), default=None)
 
 
 def write_pages(
@@ -63,6 +64,9 @@ def write_pages(
     results: Results,
     pages: Sequence[TaskPage],
     problems: Mapping[Run, Sequence[str]],
+    *,
+    overall: Sequence[Overall],
+    only: Sequence[str],
 ) -> None:
     """`problems` says what the player cannot show of each run."""
     shutil.copytree(_HERE / "static", site / "static", copy_function=shutil.copyfile)
@@ -75,6 +79,7 @@ def write_pages(
         "name": root.name,
         "pages": pages,
         "results": results,
+        "only": only,
         "by_status": grouped(results.summaries, lambda summary: summary["status"]),
         "problems": {run: texts for run, texts in problems.items() if texts},
     }
@@ -83,7 +88,7 @@ def write_pages(
         html = templates.get_template(template).render(**shared, **own, here=name)
         (site / name).write_text(html, encoding="utf-8")
 
-    write("index.html", "overview.html", overall=overall(tasks))
+    write("index.html", "overview.html", overall=overall)
     write("runs.html", "runs.html", root=root)
     write("player.html", "player.html")
     for page in pages:
@@ -98,6 +103,7 @@ def _for_player(task: TaskVariant, run: Run) -> dict[str, Any]:
         "complete": run.complete,
         "replay": run["replay"],
         "calls": run["calls"],
+        "warnings": run["warnings"],
     }
 
 
@@ -120,13 +126,17 @@ def _templates() -> jinja2.Environment:
         dollars=formats.dollars,
         seconds=formats.seconds,
         keys_of=_keys_of,
-        in_words=lambda key: key.replace("_", " ").capitalize(),
+        signed=formats.signed,
+        p_value=formats.p_value,
+        counted=formats.counted,
+        heading=lambda key: key.replace("_", " ").capitalize(),
+        prompt_in_words=lambda name: in_words({"prompt": name}),
+        with_method=name_with_method,
     )
     templates.globals.update(
-        leaderboard=leaderboard,
+        ranks=ranks,
         ablations=ablations,
-        pooled_settings=pooled_settings,
-        on_same_episodes=on_same_episodes,
+        with_methods=with_methods,
         nothing=formats.NOTHING,
         credit=CREDIT,
         version=VERSION,

@@ -7,11 +7,11 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from lmact.demos.baselines import baselines_within
+from lmact.demos.means import shipped_means
 from lmact.report.paper import PaperScores, paper_scores
 from lmact.report.runs import IMPORT_KEYS, TASK_KEYS, Run, grouped
 from lmact.results.metrics import total_cost
-from lmact.results.samples import Estimate, Sample, unbroken_episodes
+from lmact.results.samples import Estimate, Sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +44,12 @@ class Pooled:
     def complete(self) -> bool:
         return all(run.complete for run in self.runs)
 
+    @property
+    def role(self) -> str | None:
+        """`ideal` and `blind` are yardsticks, and are drawn as such."""
+        name = self["identity"]["model"].get("name", self["model"])
+        return name if name in ("ideal", "blind") and not self.calls else None
+
     @cached_property
     def sample(self) -> Sample:
         return Sample.of([run.summary for run in self.runs])
@@ -65,17 +71,22 @@ class Pooled:
     def cost_usd(self) -> float | None:
         return total_cost(run["cost_usd"] for run in self.runs)
 
-    def mean_of(self, key: str) -> float | None:
-        """A measure of the summaries, each weighed by its episodes."""
-        runs = [run for run in self.runs if run[key] is not None]
-        weights = [run["episodes_completed"] for run in runs]
-        return fmean([run[key] for run in runs], weights) if runs else None
+    def mean_of(self, key: str, part: str | None = None) -> float | None:
+        """A measure of the summaries, or a part of one. Each is weighed by its episodes."""
+        values = ((run[key].get(part) if part else run[key], run) for run in self.runs)
+        known = [(value, run["episodes_completed"]) for value, run in values if value is not None]
+        return fmean(*zip(*known, strict=True)) if known else None
+
+    def count_of(self, key: str) -> int:
+        return sum(run["counts"].get(key, 0) for run in self.runs)
 
     @property
     def run_lengths(self) -> dict[int, float]:
         shares: Counter[int] = Counter()
         for run in self.runs:
-            shares.update({int(n): x * run["steps"] for n, x in run["run_length_histogram"].items()})
+            shares.update(
+                {int(n): x * run["steps"] for n, x in run["run_length_histogram"].items()}
+            )
         return {length: steps / shares.total() for length, steps in shares.items()}
 
     @property
@@ -99,6 +110,10 @@ class Pooled:
         runs = [run for run in self.runs if run.complete] or self.runs
         return fmean(amount(run) / run["episodes_completed"] for run in runs)
 
+    @property
+    def training_tokens(self) -> float:
+        return fmean(run.trained("tokens") for run in self.runs)
+
     def starts_like(self, other: "Pooled") -> bool:
         return all(a.starts_like(b) for a in self.runs for b in other.runs if a.seed == b.seed)
 
@@ -115,7 +130,7 @@ class TaskVariant:
     @cached_property
     def pooled(self) -> list[Pooled]:
         """Every setting that was played, replays aside."""
-        runs = (run for run in self.runs if unbroken_episodes(run.summary) and not run["replay"])
+        runs = (run for run in self.runs if run.usable_episodes and not run["replay"])
         groups = grouped(runs, lambda run: (run.series, run["shots"], run.chose_prompt))
         return [Pooled(sorted(own, key=lambda run: run.seed)) for own in groups.values()]
 
@@ -142,11 +157,20 @@ class TaskVariant:
     @property
     def baselines(self) -> Mapping[str, float] | None:
         """Under `max_steps`, the random and the expert's score in that many steps, if known."""
-        stored = next((run["baselines"] for run in self.runs if run["baselines"]), None)
-        identity = self.runs[0]["identity"]
-        if stored or "max_steps" not in identity or self._changes(*IMPORT_KEYS):
-            return stored
-        return baselines_within(identity["task"], identity["max_steps"])
+        stored = (run["baselines"] for run in self.runs if run["baselines"])
+        return next(stored, self._shipped_means or None)
+
+    @property
+    def blind(self) -> float | None:
+        """What replaying one demonstration scores, on the tasks where that is much."""
+        return self._shipped_means.get("blind")
+
+    @property
+    def _shipped_means(self) -> Mapping[str, float]:
+        run = self.runs[0]
+        return shipped_means(
+            run["identity"]["task"], run.imported_pool, run.settings.get("max_steps")
+        )
 
     @property
     def paper(self) -> PaperScores | None:

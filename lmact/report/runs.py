@@ -14,7 +14,8 @@ from lmact.errors import LmactError
 from lmact.report.formats import counted
 from lmact.results.folder import RunFolder
 from lmact.results.labels import flatten
-from lmact.results.samples import Estimate, seed_of
+from lmact.results.samples import Estimate, Sample, seed_of, unbroken_episodes
+from lmact.results.summary import normalize
 
 _T = TypeVar("_T")
 _K = TypeVar("_K", bound=Hashable)
@@ -104,8 +105,26 @@ class Run:
         return not (self.controls or self["replay"])
 
     @property
-    def score(self) -> Estimate:
-        return Estimate(self["score_mean"], *self["score_ci95"])
+    def usable_episodes(self) -> int:
+        return unbroken_episodes(self.summary)
+
+    @property
+    def normalized(self) -> float | None:
+        return self.score and normalize(self.score.mean, self["baselines"])
+
+    @cached_property
+    def score(self) -> Estimate | None:
+        return Sample.of([self.summary]).estimate() if self.usable_episodes else None
+
+    @property
+    def copy(self) -> int | None:
+        """Tells it from another folder that holds the very same setting."""
+        return self["variant"].get("copy") or None
+
+    @cached_property
+    def player(self) -> str:
+        """Its model and method with their settings, whatever its label."""
+        return digest([self.copy, *map(self["identity"].get, ("model", "method", "tag"))])
 
     def settings_without(self, *prefixes: str) -> str:
         return digest({k: v for k, v in self.settings.items() if not k.startswith(prefixes)})

@@ -2,15 +2,16 @@
 
 import csv
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lmact.report.comparisons import Comparison
 from lmact.report.formats import visible
-from lmact.report.methods import MethodComparison
+from lmact.report.leaderboards import ranks
+from lmact.report.pages import TaskPage
+from lmact.report.pooling import Pooled
 from lmact.results.labels import flatten
+from lmact.results.paired import Effect
 
 _SETTING = ("label", "task", "model", "method", "modality", "shots", "prompt", "replay", "status")
 _RESULTS = (
@@ -25,17 +26,22 @@ _NESTED = (
 )
 _COMPARISONS = (
     *("kind", "label", "against", "mean", "low", "high"),
-    *("wins", "ties", "losses", "verdict", "seeds"),
+    *("wins", "ties", "losses", "verdict", "seeds", "episodes", "p", "tests", "complete"),
+)
+_FINDINGS = (
+    *("task", "model", "label", "question", "estimate", "low", "high", "p", "verdict"),
+    *("modality", "shots", "episodes", "seeds", "one_draw", "tests", "complete", "game"),
+)
+_LEADERBOARD = (
+    *("task", "model", "label", "score", "low", "high", "best_of", "score_best"),
+    *("rank", "rank_best", "normalized", "setting", "setting_best", "episodes", "complete", "game"),
 )
 # Where a spreadsheet would begin a formula. Some split a line at semicolons instead of commas.
 _FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@])')
 
 
 def write_spreadsheets(
-    site: Path,
-    summaries: Sequence[Mapping[str, Any]],
-    comparisons: Iterable[tuple[str, Comparison]],
-    of_methods: Iterable[MethodComparison],
+    site: Path, summaries: Sequence[Mapping[str, Any]], pages: Sequence[TaskPage]
 ) -> None:
     results = [_result(summary) for summary in summaries]
     nested = sorted({key for row in results for key in row if "." in key})
@@ -46,17 +52,63 @@ def write_spreadsheets(
         for episode, score in zip(summary["episode_numbers"], summary["scores"], strict=True)
     )
     _write(site / "episodes.csv", (*_SETTING, "episode", "score"), episodes)
-    differences = (
-        {"kind": kind, "label": each.run["label"], "against": each.against["label"]}
-        | {**asdict(each.difference), "verdict": each.verdict, "seeds": 1}
-        for kind, each in comparisons
-    )
-    pooled = (
-        {"kind": "methods", "label": each.run.label, "against": each.against.label}
-        | {**asdict(each.difference), "verdict": each.verdict, "seeds": len(each.run.runs)}
-        for each in of_methods
-    )
-    _write(site / "comparisons.csv", _COMPARISONS, [*differences, *pooled])
+    for name, columns, rows in (
+        ("comparisons", _COMPARISONS, _comparisons),
+        ("findings", _FINDINGS, _findings),
+        ("leaderboard", _LEADERBOARD, _leaderboard),
+    ):
+        _write(site / f"{name}.csv", columns, (row for page in pages for row in rows(page)))
+
+
+def _comparisons(page: TaskPage) -> Iterator[dict[str, Any]]:
+    for kind, rows in page.comparisons.items():
+        for row in rows:
+            counts = {key: getattr(row, key) for key in ("wins", "ties", "losses", "complete")}
+            yield {"kind": kind, **_pair(row.own, row.against), **_effect(row.difference), **counts}
+    for gain in (each for each in page.findings if each.question == "memory"):
+        own = {"kind": "gain", "complete": gain.complete}
+        yield own | _pair(*gain.settings) | _effect(gain.effect)
+
+
+def _findings(page: TaskPage) -> Iterator[dict[str, Any]]:
+    for each in (each for each in page.findings if each.question != "memory"):
+        first = each.settings[0]
+        own = {"question": each.question, "estimate": each.effect.mean, "complete": each.complete}
+        shots = {"shots": first["shots"]} if each.question == "trials" else {}
+        yield _named(page, first) | {"label": first.name} | own | shots | _effect(each.effect)
+
+
+def _leaderboard(page: TaskPage) -> Iterator[dict[str, Any]]:
+    for best, (rank, rank_best) in ranks(page.bests).items():
+        yield _named(page, best.chosen) | {
+            "label": best.entrant,
+            "score": best.score.mean,
+            "low": best.score.low,
+            "high": best.score.high,
+            "best_of": best.best_of,
+            "score_best": best.score_best,
+            "rank": rank,
+            "rank_best": rank_best,
+            "normalized": best.normalized and best.normalized.mean,
+            "setting": best.chosen.setting,
+            "setting_best": best.highest.setting,
+            "episodes": len(best.sample),
+            "complete": best.chosen.complete,
+        }
+
+
+def _named(page: TaskPage, setting: Pooled) -> dict[str, Any]:
+    return {key: setting[key] for key in ("task", "model", "modality")} | {"game": page.task.title}
+
+
+def _pair(*settings: Pooled) -> dict[str, Any]:
+    """Pooled seeds go by the label of the first."""
+    return dict(zip(("label", "against"), (each["label"] for each in settings), strict=True))
+
+
+def _effect(effect: Effect) -> dict[str, Any]:
+    keys = ("mean", "low", "high", "p", "verdict", "episodes", "seeds", "one_draw", "tests")
+    return {key: getattr(effect, key) for key in keys}
 
 
 def _result(summary: Mapping[str, Any]) -> dict[str, Any]:

@@ -25,6 +25,7 @@ _IN_WORDS = {
     "prompt.rules": "rules stated",
     "prompt.layout": "{} layout",
     "prompt.reading": "{} reading",
+    "replay": "replay",
     "trials": "{} trials",
 }
 

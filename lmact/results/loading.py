@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lmact.core import digest
+from lmact.demos.means import exact_random_mean
 from lmact.errors import LmactError
 from lmact.results.folder import DamagedFile, Diagnosis, RunFolder, find_runs
 from lmact.results.labels import variants
+from lmact.results.memo import remembered
 from lmact.results.problems import from_earlier_release
 from lmact.results.schema import Summary
-from lmact.results.summary import ForeignJournal, Tally, summarize
+from lmact.results.summary import ForeignJournal, Tally, normalize, summarize
 
 _log = logging.getLogger(__name__)
 NO_JOURNALS = (
@@ -59,13 +61,22 @@ def read_results(root: Path) -> Results:
 
 def current_summary(folder: RunFolder) -> Summary:
     """The run as its journals show it. The stored summary only says what was run."""
+    summary, warnings = remembered(folder, _from_journals)
+    for warning in warnings:
+        _log.warning("%s: %s", folder.path, warning)
+    return summary
+
+
+def _from_journals(folder: RunFolder) -> tuple[Summary, list[str]]:
+    """Also returns the warnings to log."""
     stored = folder.read_summary()
     if stored is None:
         raise DamagedFile(
             "it has no summary.json. The run's command rebuilds it from the journals."
         )
+    stored = with_exact_baselines(stored)
     if stored["status"] == "skipped" and not folder.episodes():
-        return stored
+        return stored, []
     if lacks_journals(folder, stored):
         return _warned(stored, NO_JOURNALS)
     try:
@@ -92,9 +103,20 @@ def current_summary(folder: RunFolder) -> Summary:
     )
     if summary["scores"] == stored["scores"] and not diagnosis:
         summary["diagnosis"] = stored["diagnosis"]
-    for warning in filter(None, [lost, *filter(from_earlier_release, summary["warnings"])]):
-        _log.warning("%s: %s", folder.path, warning)
-    return summary
+    return summary, [*filter(None, [lost]), *filter(from_earlier_release, summary["warnings"])]
+
+
+def with_exact_baselines(summary: Summary) -> Summary:
+    """Earlier releases stored a measured random mean where the exact one is known."""
+    identity, mean = summary["identity"], summary["score_mean"]
+    # A noisy pool is scored on the scale of the shipped one.
+    pool = None if "noise" in identity.get("demos", {}) else identity["pool"]
+    exact = exact_random_mean(identity["task"], pool)
+    if exact is None or not summary["baselines"]:
+        return summary
+    baselines = {**summary["baselines"], "random": exact}
+    normalized = None if mean is None else normalize(mean, baselines)
+    return {**summary, "baselines": baselines, "score_normalized": normalized}
 
 
 def lacks_journals(folder: RunFolder, stored: Summary | None) -> bool:
@@ -114,9 +136,8 @@ def lost_episodes(stored: Summary | None, tally: Tally) -> str | None:
     )
 
 
-def _warned(summary: Summary, warning: str) -> Summary:
-    _log.warning("%s: %s", summary["folder"], warning)
-    return {**summary, "warnings": [*summary["warnings"], warning]}
+def _warned(summary: Summary, warning: str) -> tuple[Summary, list[str]]:
+    return {**summary, "warnings": [*summary["warnings"], warning]}, [warning]
 
 
 def _labelled(summaries: list[Summary]) -> list[Summary]:
@@ -127,8 +148,9 @@ def _labelled(summaries: list[Summary]) -> list[Summary]:
         if seen[identity] > 1:
             summary["variant"] = {**summary["variant"], "copy": seen[identity]}
     labelled: list[Summary] = []
-    for summary, variant in zip(summaries, variants(summaries), strict=True):
-        series = f"{summary['task']} {summary['model']} {summary['modality']} {variant}".rstrip()
+    named = [{**each, "model": each.get("given_label") or each["model"]} for each in summaries]
+    for summary, shown, variant in zip(summaries, named, variants(named), strict=True):
+        series = f"{summary['task']} {shown['model']} {summary['modality']} {variant}".rstrip()
         label = f"{series} shots={summary['shots']}"
         labelled.append({"label": label, "series_label": series, **summary})
     return labelled

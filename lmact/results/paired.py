@@ -184,4 +184,6 @@ def _guarded_error(values: Sequence[float], reach: float) -> tuple[float, int]:
 
 def _error(values: Sequence[float], added: float = 0.0) -> float:
     mean, n = fmean(values), len(values)
-    return math.sqrt((math.fsum((value - mean) ** 2 for value in values) + added) / n / (n - 1 or 1))
+    return math.sqrt(
+        (math.fsum((value - mean) ** 2 for value in values) + added) / n / (n - 1 or 1)
+    )

@@ -4,6 +4,7 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from statistics import fmean
 from typing import ClassVar
 
 import numpy as np
@@ -57,6 +58,19 @@ def _value(board: str) -> int:
 
 def _move_value(board: str, cell: int) -> int:
     return -_value(_play(board, cell))
+
+
+def random_play_value(start: str, steps: int) -> float:
+    """The exact mean score of random play from a start, within this many steps."""
+    return _chance_value(_parse(start), 2 * steps)
+
+
+@cache
+def _chance_value(board: str, plies: int) -> float:
+    """For the side to move, when both play at random."""
+    if _over(board) or not plies:
+        return -float(_won(board))
+    return -fmean(_chance_value(_play(board, cell), plies - 1) for cell in _empty_cells(board))
 
 
 def _format(board: str) -> str:

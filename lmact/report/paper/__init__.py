@@ -1,6 +1,7 @@
 """The scores that the LMAct paper reports. NOTICE says where they come from."""
 
 import csv
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -16,18 +17,14 @@ class PaperScores:
     best: float
     # Models that tie are all named.
     best_model: str
-
-    @property
-    def best_normalized(self) -> float:
-        return (self.best - self.random) / (self.expert - self.random)
+    # Each model's highest.
+    models: Mapping[str, float]
 
 
 @cache
 def paper_scores(task_name: str) -> PaperScores | None:
     """For the task at its default settings; None for a task that the paper lacks."""
-    with Path(__file__).with_name("best_scores.csv").open(encoding="utf-8", newline="") as file:
-        rows = [row for row in csv.DictReader(file) if row["task"] == task_name]
-    if not rows:
+    if not (rows := _rows("best_scores.csv", task_name)):
         return None
     baselines = {row["role"]: float(row["score"]) for row in rows if row["role"] != "model"}
     models = {row["agent"]: float(row["score"]) for row in rows if row["role"] == "model"}
@@ -37,4 +34,19 @@ def paper_scores(task_name: str) -> PaperScores | None:
         expert=baselines["expert"],
         best=best,
         best_model=", ".join(name for name, score in models.items() if score == best),
+        models=models,
     )
+
+
+def paper_curves(task_name: str, modality: str) -> dict[str, dict[int, float]]:
+    """Each model's raw score at each number of shots, with its best prompt."""
+    curves: dict[str, dict[int, float]] = {}
+    for row in _rows("curves.csv", task_name):
+        if row["modality"] == modality:
+            curves.setdefault(row["agent"], {})[int(row["shots"])] = float(row["score"])
+    return curves
+
+
+def _rows(name: str, task_name: str) -> list[dict[str, str]]:
+    with Path(__file__).with_name(name).open(encoding="utf-8", newline="") as file:
+        return [row for row in csv.DictReader(file) if row["task"] == task_name]
