@@ -18,8 +18,8 @@ CACHE_IDLE_SECONDS = 300.0
 class Outage(Exception):
     """One attempt failed in a way that may pass: a rate limit, a 5xx, a time-out, a lost reply.
 
-    `maybe_billed` is true when the request may have been served although no reply arrived, and
-    `unreachable` when no connection could be made.
+    `maybe_billed` is true when the request may have been served although no reply arrived,
+    `unreachable` when no connection could be made, and `shed` when a cheap tier had no room.
     """
 
     def __init__(
@@ -29,11 +29,13 @@ class Outage(Exception):
         retry_after: float | None = None,
         maybe_billed: bool = False,
         unreachable: bool = False,
+        shed: bool = False,
     ) -> None:
         super().__init__(message)
         self.retry_after = retry_after
         self.maybe_billed = maybe_billed
         self.unreachable = unreachable
+        self.shed = shed
 
 
 class Rejected(LmactError):
@@ -86,6 +88,10 @@ class Client(ABC):
 
         Returns the dollars not yet reported, or a refund of storage paid ahead. Never raises.
         """
+        return 0.0
+
+    async def end_episode(self, frozen_digest: str, episode: int) -> float:
+        """Like `release`, for what was cached of one `Request.episode` alone."""
         return 0.0
 
     async def close(self) -> None:  # noqa: B027
@@ -182,6 +188,18 @@ class Model(ABC):
     def most_concurrency(self) -> int | None:
         """How many episodes it can usefully serve at once, if it has a limit of its own."""
         return None
+
+    @property
+    def seconds_per_request(self) -> float:
+        """How long a reply is taken to need where none has been measured."""
+        return 10.0
+
+    @property
+    def advice_on_cache_misses(self) -> str:
+        return (
+            "A gateway may drop the cache marks, or steps may be minutes apart: lower concurrency, "
+            "or set model.tokens_per_minute."
+        )
 
     def expects_cache_hits(self, request: Request) -> bool:
         """Whether most of `request`, which is not an episode's first, should come from a cache."""

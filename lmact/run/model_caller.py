@@ -18,6 +18,8 @@ _log = logging.getLogger(__name__)
 _LONGEST_RETRY_AFTER = 3600.0
 _SECONDS_BETWEEN_NOTICES = 30.0
 _RETRIES_IF_NEVER_REACHED = 4
+# For this long, a request that a cheap tier sheds uses up none of its retries.
+_PATIENCE_WITH_SHEDDING = 3600.0
 # Stores a reply and the seconds that it took.
 _Record: TypeAlias = Callable[[Reply, float], Awaitable[None]]
 
@@ -43,7 +45,7 @@ class ModelCaller:
 
     async def call(self, request: Request, record: _Record, *, first: bool) -> Reply:
         """Tries until a reply arrives, and has `record` store it before anything else is done."""
-        failures, first_failure = 0, float("inf")
+        failures, excused, first_failure = 0, 0, float("inf")
         while True:
             try:
                 # Under a budget, one reply shows that the server keeps to `max_tokens` before
@@ -55,7 +57,9 @@ class ModelCaller:
             except Outage as outage:
                 failures, first_failure = failures + 1, min(first_failure, time.monotonic())
                 too_long = (outage.retry_after or 0) > _LONGEST_RETRY_AFTER
-                if failures > self._retries(outage) or too_long:
+                waited = time.monotonic() - first_failure
+                excused += outage.shed and waited < _PATIENCE_WITH_SHEDDING
+                if failures - excused > self._retries(outage) or too_long:
                     others_work = self._last_success > first_failure and not too_long
                     error = RequestFailed if others_work else LmactError
                     raise error(f"gave up on {self.model.id} at try {failures}: {outage}") from None
@@ -70,16 +74,21 @@ class ModelCaller:
     def hold(self, frozen_digest: str) -> None:
         self._prefix_users[frozen_digest] += 1
 
-    async def let_go(self, frozen_digest: str) -> float:
-        """Deletes the prefix's cache after its last user, and returns what that changed in cost."""
+    async def let_go(self, frozen_digest: str, episode: int = 0) -> float:
+        """Deletes the episode's own cache, and the prefix's after its last user.
+
+        Returns what that changed in cost.
+        """
+        cost = await self._client.end_episode(frozen_digest, episode)
+        failures = 0.0
         self._prefix_users[frozen_digest] -= 1
-        if self._prefix_users[frozen_digest]:
-            return 0.0
-        del self._prefix_users[frozen_digest]
-        cost = await self._client.release(frozen_digest)
+        if not self._prefix_users[frozen_digest]:
+            del self._prefix_users[frozen_digest]
+            cost += await self._client.release(frozen_digest)
+            failures = self._failure_costs.pop(frozen_digest, 0.0)
         if cost and self._budget:
             await self._budget.settle(0.0, cost)
-        return cost + self._failure_costs.pop(frozen_digest, 0.0)
+        return cost + failures
 
     async def close(self) -> None:
         await self._client.close()

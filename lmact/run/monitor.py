@@ -28,6 +28,7 @@ class _Bill:
     # The input tokens of requests that a cache should have held, and those that it did.
     cacheable: int = 0
     cached: int = 0
+    advice: str = ""
 
 
 class RunMonitor:
@@ -77,6 +78,7 @@ class RunMonitor:
         if not first and (hit or model.expects_cache_hits(request)):
             bill.cacheable += usage.input
             bill.cached += usage.cached
+            bill.advice = bill.advice if hit else model.advice_on_cache_misses
         dear = bill.billed - bill.planned > _DOLLARS_FOR_AN_EARLIER_WARNING
         if dear or bill.calls >= _CALLS_BEFORE_AN_EARLY_WARNING:
             self.judge_bill()
@@ -106,9 +108,7 @@ class RunMonitor:
         if missed:
             self.warn(
                 f"Poor cache hit rate: {bill.cached / bill.cacheable:.0%} of the repeated input "
-                f"was read from the provider's cache, so {cost}. A gateway may drop the cache "
-                "marks, or steps may be minutes apart: lower concurrency, or set "
-                "model.tokens_per_minute."
+                f"was read from the provider's cache, so {cost}. {bill.advice}"
             )
         else:
             self.warn(
