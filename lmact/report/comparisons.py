@@ -39,6 +39,9 @@ class Comparison:
     ties: int
     losses: int
 
+    def among(self, tests: int) -> "Comparison":
+        return replace(self, difference=self.difference.among(tests))
+
     @property
     def complete(self) -> bool:
         return self.own.complete and self.against.complete
@@ -53,10 +56,10 @@ def compare(task: TaskVariant) -> dict[str, list[Comparison]]:
 
     A pair of settings is tested once on a page, so that it cannot get two verdicts.
     """
-    tested = {frozenset(each.settings) for each in findings(task) if len(each.settings) == 2}
-    tables = {}
+    found = findings(task)
+    tested = {frozenset(each.settings) for each in found if len(each.settings) == 2}
+    tables = {"demonstrations": _against_zero_shots(task, len(found))}
     for kind, (rows, tests) in {
-        "demonstrations": (_paired(_against_zero_shots(task)), 0),
         "controls": (_paired(_against_plain(task)), 0),
         "prompts": (_paired(_against_the_simplest_prompt(task)), 0),
         "methods": (_paired(method_pairs(task)), 0),
@@ -65,7 +68,7 @@ def compare(task: TaskVariant) -> dict[str, list[Comparison]]:
     }.items():
         new = [row for row in rows if frozenset((row.own, row.against)) not in tested]
         tested |= {frozenset((row.own, row.against)) for row in new}
-        tables[kind] = [replace(r, difference=r.difference.among(tests or len(new))) for r in new]
+        tables[kind] = [row.among(tests or len(new)) for row in new]
     return tables
 
 
@@ -111,9 +114,17 @@ def _belongs(setting: Pooled, row: Mapping[str, Pooled]) -> bool:
     return alike and setting["prompt"] not in row
 
 
-def _against_zero_shots(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]]:
-    for first, *rest in task.curves:
-        yield from ((each, first) for each in rest if not first["shots"])
+def _against_zero_shots(task: TaskVariant, findings: int) -> list[Comparison]:
+    """On a curve of two points the row is the finding's own test, and keeps its correction.
+
+    The other rows share what that leaves of the 5%.
+    """
+    curves = [curve for curve in task.curves if not curve[0]["shots"]]
+    rows = _paired((each, first) for first, *rest in curves for each in rest)
+    short = {curve[0] for curve in curves if len(curve) == 2}
+    same = sum(row.against in short for row in rows)
+    others = math.ceil((len(rows) - same) * findings / max(findings - same, 1))
+    return [row.among(findings if row.against in short else others) for row in rows]
 
 
 def _against_the_simplest_prompt(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]]:

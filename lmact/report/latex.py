@@ -7,7 +7,7 @@ from pathlib import Path
 from lmact.report.comparisons import Comparison
 from lmact.report.findings import UNITS
 from lmact.report.formats import counted_between, number, p_value, signed, visible
-from lmact.report.leaderboards import Overall
+from lmact.report.leaderboards import Best, Overall
 from lmact.report.pages import TaskPage
 from lmact.results.paired import Effect
 from lmact.results.samples import Estimate
@@ -34,7 +34,8 @@ _Table = tuple[str, list[list[str]]]
 
 def write_tables(site: Path, pages: Sequence[TaskPage], overall: Sequence[Overall]) -> None:
     tables = {f"{page.task.slug}-{name}": own for page in pages for name, own in _of_task(page)}
-    tables |= {"overall": _overall(table) for table in overall[:1]}
+    if overall:
+        tables["overall"] = _overall(overall[0])
     (site / "tables").mkdir()
     for name, (columns, rows) in tables.items():
         head, *body = (" & ".join(map(escaped, row)) + r" \\" for row in rows)
@@ -53,12 +54,7 @@ def _of_task(page: TaskPage) -> Iterator[tuple[str, _Table]]:
         yield "findings", ("lllrrrl", [["Model", "Unit", "Basis", "Change", *_EFFECT], *rows])
     if page.bests:
         head = ["Model", "Setting", "Episodes", "Score (95% interval)", "Settings", "Best of all"]
-        rows = [
-            [b.entrant, b.chosen.setting, str(len(b.sample)), _estimate(b.score)]
-            + [str(b.best_of), number(b.score_best)]
-            for b in page.bests
-        ]
-        yield "leaderboard", ("llrrrr", [head, *rows])
+        yield "leaderboard", ("llrrrr", [head, *map(_standing, page.bests)])
     if page.task.curves:
         yield "scores", _scores(page)
     for kind, comparisons in page.comparisons.items():
@@ -84,6 +80,11 @@ def _overall(table: Overall) -> _Table:
         by_task = (number(best.normalized.mean) for best in each.bests if best.normalized)
         rows.append([each.entrant, _estimate(each.score), *by_task])
     return "l" + "r" * (len(table.tasks) + 1), rows
+
+
+def _standing(best: Best) -> list[str]:
+    own = [best.entrant, best.chosen.setting, str(len(best.sample)), _estimate(best.score)]
+    return [*own, str(best.best_of), number(best.score_best)]
 
 
 def _comparison(row: Comparison) -> list[str]:

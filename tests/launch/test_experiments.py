@@ -73,6 +73,8 @@ def test_best_is_the_winner_of_the_matching_stored_ablation(tmp_path):
         best = evaluate(tmp_path, setting, "prompt=best shots=2")
         assert (best["prompt"], best["scores"]) == ("cot_legal", [1, 1])
         assert best["folder"] == evaluate(tmp_path, setting, "prompt=cot_legal shots=2")["folder"]
+        fresh = evaluate(tmp_path, setting, "prompt=best shots=1")
+        assert (fresh["prompt"], fresh["identity"]["seed"]) == ("cot_legal", 1000)
         for other in ("modality=ascii", "model.id=gpt-4o-mini"):
             assert evaluate(tmp_path, setting, "prompt=best", other)["status"] == "skipped"
 

@@ -130,12 +130,14 @@ def test_text_in_a_csv_file_is_never_a_formula(tmp_path, tag, cell):
     assert (row["variant.tag"], row["score_mean"]) == (cell, "-1.0")
 
 
-def test_a_crowded_figure_keeps_its_text_on_the_page_and_incomplete_runs_off_the_line(tmp_path):
+def test_a_crowded_figure_keeps_its_text_on_the_page_and_marks_incomplete_runs(tmp_path):
     points = [Point(0, 0.1, (0, 0.2)), Point(4, 0.5, (0.4, 0.6)), Point(8, 0.9, (0.8, 1), False)]
     lines = [Curve(f"_model-{n} " + "model.id=some/name " * n, n, 0, points) for n in range(12)]
     words = {"name": "crowded", "title": "task.size=20 " * 9, "caption": "", "x_label": "Shots"}
     figure = draw(Chart(kind="shots", lines=lines, **words), tmp_path)
-    assert list(figure.axes[0].lines[0].get_ydata()) == [0.1, 0.5]
+    joined, hollow, *_ = figure.axes[0].lines
+    assert list(joined.get_ydata()) == [0.1, 0.5, 0.9]
+    assert (list(hollow.get_ydata()), hollow.get_markerfacecolor()) == ([0.9], "white")
     assert [text.get_text() for text in figure.legends[0].texts][::12] == [
         "_model-0",
         "incomplete run",

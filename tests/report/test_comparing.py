@@ -2,32 +2,41 @@
 
 import pytest
 
-from lmact.report.charts import TaskCharts
-from lmact.report.comparisons import ablations, compare, on_same_episodes
-from lmact.report.leaderboards import leaderboard, overall
+from lmact.report.comparisons import ablations, compare
+from lmact.report.figures import TaskCharts
+from lmact.report.leaderboards import leaderboard, overall, ranks
 from tests.report.made_up import store_run, tasks_in
 
 WON, LOST, HALF = [1] * 8, [0] * 8, [1, 0] * 4
 
 
 def ranking(task):
-    return [(best.run.entrant, best.run["score_mean"], best.out_of) for best in leaderboard(task)]
+    return [(best.entrant, best.score_best, best.best_of) for best in leaderboard(task)]
 
 
-def test_the_leaderboard_takes_the_best_complete_plain_run(tmp_path):
+def test_the_leaderboard_takes_plain_runs_with_enough_episodes(tmp_path):
     store_run(tmp_path, LOST)
     store_run(tmp_path, HALF, shots=4, prompt="cot", modality="ascii")
-    store_run(tmp_path, WON, shots=16, episodes=100)
+    store_run(tmp_path, WON[:3], shots=16, episodes=100)
     store_run(tmp_path, WON, shots=1, variant={"replay": True}, baselines=None)
     for control in ("prompt.rules", "prompt.past_actions", "demos.repeat", "demos.not_yet_made"):
         store_run(tmp_path, WON, variant={control: True})
     store_run(tmp_path, WON, model="unfinished", episodes=100)
     (task,) = tasks_in(tmp_path)
-    assert ranking(task) == [("m", 0.5, 2), ("unfinished", 1, 1)]
-    assert [each.entrant for each in overall([task])[0].standings] == ["m"]
+    assert ranking(task) == [("unfinished", 1, 1), ("m", 0.5, 2)]
 
 
-def test_a_models_own_settings_seed_and_tag_make_it_another_entrant(tmp_path):
+def test_a_setting_is_scored_on_episodes_that_did_not_choose_it(tmp_path):
+    store_run(tmp_path, [1, 0] * 10, model="lucky", shots=1)
+    store_run(tmp_path, [0, 1] * 8 + [0] * 4, model="lucky", shots=2)
+    store_run(tmp_path, [1] * 6 + [0] * 14, model="steady", variant={"demos.resample": False})
+    steady, lucky = bests = leaderboard(*tasks_in(tmp_path))
+    assert (lucky.chosen["shots"], lucky.score.mean, len(lucky.sample)) == (1, 0, 10)
+    assert (steady.score.mean, len(steady.sample), lucky.score_best) == (0.3, 20, 0.5)
+    assert ranks(bests) == {steady: (1, 2), lucky: (2, 1)}
+
+
+def test_a_models_own_settings_and_tag_make_it_another_entrant_but_no_seed_does(tmp_path):
     for variant in ({}, {"model.temperature": 1}, {"seed": 3}, {"tag": "again"}):
         store_run(tmp_path, HALF, variant=variant)
     for revision in ("old", "new"):
@@ -36,9 +45,8 @@ def test_a_models_own_settings_seed_and_tag_make_it_another_entrant(tmp_path):
         store_run(tmp_path, HALF, model="q", variant={"tag": f"{'x' * 40}{middle}{'x' * 40}"})
     (task,) = tasks_in(tmp_path)
     names = sorted(name for name, _, _ in ranking(task))
-    assert names[:4] == ["m", "m seed=3", "m tag=again", "m temperature=1"]
-    assert names[4:6] == ["p id=new", "p id=old"]
-    assert len(set(names)) == 8
+    assert names[:5] == ["m", "m tag=again", "m temperature=1", "p id=new", "p id=old"]
+    assert len(set(names)) == 7
 
 
 @pytest.mark.parametrize(
@@ -70,14 +78,13 @@ def test_overall_tables_hold_only_entrants_that_cover_all_their_tasks(tmp_path):
     store_run(tmp_path, WON, model="easy", variant={"task.size": 4})
     wide, narrow = overall(tasks_in(tmp_path))
     assert [task.title for task in wide.tasks] == ["cheetah", "grid_world"]
-    assert [(s.entrant, s.normalized.mean, s.cost_usd) for s in wide.standings] == [
+    assert [(s.entrant, s.score.mean, s.cost_usd) for s in wide.standings] == [
         ("both", 0.625, None)
     ]
-    assert [(s.entrant, s.normalized.mean, s.cost_usd) for s in narrow.standings] == [
+    assert [(s.entrant, s.score.mean, s.cost_usd) for s in narrow.standings] == [
         ("both", 1, 2),
         ("one", 0.5, 2),
     ]
-    assert wide.paper == pytest.approx([0.7288, 0.4577, 1], abs=1e-4)
 
 
 def test_the_papers_figures_stand_only_beside_its_own_game(tmp_path):
@@ -90,31 +97,27 @@ def test_the_papers_figures_stand_only_beside_its_own_game(tmp_path):
 def test_shots_are_set_against_zero_shots_of_their_own_series(tmp_path):
     store_run(tmp_path, LOST)
     store_run(tmp_path, WON, shots=1)
-    store_run(tmp_path, {1: 1, 7: 0, 20: 1}, shots=2, episodes=30)
+    store_run(tmp_path, {0: 1, 1: 0, 7: 1, 20: 1}, shots=2, episodes=30)
     store_run(tmp_path, WON, shots=4, prompt="cot")
     store_run(tmp_path, WON, shots=8, variant={"seed": 1})
     pairs = compare(*tasks_in(tmp_path))["demonstrations"]
-    assert [(p.run["shots"], p.difference.mean, p.difference.pairs, p.verdict) for p in pairs] == [
+    assert [
+        (p.own["shots"], p.difference.mean, p.difference.episodes, p.verdict) for p in pairs
+    ] == [
         (1, 1, 8, "better"),
-        (2, 0.5, 2, "incomplete"),
+        (2, 0.5, 2, "unclear"),
     ]
-    assert pairs[1].means == (0.5, 0)
+    assert (pairs[1].means, pairs[1].complete, pairs[1].difference.tests) == ((0.5, 0), False, 2)
 
 
-def test_models_are_paired_only_on_the_same_seed(tmp_path):
+def test_models_are_paired_only_on_the_same_seed_and_only_once(tmp_path):
     store_run(tmp_path, LOST, model="weak")
     store_run(tmp_path, WON, model="strong")
     store_run(tmp_path, HALF, model="strong", variant={"seed": 1})
     (task,) = tasks_in(tmp_path)
-    for kind in ("best_settings", "same_settings"):
-        (pair,) = compare(task)[kind]
-        assert (pair.run.entrant, pair.against.entrant, pair.verdict) == (
-            "strong",
-            "weak",
-            "better",
-        )
-    groups = [[run.entrant for run in runs] for runs in on_same_episodes(task)]
-    assert groups == [["strong", "weak"], ["strong seed=1"]]
+    (pair,) = (row for rows in compare(task).values() for row in rows)
+    assert (pair.own.entrant, pair.against.entrant, pair.verdict) == ("strong", "weak", "better")
+    assert (pair.difference.episodes, len(pair.own.sample), pair.own.score.mean) == (8, 16, 0.75)
 
 
 def test_imported_pools_are_paired_only_where_the_starts_agree(tmp_path):
@@ -123,7 +126,7 @@ def test_imported_pools_are_paired_only_where_the_starts_agree(tmp_path):
         own = {"model": modality, "modality": modality, "identity": {"pool": modality}}
         store_run(tmp_path, HALF, start=start, **own, **imported)
     (pair,) = compare(*tasks_in(tmp_path))["best_settings"]
-    assert {pair.run.entrant, pair.against.entrant} == {"ascii", "coords"}
+    assert {pair.own.entrant, pair.against.entrant} == {"ascii", "coords"}
     store_run(tmp_path, HALF, modality="ascii", identity={"pool": "edited"}, **imported)
     assert [len(task.runs) for task in tasks_in(tmp_path)] == [1] * 4
 
@@ -139,7 +142,7 @@ def test_each_control_is_set_against_the_run_that_differs_in_nothing_else(tmp_pa
     store_run(tmp_path, HALF, shots=4, prompt="cot", variant={"prompt.past_actions": False})
     store_run(tmp_path, WON, shots=16, variant={"demos.repeat": True})
     pairs = compare(*tasks_in(tmp_path))["controls"]
-    assert sorted((*pair.run.controls, pair.difference.mean) for pair in pairs) == [
+    assert sorted((*pair.own.first.controls, pair.difference.mean) for pair in pairs) == [
         ("demos.noise", -0.5),
         ("demos.shuffle_actions", -1),
         ("prompt.past_actions", 0.5),
@@ -153,7 +156,9 @@ def test_an_ablation_row_has_one_wording(tmp_path):
     store_run(tmp_path, HALF, shots=1, prompt="legal", wording={"ask": "Go."})
     store_run(tmp_path, HALF, shots=4, prompt="legal")
     (row,) = ablations(*tasks_in(tmp_path))
-    assert {prompt: run["score_mean"] for prompt, run in row.items()} == {"plain": 0, "cot": 1}
+    assert {prompt: each.score.mean for prompt, each in row.items()} == {"plain": 0, "cot": 1}
+    (pair,) = compare(*tasks_in(tmp_path))["prompts"]
+    assert (pair.own.name, pair.difference.mean) == ("m, chain of thought", 1)
 
 
 def test_a_line_in_a_figure_is_one_series(tmp_path):
@@ -162,10 +167,12 @@ def test_a_line_in_a_figure_is_one_series(tmp_path):
         store_run(tmp_path, WON, shots=shots, prompt="cot", episodes=8 + shots)
         store_run(tmp_path, LOST, shots=shots, variant={"demos.repeat": True})
     store_run(tmp_path, LOST, shots=1, prompt="legal")
-    score, *_ = TaskCharts(*tasks_in(tmp_path), {"m": 0}).by_modality()["coords"]
+    (score,) = TaskCharts(*tasks_in(tmp_path), {"m": 0}).learning()
     assert score.name == "grid_world-coords-score"
     assert {line.label: [(p.x, p.y, p.complete) for p in line.points] for line in score.lines} == {
-        "m": [(0, 0.5, True), (4, 0.5, True)],
-        "m prompt=cot": [(0, 1, True), (4, 1, False)],
+        "m, plain prompt": [(0, 0.5, True), (4, 0.5, True)],
+        "m, one demonstration repeated, plain prompt": [(0, 0, True), (4, 0, True)],
+        "m, chain of thought": [(0, 1, True), (4, 1, False)],
     }
-    assert [height for _, height in score.references] == [0, 1, 1]
+    assert [each.score for each in score.references] == [0, 1, 1]
+    assert "8 episodes a point" in score.basis

@@ -5,7 +5,7 @@ import pytest
 
 import lmact
 from lmact.errors import LmactError
-from lmact.report.paper import paper_scores
+from lmact.report.paper import paper_curves, paper_scores
 from lmact.results.loading import read_results
 from tests.report.made_up import store_episode, store_run
 
@@ -88,5 +88,5 @@ def test_the_papers_scores():
     phoenix = paper_scores("phoenix")
     assert (phoenix.random, phoenix.expert, phoenix.best) == (90.2, 459.92, 46.17)
     assert paper_scores("grid_world").best_model == "Claude 3.5 Sonnet, GPT-4o, o1"
-    assert paper_scores("chess").best_normalized == pytest.approx(0.235)
+    assert paper_curves("phoenix", "image")["Gemini 1.5 Flash"][2] == phoenix.best
     assert paper_scores("zork") is None

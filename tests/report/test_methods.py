@@ -7,9 +7,10 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from lmact.report.build import build_report
-from lmact.report.charts import TaskCharts
+from lmact.report.comparisons import compare
+from lmact.report.figures import TaskCharts
 from lmact.report.leaderboards import leaderboard
-from lmact.report.methods import compare_methods, pooled_settings
+from lmact.report.methods import with_methods
 from lmact.results.training import write_training
 from tests.report.made_up import rows_of, store_run, tasks_in
 
@@ -36,9 +37,10 @@ def test_each_method_has_its_own_entry_and_curve(tmp_path):
         store_run(tmp_path, wins(10 + shots), shots=shots, method="retrieval")
     store_run(tmp_path, wins(20), shots=4, method="retrieval", variant={"method.k": 2})
     (task,) = tasks_in(tmp_path)
-    best = {each.run.entrant: each.run["score_mean"] for each in leaderboard(task)}
+    best = {each.entrant: each.score_best for each in leaderboard(task)}
     assert best == {"m": 0.2, "m method=retrieval": 0.7, "m method=retrieval method.k=2": 1}
-    score = TaskCharts(task, dict.fromkeys(best, 0)).by_modality()["coords"][0]
+    (score,) = TaskCharts(task, dict.fromkeys(best, 0)).learning()
+    best["m method=in_context"] = best.pop("m")
     assert {line.label: line.points[-1].y for line in score.lines} == best
 
 
@@ -46,9 +48,9 @@ def test_seeds_are_pooled_and_their_spread_is_in_the_interval(tmp_path):
     for seed, count in enumerate((8, 10, 15)):
         store(tmp_path, "finetune", wins(count), seed=seed)
         store(tmp_path, "retrieval", wins(10), seed=seed)
-    store(tmp_path, "finetune", wins(20), seed=3, episodes=100)
+    store(tmp_path, "finetune", {1: 1, 2: 1}, seed=3, episodes=100)
     (task,) = tasks_in(tmp_path)
-    varying, agreeing = pooled_settings(task)
+    varying, agreeing = with_methods(task)
     means = [0.4, 0.5, 0.75]
     interval = stats.t.interval(0.95, 2, fmean(means), stats.sem(means))
     assert vars(varying.score) == pytest.approx(
@@ -66,8 +68,8 @@ def test_a_gain_on_some_draws_is_no_verdict(tmp_path, counts, verdict):
         store(tmp_path, "finetune", wins(count), seed=seed)
         store(tmp_path, "in_context", wins(4), seed=seed)
     store(tmp_path, "finetune", wins(0), seed=9)
-    (each,) = compare_methods(tasks_in(tmp_path)[0])
-    assert (each.verdict, len(each.run.runs), each.difference.pairs) == (verdict, 3, 60)
+    (each,) = compare(*tasks_in(tmp_path))["methods"]
+    assert (each.verdict, each.difference.seeds, each.difference.episodes) == (verdict, 3, 60)
     assert each.difference.mean == pytest.approx(fmean(counts) / 20 - 0.2)
 
 
@@ -82,16 +84,15 @@ def test_methods_meet_only_with_the_same_model_shots_and_controls(tmp_path, monk
     store(tmp_path, "finetune", wins(3), variant={"demos.shuffle_actions": True})
     report = build_report(tmp_path).parent
     rows = [row for row in rows_of(report / "comparisons.csv") if row["kind"] == "methods"]
-    assert [
-        (row["label"].split()[1:3], row["against"].split()[1], row["mean"]) for row in rows
-    ] == [
-        (["m", "method=finetune"], "m", "0.3"),
-        (["m", "method=finetune"], "nearest", "0.45"),
-        (["m", "method=retrieval"], "nearest", "0.15"),
-        (["other", "method=in_context"], "nearest", "-0.35"),
+    names = [[row[key].split()[1:4] for key in ("label", "against")] for row in rows]
+    assert [(a[0], a[2], b[0], row["mean"]) for (a, b), row in zip(names, rows, strict=True)] == [
+        ("m", "method=finetune", "m", "0.3"),
+        ("m", "method=finetune", "nearest", "0.45"),
+        ("m", "method=retrieval", "nearest", "0.15"),
+        ("other", "demos.resample=false", "nearest", "-0.35"),
     ]
     page = (report / "task-grid_world.html").read_text()
-    for figure in ("methods", "methods-dollars", "methods-tokens", "methods-training"):
+    for figure in ("score", "methods-dollars", "methods-tokens", "methods-training"):
         assert (report / f"figures/grid_world-coords-{figure}.png").exists()
         assert f"grid_world-coords-{figure}.png" in page
     assert "60 s" in page
