@@ -16,7 +16,7 @@ from lmact.launch.edits import warn_if_edited
 from lmact.launch.grid import JobConfig, expand
 from lmact.launch.labels import labels_for
 from lmact.launch.settings import Settings, read_settings
-from lmact.launch.sizing import check_prices, sized
+from lmact.launch.sizing import check_precision, check_prices, sized
 from lmact.policies.method import method_of
 from lmact.results.folder import RunFolder
 from lmact.run.finetuning import check_training
@@ -66,6 +66,7 @@ def checked(
             unmerged = [make_job(*pair, progress) for pair in zip(configs, settings, strict=True)]
         kept = _one_job_per_run(unmerged)
         jobs = [unmerged[index] for index in kept]
+        check_precision(jobs)
         for job in jobs:
             if to_run and job.episodes_left and not job.skipped:
                 job.spec.policy.check()
@@ -109,9 +110,13 @@ def _one_job_per_run(jobs: Sequence[Job]) -> list[int]:
             _log.warning("Skipped: %s", twin.skipped or job.skipped)
             if twin.skipped:
                 kept[job.folder] = index
-        elif job.spec.episodes > twin.spec.episodes:
+        elif _demand(job) > _demand(twin):
             kept[job.folder] = index
     return list(kept.values())
+
+
+def _demand(job: Job) -> tuple[int, float]:
+    return job.spec.episodes, -(job.options.precision or 0)
 
 
 def make_job(config: JobConfig, settings: Settings, progress: Progress) -> Job:

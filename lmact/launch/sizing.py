@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lmact.errors import ImpossibleSetting, LmactError
+from lmact.results.precision import unit_of
 from lmact.run.jobs import Job
 from lmact.run.planning import Planner
 
@@ -39,6 +40,16 @@ def sized(job: Job, most_shots: dict[str, int | None], *, every: bool) -> Job:
         "no shot count fits" if job.most_shots is None else f"at most shots={job.most_shots} fit"
     )
     return replace(job, skipped=f"{already}{planner.fit(too_many).too_large}; {remedy}")
+
+
+def check_precision(jobs: Sequence[Job]) -> None:
+    for job in jobs:
+        if job.options.precision and not job.skipped and not unit_of(job.description):
+            raise LmactError(
+                "precision is a share of the gap between random play and the expert, which is not "
+                f"known for task={job.spec.task.name} with these settings, as with max_steps. "
+                "Leave out precision."
+            )
 
 
 def check_prices(jobs: Sequence[Job]) -> None:

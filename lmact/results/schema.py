@@ -31,7 +31,9 @@ class RunDescription(TypedDict):
     identity: dict[str, Any]
     run: NotRequired[str]
     lmact_version: NotRequired[str]
+    # With a `precision`, the most that are played.
     episodes: int
+    precision: NotRequired[float | None]
     baselines: dict[str, float] | None
     score_range: list[float] | None
     success_score: float | None

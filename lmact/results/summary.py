@@ -18,6 +18,7 @@ from lmact.results.metrics import (
     measure_spending,
     total_cost,
 )
+from lmact.results.precision import StoppingRule
 from lmact.results.problems import carried_over, journal_warnings
 from lmact.results.schema import Summary
 from lmact.results.training import Training, read_training
@@ -76,6 +77,18 @@ class Tally:
     def finished_in_a_row(self) -> int:
         return next(n for n in range(len(self.finished) + 1) if n not in self.finished)
 
+    def scores_in_a_row(self) -> list[float]:
+        return [self.finished[number].score for number in range(self.finished_in_a_row())]
+
+    def episodes_wanted(self, description: Mapping[str, Any]) -> int:
+        """The run's `episodes`, or fewer if those already give its `precision`."""
+        most: int = description["episodes"]
+        rule = StoppingRule.of(description)
+        return (rule and rule.settled_at(self.scores_in_a_row()[:most])) or most
+
+    def missing(self, description: Mapping[str, Any]) -> list[int]:
+        return [n for n in range(self.episodes_wanted(description)) if n not in self.finished]
+
     def spending(self) -> list[Spending]:
         finished = {number: each.spending for number, each in self.finished.items()}
         return [each for _, each in sorted((self.other_spending | finished).items())]
@@ -105,7 +118,8 @@ def summarize(
     diagnosis: Diagnosis | None = None,
 ) -> Summary:
     """Builds a summary. `description` says what was run, and may be an earlier summary."""
-    episodes = [each for _, each in sorted(tally.first(description["episodes"]).finished.items())]
+    wanted = tally.episodes_wanted(description)
+    episodes = [each for _, each in sorted(tally.first(wanted).finished.items())]
     spending = tally.spending()
     # A lone model, unlike a policy of several, is by default shown the whole episode at each step.
     identity = description["identity"]
@@ -114,7 +128,7 @@ def summarize(
     readable = None if None in counts else sum(filter(None, counts))
     replies = (each.replies for each in spending)
     found = journal_warnings(replies, growing_prompts=lone_model, readable=readable or 0)
-    complete = len(episodes) >= description["episodes"] and not skipped
+    complete = len(episodes) >= wanted and not skipped
     summary = {
         "format_version": FORMAT_VERSION,
         **description,
@@ -160,7 +174,10 @@ def _mean(values: Iterable[float | None]) -> float | None:
 def _scores(scores: Sequence[float], description: Mapping[str, Any]) -> dict[str, Any]:
     baselines = description["baselines"]
     landmarks = (baselines or {}).values()
-    interval = scores and interval95(scores, description["score_range"], landmarks)
+    if rule := StoppingRule.of(description):
+        interval = scores and rule.interval(scores)
+    else:
+        interval = scores and interval95(scores, description["score_range"], landmarks)
     return {
         "scores": scores,
         "score_mean": _mean(scores),

@@ -14,6 +14,7 @@ from lmact.results.folder import DamagedFile, Diagnosis, RunFolder
 from lmact.results.loading import NO_JOURNALS, lacks_journals, lost_episodes
 from lmact.results.metrics import EpisodeMetrics
 from lmact.results.observer import Observer
+from lmact.results.precision import StoppingRule
 from lmact.results.schema import RunDescription, Summary
 from lmact.results.summary import Tally, count_readable, summarize
 from lmact.run.diagnosis import diagnose_episode
@@ -50,7 +51,7 @@ class Job:
     @cached_property
     def description(self) -> RunDescription:
         described: RunDescription = redact_tree(self.spec.description())
-        return described
+        return {**described, "precision": self.options.precision}
 
     @cached_property
     def episodes_left(self) -> int:
@@ -94,8 +95,7 @@ class Job:
         except LmactError as error:
             # Running the job will refuse it, and nothing will be sent.
             return 0, str(error)
-        episodes = self.spec.episodes
-        return episodes - len(tally.first(episodes).finished), lost_episodes(stored, tally)
+        return len(tally.missing(self.description)), lost_episodes(stored, tally)
 
 
 def run_job(job: Job, stop: Stop, observers: Sequence[Observer] = ()) -> Summary:
@@ -126,7 +126,8 @@ def _skip(job: Job) -> Summary:
 
 def _kept(job: Job, stored: Summary) -> Summary:
     summary: Summary = {**stored, "warnings": [*stored["warnings"], NO_JOURNALS]}
-    if stored["status"] == "complete" and stored["episodes"] >= job.spec.episodes:
+    precise = (stored.get("precision") or 0) <= (job.options.precision or 0)
+    if stored["status"] == "complete" and stored["episodes"] >= job.spec.episodes and precise:
         return summary
     return {**summary, "episodes": job.spec.episodes, "status": "incomplete", "reason": NO_JOURNALS}
 
@@ -137,6 +138,18 @@ def _unconfirmed(stored: Summary | None, tally: Tally) -> list[int]:
     return sorted(n for n in tally.unnamed if known.get(n) != tally.finished[n].score)
 
 
+def _to_store(asked: RunDescription, stored: Summary | None, tally: Tally) -> RunDescription:
+    """Asking for fewer episodes than are stored, or less precision, must not shrink the result."""
+    if not asked["precision"]:
+        return {**asked, "episodes": max(asked["episodes"], tally.finished_in_a_row())}
+    # Episodes that were only under way when the run reached its precision were never counted.
+    counted = min(tally.episodes_wanted(stored) if stored else 0, tally.finished_in_a_row())
+    if not stored or counted <= tally.episodes_wanted(asked):
+        return asked
+    episodes = counted if tally.missing(stored) else stored["episodes"]
+    return {**asked, "episodes": episodes, "precision": stored.get("precision")}
+
+
 class _Run:
     def __init__(self, job: Job, stop: Stop, observers: Sequence[Observer]) -> None:
         self._job = job
@@ -145,8 +158,9 @@ class _Run:
         self._observers = observers
         self._stored = job.stored_summary()
         self._read_journals()
-        # Asking for fewer episodes than are stored must not shrink the stored result.
-        self._episodes = max(job.spec.episodes, self._tally.finished_in_a_row())
+        self._description = _to_store(job.description, self._stored, self._tally)
+        self._rule = StoppingRule.of(job.description)
+        self._enough = Stop(parent=stop)
         versions = {pair for each in self._tally.spending() for pair in each.model_versions}
         warnings = self._stored["warnings"] if self._stored else []
         self._monitor = RunMonitor(warnings, versions, self._on_warning)
@@ -159,36 +173,41 @@ class _Run:
     def finish(self) -> Summary:
         job, folder = self._job, self._folder
         self._check_stored()
-        folder.write_config({**job.config, "episodes": self._episodes})
+        goal = {key: self._description.get(key) for key in ("episodes", "precision")}
+        folder.write_config(job.config | goal)
         for warning in job.spec.pool.warnings:
             self._monitor.warn(warning)
         summary = self._store()
         for observer in self._observers:
             observer.run_started(folder, summary)
-            for episode in self._tally.first(self._episodes).finished.values():
+            for episode in self._counted().values():
                 observer.episode_finished(episode)
         reason = None
         try:
-            if missing := [n for n in range(self._episodes) if n not in self._tally.finished]:
+            if missing := self._tally.missing(self._description):
                 reason = self._stop.reason or self._play(missing)
                 self._read_journals()
             if job.options.diagnose:
                 self._diagnose()
         except Exception as error:
             reason = describe_failure(error, folder.path)
-        summary = self._summarize(self._tally, self._episodes, reason)
+        summary = self._summarize(self._tally, self._description, reason)
         try:
             folder.write_summary(summary)
         finally:
             for observer in self._observers:
                 observer.run_finished(folder, summary)
-        if self._episodes > (asked := job.spec.episodes):
-            _log.info("%s keeps all its %d episodes.", folder.path, self._episodes)
-            summary = self._summarize(self._tally.first(asked), asked, reason)
+        if self._description != job.description:
+            _log.info("%s keeps all its %d episodes.", folder.path, summary["episodes_completed"])
+            asked = self._tally.first(self._tally.episodes_wanted(job.description))
+            summary = self._summarize(asked, job.description, reason)
         return {**summary, "folder": str(folder.path)}
 
     def _read_journals(self) -> None:
         self._tally = Tally.read(self._folder, self._job.description)
+
+    def _counted(self) -> dict[int, EpisodeMetrics]:
+        return self._tally.first(self._tally.episodes_wanted(self._description)).finished
 
     def _check_stored(self) -> None:
         """Refuses journals of another run, and keeps a summary that the journals contradict."""
@@ -228,12 +247,16 @@ class _Run:
             spec,
             self._folder,
             missing,
-            self._stop,
+            self._enough,
             self._monitor,
             allowance=self._job.allowance,
+            worth_starting=self._worth_starting,
             on_step=self._on_step,
             on_episode=self._on_episode,
         )
+
+    def _worth_starting(self, episode: int) -> bool:
+        return not self._rule or episode < self._rule.worth_starting(self._tally.scores_in_a_row())
 
     def _on_warning(self) -> None:
         """Stores the summary, where a launcher in another process reads the new warning."""
@@ -251,16 +274,17 @@ class _Run:
 
     def _on_episode(self, episode: EpisodeMetrics) -> None:
         self._tally.finished[episode.episode] = episode
+        if self._rule and self._rule.settled_at(self._tally.scores_in_a_row()):
+            self._enough.request("the precision is reached")
         for observer in self._observers:
             observer.episode_finished(episode)
         if time.monotonic() - self._last_written >= _SECONDS_BETWEEN_SUMMARIES:
             self._store()
 
     def _diagnose(self) -> None:
-        finished = self._tally.first(self._episodes).finished
         missing = [
             number
-            for number, episode in sorted(finished.items())
+            for number, episode in sorted(self._counted().items())
             if number not in self._diagnosis or count_readable(episode, self._diagnosis) is None
         ]
         try:
@@ -276,16 +300,17 @@ class _Run:
             self._folder.write_diagnosis(self._diagnosis)
 
     def _store(self) -> Summary:
-        summary = self._summarize(self._tally, self._episodes, None)
+        summary = self._summarize(self._tally, self._description, None)
         self._folder.write_summary(summary)
         self._last_written = time.monotonic()
         return summary
 
-    def _summarize(self, tally: Tally, episodes: int, reason: str | None) -> Summary:
+    def _summarize(self, tally: Tally, description: RunDescription, reason: str | None) -> Summary:
         # A mean over only some episodes would pass for the run's.
-        diagnosed = tally.first(episodes).finished.keys() <= self._diagnosis.keys()
+        counted = tally.first(tally.episodes_wanted(description)).finished
+        diagnosed = counted.keys() <= self._diagnosis.keys()
         return summarize(
-            {**self._job.description, "episodes": episodes},
+            description,
             tally,
             reason=reason,
             warnings=self._monitor.warnings,

@@ -24,6 +24,7 @@ from lmact.run.stopping import Stop, Stopped, run_to_end
 
 _log = logging.getLogger(__name__)
 _FAILED_EPISODES_BEFORE_GIVING_UP = 3
+_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,12 +55,14 @@ def play_episodes(
     monitor: RunMonitor,
     *,
     allowance: Allowance | None = None,
+    worth_starting: Callable[[int], bool] = lambda episode: True,
     on_step: Callable[[], None] = lambda: None,
     on_episode: Callable[[EpisodeMetrics], None] = lambda episode: None,
 ) -> str | None:
     """Returns why not all of them finished, or None. The caller holds the folder's lock.
 
     Without an `allowance` no model is called, which is enough to check that journals replay.
+    An episode waits until the results of earlier ones make it `worth_starting`.
     """
     stop = Stop(parent=stop)
     models = spec.policy.models() if allowance else {}
@@ -91,7 +94,7 @@ def play_episodes(
         # Requests of many images set off full collections, which need not walk all of litellm.
         gc.freeze()
         cleanup.callback(gc.unfreeze)
-        failed = run_to_end(_play_all(context, episodes, workers, on_episode))
+        failed = run_to_end(_play_all(context, episodes, workers, worth_starting, on_episode))
     monitor.judge_bill()
     if stop.reason or not failed:
         return stop.reason
@@ -104,23 +107,45 @@ async def _play_all(
     context: RunContext,
     episodes: Sequence[int],
     workers: int,
+    worth_starting: Callable[[int], bool],
     on_episode: Callable[[EpisodeMetrics], None],
 ) -> dict[int, str]:
     """Returns the reason for each episode that failed without stopping the whole run."""
     waiting, begun = iter(episodes), set(context.folder.episodes())
     failed: dict[int, str] = {}
     finished, working = 0, workers
+    playing: set[int] = set()
+    in_order = asyncio.Lock()
+
+    async def take() -> int | None:
+        async with in_order:
+            number = next(waiting, None)
+            while number is not None and not worth_starting(number):
+                if not playing:
+                    return None
+                await context.stop.sleep(_POLL_SECONDS)
+            context.stop.check()
+            return number
+
+    async def play(number: int) -> None:
+        playing.add(number)
+        try:
+            on_episode(measure_episode(await Episode(context, number).play()))
+        finally:
+            playing.remove(number)
 
     async def work() -> None:
         nonlocal finished, working
-        for number in waiting:
+        while True:
             try:
-                context.stop.check()
-                on_episode(measure_episode(await Episode(context, number).play()))
+                if (number := await take()) is None:
+                    return
+                await play(number)
                 finished += 1
             except Stopped:
                 return
             except (RequestFailed, RequestRejected) as error:
+                assert number is not None
                 failed[number] = redact(str(error))
                 # While most fail, the cause is probably common to all, so fewer are begun. Those
                 # that an earlier launch left do not count, or they would hold up the rest for ever.
