@@ -203,6 +203,10 @@ class Request:
     answer_marker: str | None = None
     # For models that sample in this process. The episode loop sets it.
     seed: int = 0
+    # For caching the history: whose request it is, and the most steps that can follow. The episode
+    # loop sets both.
+    episode: int = 0
+    steps_left: int = 0
 
     @classmethod
     def of(cls, *parts: Part) -> "Request":

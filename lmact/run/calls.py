@@ -94,8 +94,11 @@ class RunCalls:
 class EpisodeCalls:
     """What one episode's policy calls to ask a model, as `Briefing.ask`."""
 
-    def __init__(self, calls: RunCalls, writer: JournalWriter, path: Path, seed: int) -> None:
+    def __init__(
+        self, calls: RunCalls, writer: JournalWriter, path: Path, seed: int, most_steps: int
+    ) -> None:
         self.step = 0
+        self._most_steps = most_steps
         self._calls = calls
         self._writer = writer
         self._path = path
@@ -138,7 +141,7 @@ class EpisodeCalls:
                 task.cancel()
         await asyncio.gather(*self._in_flight, return_exceptions=True)
         for caller, prefix in self._held:
-            if cost := await caller.let_go(prefix):
+            if cost := await caller.let_go(prefix, self._seed):
                 self._calls.spare.append(self._writer, Charge(cost_usd=cost))
 
     async def _ask(self, place: _Place, request: Request, shared: bool) -> Reply:
@@ -149,9 +152,9 @@ class EpisodeCalls:
         if not shared:
             # A role's first call in a step keeps the seed that it had when it was the only one.
             seed = derive_seed(self._seed, *(place if place.number else place[:2]))
-            return await self._calls.call(
-                self._writer, place, replace(request, seed=seed), first=first
-            )
+            left = self._most_steps - 1 - place.step
+            request = replace(request, seed=seed, episode=self._seed, steps_left=left)
+            return await self._calls.call(self._writer, place, request, first=first)
         # Its usage and cost are counted once, in the run's shared journal.
         paid = await self._calls.shared_call(place.role, request)
         copy = replace(paid, **place._asdict(), usage={}, cost_usd=0.0, seconds=0.0)

@@ -57,7 +57,8 @@ class Episode:
         async with AsyncExitStack() as cleanup:
             self._writer = JournalWriter(self._path)
             cleanup.callback(self._writer.close)
-            calls = EpisodeCalls(context.calls, self._writer, self._path, self._seed)
+            most_steps = spec.max_steps * spec.trials
+            calls = EpisodeCalls(context.calls, self._writer, self._path, self._seed, most_steps)
             cleanup.push_async_callback(lambda: calls.finish(abandon=context.stop.abandoned))
             demonstrations = await self._demonstrations()
             env, observation = await context.on_engine(self._begin)

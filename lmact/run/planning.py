@@ -174,8 +174,9 @@ class Planner:
 
         async def ask(role: str, request: Request, *, shared: bool = False) -> Reply:
             check_request(role, request, self._models)
+            left = 0 if shared else spec.max_steps * spec.trials - 1 - self._step
             # A copy, since a policy may send one request several times.
-            requests[role].append(request := replace(request))
+            requests[role].append(request := replace(request, steps_left=left))
             self._steps[request] = self._step
             if shared:
                 self._shared.add(request)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lmact.results.folder import RunFolder
+from lmact.results.gain import gains
 from lmact.results.labels import as_overrides, flatten, variants
 from lmact.results.metrics import EpisodeMetrics, measure_episode
 from lmact.results.schema import Summary
@@ -11,12 +12,13 @@ from lmact.results.schema import Summary
 # Settings, which are in the run's config, and lists, which are in its history.
 _NOT_RESULTS = (
     "format_version lmact_version folder task model method modality shots prompt replay variant "
-    "series identity run episodes score_range success_score scores episode_numbers"
+    "series identity run episodes score_range success_score scores episode_numbers "
+    "trials episode_trial_scores one_draw given_label"
 )
 _COLUMNS = (
-    "task model method modality shots prompt replay status reason episodes_completed score_mean "
-    "score_sem score_ci95_low score_ci95_high score_normalized success_rate illegal_action_rate "
-    "repeat_action_fraction replay_accuracy cost_usd"
+    "task model method modality shots trials prompt replay status reason episodes_completed "
+    "score_mean score_sem score_ci95_low score_ci95_high score_normalized success_rate "
+    "illegal_action_rate repeat_action_fraction replay_accuracy cost_usd"
 )
 
 
@@ -46,6 +48,8 @@ def point(episode: EpisodeMetrics) -> dict[str, Any]:
         **{f"episode_tokens_{k}": spending.tokens[k] for k in ("input", "cached", "output")},
         "episode_cost_usd": spending.cost_usd,
     }
+    if len(episode.trial_scores) > 1:
+        values |= {f"reward_trial_{n}": score for n, score in enumerate(episode.trial_scores, 1)}
     return {key: value for key, value in values.items() if value is not None}
 
 
@@ -70,16 +74,23 @@ def sweep_rows(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
     """The results table. Runs share a `series` only if they differ in shots alone."""
     names: dict[str, str] = {}
     rows: list[dict[str, Any]] = []
+    gained = {run["folder"]: gain.effect for gain in gains(summaries) for run in gain.runs}
     for summary, variant in zip(summaries, variants(summaries), strict=True):
         if summary["series"] not in names:
             name = f"{summary['model']} {summary['modality']} {variant}".rstrip()
             taken = any(row["series"] == name and row["task"] == summary["task"] for row in rows)
             names[summary["series"]] = f"{name} {summary['series'][:6]}" if taken else name
-        known = {**summary, **results(summary)}
+        known = {"trials": 1, **summary, **results(summary)}
+        trials: dict[str, Any] = {}
+        if known["trials"] != 1:
+            trials["trial_scores"] = summary.get("trial_scores")
+        if gain := gained.get(summary.get("folder")):
+            trials |= {"gain": gain.mean, "gain_low": gain.low, "gain_high": gain.high}
         rows.append(
             {
                 "series": names[summary["series"]],
                 **{key: known[key] for key in _COLUMNS.split()},
+                **trials,
                 **flatten({key: known.get(key, {}) for key in ("tokens", "training", "diagnosis")}),
             }
         )

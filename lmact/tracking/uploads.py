@@ -61,7 +61,11 @@ class RunUpload:
             )
             for label, episode in contents.worth_watching(summary).items()
         }
-        self._log(None, {"episode_table": _table(list(points.values())), **videos})
+        media = {"episode_table": _table(list(points.values())), **videos}
+        if len(means := summary.get("trial_scores", ())) > 1:
+            table = _table([{"trial": n, "score_mean": mean} for n, mean in enumerate(means, 1)])
+            media["score_by_trial"] = wandb.plot.line(table, "trial", "score_mean", title="score")
+        self._log(None, media)
         session.run.summary.update(results)
         session.close(logged, failed=summary["status"] != "complete")
         return True
@@ -112,10 +116,10 @@ class SweepUpload:
             return False
         swept = {
             key: list(dict.fromkeys(row[key] for row in rows))
-            for key in ("task", "model", "method", "modality", "shots")
+            for key in ("task", "model", "method", "modality", "shots", "trials")
         }
         session.open(name="summary", job_type="summary", group="sweep", config={"swept": swept})
-        session.run.log({"results": _table(rows), **dict(_charts(rows))})
+        session.run.log({"results": _table(rows), **dict([*_charts(rows), *_trials(rows)])})
         statuses = [row["status"] for row in rows]
         session.run.summary.update(
             {f"runs_{each}": statuses.count(each) for each in ("complete", "incomplete", "skipped")}
@@ -145,6 +149,28 @@ def _charts(rows: Sequence[dict[str, Any]]) -> Iterator[tuple[str, Any]]:
             # A line of one point would be invisible.
             title = f"{task}: {words} at shots={shots.pop()}"
             yield key, wandb.plot.bar(table, "series", measure, title=title)
+
+
+def _trials(rows: Sequence[dict[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """For each task with trials: the score by trial, and beside shots on one axis of episodes."""
+    complete = [row for row in rows if row["status"] == "complete" and not row["replay"]]
+    for task in dict.fromkeys(row["task"] for row in complete if row["trials"] > 1):
+        points = [
+            {
+                "series": row["series"] + f" shots={row['shots']}" * (row["trials"] > 1),
+                "trial": trial if row["trials"] > 1 else None,
+                "experience": row["shots"] + trial - 1,
+                "score_mean": score,
+            }
+            for row in sorted(complete, key=lambda row: row["shots"])
+            if row["task"] == task
+            for trial, score in enumerate(row.get("trial_scores") or [row["score_mean"]], 1)
+        ]
+        for axis, words in (("trial", "trial"), ("experience", "shots plus earlier trials")):
+            table = _table([point for point in points if point[axis] is not None])
+            title = f"{task}: score against {words}"
+            chart = wandb.plot.line(table, axis, "score_mean", stroke="series", title=title)
+            yield f"{task}/score_by_{axis}", chart
 
 
 def _table(rows: Sequence[dict[str, Any]]) -> Any:

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from lmact.core import Observation, Pixels
 from lmact.results.folder import RunFolder
+from lmact.results.journal import Journal, Move, StoredObservation
 
 _MOST_FRAMES = 120
 _MOST_COLUMNS, _MOST_LINES = 120, 60
@@ -30,21 +31,16 @@ _TEXT_PALETTE = [
 
 def episode_gif(folder: RunFolder, episode: int) -> bytes:
     """Each frame is an observation above the action taken in it. Long episodes skip frames."""
-    journal = folder.journal(episode)
-    observations, moves = journal.observations(), journal.moves
-    last = len(observations) - 1
-    shown = [*range(0, last, max(math.ceil(last / _MOST_FRAMES), 1)), last]
-    scenes = [_scene(folder.load(observations[step])) for step in shown]
+    moments = list(_moments(folder.journal(episode)))
+    last = len(moments) - 1
+    shown = [*moments[: last : max(math.ceil(last / _MOST_FRAMES), 1)], moments[last]]
+    scenes = [_scene(folder.load(observation)) for observation, _, _ in shown]
     captions = []
-    for step in shown:
-        score = f"score {math.fsum(move.reward for move in moves[:step]):.4g}"
-        if step == len(moves):
-            captions.append(_text([f"end, {score}", ""]))
-        elif moves[step].illegal:
-            lines = [f"step {step}, {score}", f"{moves[step].action} (random: illegal reply)"]
-            captions.append(_text(lines) + _SHADES)
+    for _, heading, move in shown:
+        if move and move.illegal:
+            captions.append(_text([heading, f"{move.action} (random: illegal reply)"]) + _SHADES)
         else:
-            captions.append(_text([f"step {step}, {score}", moves[step].action]))
+            captions.append(_text([heading, move.action if move else ""]))
     scene_height = max(len(scene) for scene, _ in scenes)
     width = max(each.shape[1] for each in (*captions, *(scene for scene, _ in scenes)))
     size = (width + 2 * _MARGIN, scene_height + 2 * _LINE_HEIGHT + 3 * _MARGIN)
@@ -60,6 +56,19 @@ def episode_gif(folder: RunFolder, episode: int) -> bytes:
     options = {"duration": durations, "loop": 0, "optimize": False}
     frames[0].save(gif, "GIF", save_all=True, append_images=frames[1:], **options)
     return gif.getvalue()
+
+
+def _moments(journal: Journal) -> Iterator[tuple[StoredObservation, str, Move | None]]:
+    """Each observation with its heading, and the move made in it unless it ended a trial."""
+    observations, trials = journal.observations(), journal.trials()
+    for number, moves in enumerate(trials, 1):
+        trial, score = f"trial {number}, " * (len(trials) > 1), 0.0
+        for step, move in enumerate(moves):
+            yield observations[move.step], f"{trial}step {step}, score {score:.4g}", move
+            score += move.reward
+        end = moves[-1].next_observation if moves[-1].done else moves[-1].final_observation
+        if end is not None:
+            yield end, f"{trial}end, score {score:.4g}", None
 
 
 def _scene(observation: Observation) -> tuple[Pixels, list[int]]:

@@ -8,7 +8,7 @@ from PIL import Image
 
 from lmact.results.folder import RunFolder
 from lmact.tracking.contents import sweep_rows, worth_watching
-from lmact.tracking.videos import _scene, episode_gif
+from lmact.tracking.videos import _moments, _scene, episode_gif
 from tests.support import running
 
 
@@ -44,3 +44,16 @@ def test_a_video_shows_each_picture_of_the_episode(tmp_path):
 def test_any_text_makes_a_frame_of_bounded_size(text, repeats):
     frame, _ = _scene(text * repeats)
     assert 0 < min(frame.shape) <= max(frame.shape) <= 960
+
+
+def test_a_video_shows_the_end_of_every_trial(tmp_path):
+    summary = running.evaluate(tmp_path, "task=cue model=expert trials=2 episodes=1")
+    headings = [
+        heading for _, heading, _ in _moments(RunFolder(Path(summary["folder"])).journal(0))
+    ]
+    assert headings[3:6] == [
+        "trial 1, step 3, score 0.75",
+        "trial 1, end, score 1",
+        "trial 2, step 0, score 0",
+    ]
+    assert len(headings) == 10

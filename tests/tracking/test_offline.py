@@ -146,3 +146,19 @@ def test_the_command_explains_bad_input(tmp_path, monkeypatch, capsys, words, sa
     monkeypatch.chdir(tmp_path)
     assert main(["wandb", *words]) == 2
     assert said in capsys.readouterr().err
+
+
+def test_trials_are_charted_beside_shots_with_their_gain(tmp_path):
+    words = "task=cue model=ideal episodes=12 trials=3 prompt.past_trials=true,false"
+    learned, without = lmact.sweep([*words.split(), f"output_dir={tmp_path}"])
+    runs = read_offline_runs(tmp_path)
+    job = next(run for run in runs if run.config.get("prompt", {}).get("past_trials"))
+    assert [row["score_mean"] for row in job.table("score_by_trial_table")] == (
+        learned["trial_scores"]
+    )
+    assert [row["reward_trial_3"] for row in job.points] == learned["scores"]
+    (sweep,) = (run for run in runs if run.job_type == "summary")
+    gain = (learned["score_mean"] - without["score_mean"]) / (1 - without["score_mean"])
+    assert [row["gain"] for row in sweep.table("results")] == [pytest.approx(gain), None]
+    points = sweep.table("cue/score_by_experience_table")
+    assert [row["experience"] for row in points] == [0, 1, 2] * 2
