@@ -10,8 +10,9 @@ import sys
 
 import pytest
 
+import lmact
 from lmact.cli.main import main
-from tests.support.running import ROOT, command, evaluate, only_summary
+from tests.support.running import ROOT, command, evaluate, only_summary, sweep
 
 EXAMPLES = ROOT / "examples"
 
@@ -53,6 +54,7 @@ def project(tmp_path):
     ("name", "files"),
     [
         ("own-task", ["nim.py", "task/nim.yaml"]),
+        ("hidden-rules", ["doors.py"]),
         ("own-policy", ["lookup.py", "model/lookup.yaml"]),
         ("gymnasium", ["record_cartpole.py"]),
     ],
@@ -80,6 +82,15 @@ def test_own_task_and_policy(project):
     found = scores(project)
     assert found["expert", 0] == pytest.approx(1, abs=0.1)
     assert found["lookup", 0] < 0.5 < 0.9 < found["lookup", 16]
+
+
+def test_own_task_with_a_hidden_rule(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    lmact.check_task("doors", config_dir=EXAMPLES)
+    words = f"--config-dir={EXAMPLES} task=doors model=nearest episodes=30 shots=0,1"
+    guessing, shown = sweep(tmp_path, words)
+    assert guessing["score_mean"] < 0.6 and shown["score_normalized"] == 1
+    assert shown["baselines"]["random"] == pytest.approx(1 / 3, abs=0.05)
 
 
 def test_an_edited_class_is_noticed_and_a_new_version_runs_afresh(project, monkeypatch, caplog):

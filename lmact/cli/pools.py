@@ -34,6 +34,11 @@ def demos(options: Namespace) -> int:
         raise LmactError(f"--workers {options.workers} is not valid: it should be at least 1.")
     if options.out and (len(jobs) > 1 or not options.out.name.endswith(SUFFIX)):
         raise LmactError(f"--out takes the pool of one task, in a file that ends in {SUFFIX}.")
+    if hidden := next((job.task for job in jobs if job.task.has_hidden_rule), None):
+        raise LmactError(
+            f"task={hidden.name} needs no pool: each episode has its own rule, under which its "
+            "demonstrations are played when they are needed."
+        )
     for job in jobs:
         task, noise = job.task, job.options.demos.noise
         try:
@@ -80,6 +85,8 @@ def _measure(job: Settings, bar: Bar) -> list[str]:
     task = job.task
     try:
         pool = open_pool(task, task.resolve_modality(None), job.options.demos, bar)
+        if task.has_hidden_rule and (means := pool.baselines):
+            return [task.name, f"{means.random:.3f}", *[""] * 4, f"{means.expert:.3f}", ""]
         if not isinstance(pool, ScriptedPool):
             raise LmactError(f"task={task.name} has no pool by its own expert to measure.")
         returns = []

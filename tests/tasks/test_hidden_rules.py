@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lmact
+from lmact.cli.main import main
 from lmact.core import Demonstration, Step, as_observation
 from lmact.demos.on_demand import play_under_rule
 from lmact.launch.api import make_task
@@ -152,3 +153,10 @@ def test_the_diagnosis_tells_ideal_from_random(tmp_path):
 def test_what_cannot_work_is_skipped_with_its_reason(tmp_path, words, reason):
     (summary,) = lmact.sweep([*words.split(), f"output_dir={tmp_path}", "wandb.mode=disabled"])
     assert summary["status"] == "skipped" and reason in summary["reason"]
+
+
+def test_there_is_no_pool_to_make_but_baselines_to_show(capsys):
+    assert main(["demos", "task=cue"]) == 2
+    assert "needs no pool" in capsys.readouterr().err
+    assert main(["baselines", "task=bandit"]) == 0
+    assert "bandit 7.000 15.000" in " ".join(capsys.readouterr().out.split())
