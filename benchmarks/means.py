@@ -3,7 +3,6 @@
 import json
 import sys
 from collections.abc import Callable
-from itertools import cycle
 from statistics import fmean
 
 import numpy as np
@@ -71,10 +70,8 @@ def _entry(name: str) -> dict[str, object]:
             env.reset(seed=script.seed, options={"start": script.start, "replies": script.replies})
         else:
             env.reset(seed=derive_seed("random", number), options={"start": starts[number]})
-        rng, actions = random_stream("means", number), cycle(script.actions)
-        if kind == "random":
-            return _returns(env, lambda: env.legal_actions().sample(rng))
-        return _returns(env, lambda: next(actions))
+        rng, actions = random_stream("means", number), iter(script.actions * (kind != "random"))
+        return _returns(env, lambda: next(actions, None) or env.legal_actions().sample(rng))
 
     kinds = ["random"] * (not exact) + ["expert"] + ["blind"] * (name in _WITH_BLIND)
     means = {"random": exact}

@@ -100,7 +100,7 @@ def _compared(own: Pooled, against: Pooled, first: Sample, second: Sample) -> li
     shared = shared_episodes(first, second)
     gaps = [round(first.scores[each] - second.scores[each], 12) for each in shared]
     wins, losses = sum(gap > 0 for gap in gaps), sum(gap < 0 for gap in gaps)
-    base = second.where(shared.__contains__).estimate().mean
+    base = second.where(shared.__contains__).mean
     means = (base + effect.mean, base)
     return [Comparison(own, against, effect, means, wins, len(gaps) - wins - losses, losses)]
 
@@ -147,7 +147,7 @@ def _against_the_leader(task: TaskVariant) -> tuple[list[Comparison], int]:
     ignored = ("model.", "method", "tag", "seed")
     groups = grouped(in_order, lambda each: each.first.settings_without(*ignored)).values()
     # A language model leads if there is one, or all would be set against the expert.
-    ranked = [sorted(own, key=lambda each: (not each.calls, -each.score.mean)) for own in groups]
+    ranked = [sorted(own, key=lambda each: (not each.calls, -each.sample.mean)) for own in groups]
     rows = _paired((leader, other) for leader, *others in ranked for other in others)
     return rows, sum(math.comb(len(own), 2) for own in ranked)
 

@@ -1,7 +1,7 @@
 """Each entrant's best setting on a task, scored on episodes that did not choose it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import TypeVar
 
@@ -18,7 +18,7 @@ _ENOUGH_EPISODES = 10
 @dataclass(frozen=True, eq=False)
 class Best:
     chosen: Pooled
-    # The episodes that score it: the odd-numbered ones, or all if there was no choice.
+    # The episodes that score it, which had no say in the choice.
     sample: Sample
     score: Estimate
     normalized: Estimate | None
@@ -31,12 +31,8 @@ class Best:
         return self.chosen.entrant
 
     @property
-    def held_out(self) -> bool:
-        return len(self.sample) < len(self.chosen.sample)
-
-    @property
     def score_best(self) -> float:
-        return self.highest.score.mean
+        return self.highest.sample.mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,26 +92,55 @@ def _best(tried: Sequence[Pooled]) -> Best:
     candidates = sorted(
         (each for each in candidates if len(each.sample) >= enough), key=lambda each: each["shots"]
     )
-    if len(splittable := [each for each in candidates if each.sample.where(_scores)]) > 1:
-        chosen = max(splittable, key=lambda each: each.sample.where(_chooses).mean)
-        sample = chosen.sample.where(_scores)
-    else:
-        chosen = (splittable or candidates)[0]
-        sample = chosen.sample
-    score = sample.estimate()
+    chosen, sample = _across_draws(candidates) or _across_episodes(candidates)
+    halved = len(sample) < len(chosen.sample)
+    score = _widened(sample) if halved else sample.estimate()
     bounds = [normalize(x, chosen["baselines"]) for x in (score.mean, score.low, score.high)]
     known = [bound for bound in bounds if bound is not None]
     rivals = [each for each in tried if len(each.sample) >= enough]
-    highest = max(rivals, key=lambda each: (each.score.mean, -each["shots"]))
+    highest = max(rivals, key=lambda each: (each.sample.mean, -each["shots"]))
     return Best(chosen, sample, score, Estimate(*known) if known else None, highest, len(rivals))
 
 
-def _chooses(episode: Episode) -> bool:
-    return episode[1] % 2 == 0
+def _across_episodes(candidates: Sequence[Pooled]) -> tuple[Pooled, Sample]:
+    """Chooses on the even-numbered episodes, and scores on the others."""
+    splittable = [each for each in candidates if each.sample.where(_is_odd)]
+    if len(splittable) < 2:
+        only = (splittable or candidates)[0]
+        return only, only.sample
+    chosen = max(splittable, key=lambda each: each.sample.where(lambda e: not _is_odd(e)).mean)
+    return chosen, chosen.sample.where(_is_odd)
 
 
-def _scores(episode: Episode) -> bool:
-    return not _chooses(episode)
+def _widened(sample: Sample) -> Estimate:
+    """On so few episodes the usual interval covers skewed scores only 94 times in 100."""
+    score, stretch = sample.estimate(), 1 + 2 / len(sample)
+    low, high = (score.mean + stretch * (end - score.mean) for end in (score.low, score.high))
+    if sample.score_range:
+        low, high = max(low, sample.score_range[0]), min(high, sample.score_range[1])
+    return Estimate(score.mean, min(low, score.low), max(high, score.high))
+
+
+def _is_odd(episode: Episode) -> bool:
+    return episode[1] % 2 == 1
+
+
+def _across_draws(candidates: Sequence[Pooled]) -> tuple[Pooled, Sample] | None:
+    """A lucky draw lifts both halves of a seed. So each seed scores what the other seeds chose."""
+    several = [each for each in candidates if len(each.runs) > 1]
+    if len(several) < 2 or not any(each.sample.one_draw for each in several):
+        return None
+    scores: dict[Episode, float] = {}
+    for seed in {run.seed for each in several for run in each.runs}:
+        splits = [_split(each.sample, seed) for each in several]
+        own, _ = max((pair for pair in splits if pair[0]), key=lambda pair: pair[1].mean)
+        scores |= own.scores
+    chosen = max(several, key=lambda each: each.sample.mean)
+    return chosen, replace(chosen.sample, scores=scores, one_draw=True)
+
+
+def _split(sample: Sample, seed: int) -> tuple[Sample, Sample]:
+    return sample.where(lambda e: e[0] == seed), sample.where(lambda e: e[0] != seed)
 
 
 def overall(tasks: Sequence[TaskVariant]) -> list[Overall]:

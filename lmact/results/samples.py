@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any, TypeAlias
 
 from lmact.results.intervals import interval95, student_interval
+from lmact.results.precision import StoppingRule
 
 # The seed and the episode's number. Together they fix its start, rule, chances and draw.
 Episode: TypeAlias = tuple[int, int]
@@ -30,6 +31,8 @@ class Sample:
     one_draw: bool = False
     score_range: Sequence[float] | None = None
     baselines: Sequence[float] = ()
+    # What `precision=` stopped a run by. Its interval allows for the stop.
+    rule: StoppingRule | None = None
 
     @classmethod
     def of(cls, summaries: Sequence[Mapping[str, Any]], trial: int | None = None) -> "Sample":
@@ -42,14 +45,17 @@ class Sample:
                 scores[seed_of(summary), episode] = own[episode]
         first = summaries[0]
         one_draw = bool(first["shots"]) and any(map(takes_one_draw, summaries))
-        return cls(scores, one_draw, first["score_range"], [*(first["baselines"] or {}).values()])
+        baselines = [*(first["baselines"] or {}).values()]
+        rule = next(filter(None, map(StoppingRule.of, summaries)), None)
+        return cls(scores, one_draw, first["score_range"], baselines, rule)
 
     def __len__(self) -> int:
         return len(self.scores)
 
     @property
     def mean(self) -> float:
-        return fmean(self.scores.values())
+        """Each draw of demonstrations weighs the same."""
+        return fmean(map(fmean, self._draws()))
 
     @property
     def seeds(self) -> int:
@@ -64,11 +70,7 @@ class Sample:
         It is widened to that of the episodes where they leave more doubt, as when the seeds agree
         by chance.
         """
-        draws = [[self.scores[key] for key in draw] for draw in by_draw(self.scores, self.one_draw)]
-        each = [
-            Estimate(fmean(scores), *interval95(scores, self.score_range, self.baselines))
-            for scores in draws
-        ]
+        each = [Estimate(fmean(scores), *self._interval(scores)) for scores in self._draws()]
         if len(each) == 1:
             return each[0]
         pooled = mean_of_independent(each)
@@ -76,6 +78,14 @@ class Sample:
         if self.score_range:
             low, high = max(low, self.score_range[0]), min(high, self.score_range[1])
         return Estimate(pooled.mean, min(low, pooled.low), max(high, pooled.high))
+
+    def _draws(self) -> list[list[float]]:
+        return [[self.scores[key] for key in draw] for draw in by_draw(self.scores, self.one_draw)]
+
+    def _interval(self, scores: Sequence[float]) -> tuple[float, float]:
+        if self.rule:
+            return self.rule.interval(scores)
+        return interval95(scores, self.score_range, self.baselines)
 
 
 def by_draw(episodes: Iterable[Episode], one_draw: bool) -> list[list[Episode]]:
