@@ -85,8 +85,8 @@ class TaskCharts:
         """The paper's figures of past actions and of the length of the output."""
         for modality, curves in self._curves.items():
             hidden = [c for c in curves if c[0].first.controls.keys() == {_OWN_ACTIONS}]
-            if players := {curve[0].first.player for curve in hidden}:
-                plain = [c for c in curves if c[0].first.plain and c[0].first.player in players]
+            if uses := {curve[0].first.use_of_prompt for curve in hidden}:
+                plain = [c for c in curves if c[0].first.plain and c[0].first.use_of_prompt in uses]
                 topic = "with and without its own past actions"
                 yield self._scores("past-actions", modality, topic, plain + hidden, _score)
             limited = (each for each in chain(*curves) if _output_limit(each))
@@ -336,7 +336,7 @@ def _source(setting: Pooled) -> str:
 
 
 def _output_limit(setting: Pooled) -> int:
-    limit = setting.calls and setting.first.config.get(_OUTPUT_LIMIT)
+    limit = setting.calls and (setting.first.config | setting.first.settings).get(_OUTPUT_LIMIT)
     return limit if isinstance(limit, int) else 0
 
 

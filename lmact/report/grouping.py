@@ -41,18 +41,14 @@ def _with_choosers_marked(runs: Sequence[Run]) -> list[Run]:
     alike = grouped(at_one_shot, lambda run: run.settings_without(*PROMPT_TOGGLES, "wording"))
     ablations = [own for own in alike.values() if {"plain", "cot"} <= {r["prompt"] for r in own}]
     in_ablations = {run for own in ablations for run in own}
-    further = {_use_of_prompt(run) for run in runs if run not in in_ablations and not run["replay"]}
+    further = {run.use_of_prompt for run in runs if run not in in_ablations and not run["replay"]}
     choosers = {
         run
         for own in ablations
-        if len({_use_of_prompt(run) in further for run in own}) == 2
+        if len({run.use_of_prompt in further for run in own}) == 2
         for run in own
     }
     return [replace(run, chose_prompt=run in choosers) for run in runs]
-
-
-def _use_of_prompt(run: Run) -> tuple[str, str, str]:
-    return run.player, run["modality"], run["prompt"]
 
 
 def _described(

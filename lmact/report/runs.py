@@ -126,6 +126,10 @@ class Run:
         """Its model and method with their settings, whatever its label."""
         return digest([self.copy, *map(self["identity"].get, ("model", "method", "tag"))])
 
+    @property
+    def use_of_prompt(self) -> tuple[str, str, str]:
+        return self.player, self["modality"], self["prompt"]
+
     def settings_without(self, *prefixes: str) -> str:
         return digest({k: v for k, v in self.settings.items() if not k.startswith(prefixes)})
 
