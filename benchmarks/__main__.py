@@ -1,23 +1,29 @@
 """Prints each measure as a Markdown row, and fails if a target is missed."""
 
 import argparse
+import inspect
 
-from benchmarks import costs, speed
+from benchmarks import costs, precision, servers, speed
 
 SECTIONS = {
     each.__name__: each
-    for each in (costs.cost, speed.wall, speed.cpu, speed.memory, speed.disk, speed.start)
+    for each in (
+        *(costs.cost, costs.trials, costs.sweep, costs.tenth, precision.precision),
+        *(speed.wall, speed.cpu, speed.memory, speed.disk, speed.start, servers.server),
+    )
 }
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
-    sections = parser.parse_args().only
+    parser.add_argument("--task", help="only this task's rows, where a section has several tasks")
+    arguments = parser.parse_args()
     print("| measure | measured | target | holds |\n|---|---|---|---|")
     missed = False
-    for section in sections:
-        for row in SECTIONS[section]():
+    for section in map(SECTIONS.get, arguments.only):
+        narrowed = arguments.task and "tasks" in inspect.signature(section).parameters
+        for row in section(tasks=[arguments.task]) if narrowed else section():
             verdict = {True: "yes", False: "NO", None: ""}[row.holds]
             print(f"| {row.measure} | {row.figure} | {row.target} | {verdict} |", flush=True)
             missed |= row.holds is False

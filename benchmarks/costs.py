@@ -1,44 +1,155 @@
 """What full episodes cost, by the bill of a server that follows each provider's caching rules."""
 
+import ast
+import os
+import random
+import re
+import subprocess
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import stdev
+
+import numpy as np
 
 import lmact
 from benchmarks.measuring import Row
 from lmact.launch.arguments import parse_arguments
 from lmact.launch.checking import prepared
-from lmact.models.api.litellm_internals import load_tokenizer
+from lmact.results.schema import Summary
 from lmact.run.jobs import Job
-from tests.support.provider import Provider
-from tests.support.provider_billing import ideal_input_cost
+from lmact.tasks.actions import format_numbers
+from lmact.tasks.cheetah import expert
+from tests.support.provider import Answer, Provider, Seen
+from tests.support.provider_billing import floor_input_cost, rates
+
+_QUIET = "diagnose=false wandb.mode=disabled"
+_IMPLICIT = "gemini-pro model.caching=implicit"
+# The provider answers at once, so storage is charged as if each reply took this long.
+_SECONDS_PER_REQUEST = 10
+_EARLIER_COMMIT = "4757a53"
+# Played in place of 100 where every episode is as long as any other.
+_SAMPLED_EPISODES = 2
+_THINKING_TOKENS = 500
 
 
-def cost() -> Iterator[Row]:
-    plan_errors = []
-    for task in ("cheetah", "phoenix"):
-        for model in ("gpt", "claude-sonnet", "gemini-pro"):
-            setting = f"task={task} model={model} episodes=1 diagnose=false wandb.mode=disabled"
-            for shots in (1, min(16, _plan(f"{setting} shots=1").most_shots or 0)):
-                job = _plan(f"{setting} shots={shots}")
-                with tempfile.TemporaryDirectory() as folder, Provider("?") as provider:
-                    where = f"shots={shots} output_dir={folder} model.api_base={provider.url}"
-                    summary = lmact.evaluate(f"{setting} {where}".split())
-                instruction = provider.seen[-1].text.rpartition("\n")[2]
-                ideal = ideal_input_cost(provider.seen, len(load_tokenizer().encode(instruction)))
-                paid = provider.accounts.input_usd
-                uncached = job.estimate.cost.input_uncached
-                figure = f"{paid / ideal:.3f}x (${paid:.2f}; ${uncached:.2f} uncached)"
-                if stored := provider.seen[-1].stored:
-                    figure += f"; storage ${stored.tokens * 4.5e-6:.2f} an hour"
-                name = f"input cost, {task}, {model}, shots={shots}"
-                yield Row(name, figure, "1.1x", paid <= 1.1 * ideal)
-                plan_errors.append(abs(job.estimate.input_tokens / summary["tokens"]["input"] - 1))
-    worst = max(plan_errors)
-    yield Row("plan against tokens sent, worst of these", f"{worst:.1%}", "10%", worst <= 0.1)
+def cost(tasks: Sequence[str] = ("cheetah", "phoenix")) -> Iterator[Row]:
+    token_errors, cost_errors = [], []
+    for task in tasks:
+        for model in ("gpt", "claude-sonnet", "gemini-pro", _IMPLICIT):
+            setting = f"task={task} model={model} episodes=1"
+            for shots in (0, 1, min(16, _plan(f"{setting} shots=1").most_shots or 0)):
+                estimate = _plan(f"{setting} shots={shots}").estimate
+                provider, summary = _play(f"{setting} shots={shots}")
+                yield _against_the_floor(f"{task}, {model}, shots={shots}", provider)
+                token_errors.append(abs(estimate.input_tokens / summary["tokens"]["input"] - 1))
+                cost_errors.append(abs(estimate.cost.input_cached / _input_usd(provider) - 1))
+    for name, worst in (("tokens sent", max(token_errors)), ("input cost", max(cost_errors))):
+        yield Row(f"plan against {name}, worst of these", f"{worst:.1%}", "10%", worst <= 0.1)
+
+
+def trials(tasks: Sequence[str] = ("dark_room", "grid_world", "phoenix")) -> Iterator[Row]:
+    for task in tasks:
+        for model in ("gpt", "claude-sonnet", "gemini-pro", _IMPLICIT):
+            steps = "max_steps=25" * (task == "phoenix")
+            setting = f"task={task} model={model} shots=1 trials=5 prompt.rewards=true {steps}"
+            provider, _ = _play(f"{setting} episodes=1", "up" if task != "phoenix" else "fire")
+            yield _against_the_floor(f"{task}, {model}, trials=5", provider)
+
+
+def sweep() -> Iterator[Row]:
+    """The README's sweep."""
+    total = 0.0
+    for shots, target in ((0, 100), (1, 200), (4, None), (16, None)):
+        setting = f"task=phoenix model=gemini-pro shots={shots} episodes={_SAMPLED_EPISODES}"
+        provider, summary = _play(setting, "fire")
+        # As if no episode had ended early.
+        paid = _input_usd(provider) * 100 * 100 / summary["calls"]
+        total += paid
+        name = f"input of the README's sweep, shots={shots}"
+        yield Row(name, f"${paid:,.0f}", f"${target}" if target else "", target and paid <= target)
+    yield Row("input of the README's sweep", f"${total:,.0f}", "$3,400", total <= 3400)
+
+
+def tenth() -> Iterator[Row]:
+    """A cheetah sweep with `precision` and flex, against the same before either existed."""
+    shots = "shots=0,1,2,4,8,16 -m"
+    with tempfile.TemporaryDirectory() as folder, Provider(_uneven_player) as earlier:
+        archive = subprocess.run(
+            ["git", "archive", _EARLIER_COMMIT],
+            cwd=Path(__file__).parents[1],
+            check=True,
+            stdout=subprocess.PIPE,
+        )
+        subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+        words = f"task=cheetah model=gemini-flash episodes={_SAMPLED_EPISODES} {shots} -y {_QUIET}"
+        command = [sys.executable, "-m", "lmact", *words.split(), f"model.api_base={earlier.url}"]
+        environment = os.environ | {"PYTHONPATH": folder}
+        subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
+    before = (_input_usd(earlier) + earlier.accounts.output_usd) * 100 / _SAMPLED_EPISODES
+
+    with tempfile.TemporaryDirectory() as folder, Provider(_uneven_player) as provider:
+        words = f"task=cheetah model=gemini-flash model.service_tier=flex precision=0.05 {_QUIET}"
+        where = f"output_dir={folder} model.api_base={provider.url}"
+        summaries = lmact.sweep(f"{words} {where} {shots.removesuffix('-m')}".split())
+    played = [len(each["scores"]) for each in summaries]
+    spread = stdev(score for each in summaries for score in each["scores"])
+    figure = f"{min(played)} to {max(played)}; scores vary by {spread:.1f}"
+    yield Row("cheetah sweep, episodes in a run", figure)
+    for seconds in (_SECONDS_PER_REQUEST, 60, 300):
+        paid = _input_usd(provider, seconds) + provider.accounts.output_usd
+        figure = f"{paid / before:.3f}x (${paid:,.0f}; ${before:,.0f} at {_EARLIER_COMMIT})"
+        name = f"cheetah sweep, the whole bill, flex replies of {seconds} s"
+        yield Row(name, figure, "0.1x", paid <= before / 10)
+
+
+def _uneven_player(seen: Seen) -> Answer:
+    """The cheetah's expert, with a strength that the episode's first observation decides."""
+    blocks = seen.blocks
+    # Each demonstration and each step is a block of its own.
+    first = next(block.text for block in blocks[1:] if block.text.count("'position'") == 1)
+    strength = random.Random(re.search(r"\{'position'.*?\}", first)[0]).uniform(0.62, 1.0)
+    state = ast.literal_eval(re.search(r"\{'position'.*?\}", blocks[-1].text)[0])
+    torques = expert.torques(
+        expert.shipped_layers(), np.array(state["position"] + state["velocity"])
+    )
+    return Answer(text=format_numbers(strength * torques), reasoning_tokens=_THINKING_TOKENS)
+
+
+def _play(setting: str, reply: str = "?") -> tuple[Provider, Summary]:
+    """Gemini's implicit cache hits every time if it is asked for, and otherwise never."""
+    answer = Answer(text=reply, implicit_hit="implicit" in setting)
+    with tempfile.TemporaryDirectory() as folder, Provider(answer) as provider:
+        where = f"output_dir={folder} model.api_base={provider.url}"
+        summary = lmact.evaluate(f"{setting} {_QUIET} {where}".split())
+    if summary["status"] != "complete":
+        raise SystemExit(f"{setting}: {summary['reason']}")
+    return provider, summary
+
+
+def _against_the_floor(name: str, provider: Provider) -> Row:
+    paid, floor = _input_usd(provider), floor_input_cost(provider.seen)
+    sent = [(seen.usage["input"], seen.model) for seen in provider.seen]
+    uncached = sum(tokens * rates(model, tokens).input for tokens, model in sent) / 1e6
+    figure = f"{paid / floor:.3f}x (${paid:.2f}; ${uncached:.2f} uncached)"
+    return Row(
+        f"input cost, {name.replace(_IMPLICIT, 'gemini-pro implicit')}",
+        figure,
+        "1.1x",
+        paid <= 1.1 * floor,
+    )
+
+
+def _input_usd(provider: Provider, seconds: float = _SECONDS_PER_REQUEST) -> float:
+    """With the making and the storage of named caches."""
+    named = [seen.stored for seen in provider.seen if seen.stored]
+    hourly = sum(cache.tokens * rates(cache.model, 0).storage for cache in named) / 1e6
+    return provider.accounts.input_usd + hourly * seconds / 3600
 
 
 def _plan(overrides: str) -> Job:
     with tempfile.TemporaryDirectory() as folder:
-        arguments = parse_arguments(f"{overrides} output_dir={folder}".split())
+        arguments = parse_arguments(f"{overrides} {_QUIET} output_dir={folder}".split())
         with prepared(arguments, to_run=False) as sweep:
             return sweep.jobs[0]

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import median
 
@@ -41,9 +41,11 @@ def wall() -> Iterator[Row]:
     yield Row("wall time, 96 cheetah episodes", figure, "1.1x", seconds <= 1.1 * waiting)
 
 
-def cpu() -> Iterator[Row]:
+def cpu(tasks: Sequence[str] = ("cheetah", "phoenix")) -> Iterator[Row]:
     inspect = os.environ.get("INSPECT_PYTHON")
     for task, target in (("cheetah", 1.25), ("phoenix", 1.0)):
+        if task not in tasks:
+            continue
         with sink(REPLIES[task]) as address, tempfile.NamedTemporaryFile("w") as requests:
             json.dump(_one_episode(task), requests)
             requests.flush()
@@ -70,12 +72,14 @@ def cpu() -> Iterator[Row]:
             yield Row(f"CPU per step, {task}, OpenAI, Inspect AI", figure)
 
 
-def memory() -> Iterator[Row]:
+def memory(tasks: Sequence[str] = ("cheetah", "phoenix", "chess")) -> Iterator[Row]:
     for task, more, limit in (
         ("cheetah", "shots=32", 1500),
         ("phoenix", "shots=32", 1500),
         ("chess", "shots=64 modality=image", 4000),
     ):
+        if task not in tasks:
+            continue
         setting = f"task={task} {more} max_steps=1 concurrency=32 {WHOLE_PROMPT}"
         with sink(REPLIES[task], gather=32) as address:
             few, many = (

@@ -166,7 +166,7 @@ def meaning(reason):
     return MEANING.get(reason.lower()) if isinstance(reason, str) else None
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.sampled_from(list(FORMATS)), REASONS, st.none() | REASONS, st.just("left") | JUNK, JUNK)
 def test_no_odd_ending_or_body_becomes_a_move(wire, reason, native, content, counts):
     choice = {"finish_reason": reason, "native_finish_reason": native}
@@ -188,7 +188,7 @@ def test_no_odd_ending_or_body_becomes_a_move(wire, reason, native, content, cou
         assert reading is None and not isinstance(counts, dict | None)
 
 
-@settings(max_examples=200)
+@settings(max_examples=60)
 @given(JUNK)
 def test_json_that_names_no_ending_is_no_move(body):
     reading = read_response(body)

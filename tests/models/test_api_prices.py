@@ -10,11 +10,9 @@ from lmact.cli.main import main
 from lmact.errors import LmactError
 from lmact.models.api import price_table
 from tests.support.api_models import (
-    episode,
     loopback_only,  # noqa: F401
     preset,
     question,
-    send,
     with_client,
 )
 from tests.support.provider import Answer, Provider
@@ -129,13 +127,3 @@ def test_what_is_no_table_is_refused_and_changes_nothing(content, tmp_path):
     with pytest.raises(LmactError, match="Cannot take prices"):
         price_table.update_table(str(path))
     assert price_table.current_table().newer == {}
-
-
-def test_gemini_4_is_promised_and_asked_for_no_named_cache():
-    requests = episode(shots=1, steps=2, images=True)
-    with Provider() as provider:
-        model = preset("gemini-pro", provider, id="gemini/gemini-4-carbon")
-        send(model, *requests)
-    forecast = model.forecast(requests)
-    assert (provider.cache_calls, provider.count) == ([], 2)
-    assert forecast.input_cached == forecast.input_uncached > 0

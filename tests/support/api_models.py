@@ -61,10 +61,11 @@ def episode(*, shots, steps, images=False, demonstration_steps=100, seed=0, chat
     opening = (*[SystemText("You play games.")] * chat, "Act as the expert does.\n\n")
     frozen = (Passage(opening), *(demonstration() for _ in range(shots)))
     history, requests = (), []
-    for _ in range(steps):
+    for step in range(steps):
         now = ("Observation: ", observation())
         tail = Passage((*now, "\nAnswer with the next action alone, in the format used above."))
-        requests.append(Request(prompt=Prompt(frozen=frozen, history=history, tail=tail)))
+        prompt = Prompt(frozen=frozen, history=history, tail=tail)
+        requests.append(Request(prompt=prompt, episode=seed, steps_left=steps - 1 - step))
         history += (Passage((*now, action())),)
     return requests
 

@@ -7,7 +7,9 @@ import re
 import struct
 import time
 from functools import cache, lru_cache
+from itertools import pairwise, takewhile
 from math import ceil, inf
+from operator import eq, mul
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -30,6 +32,8 @@ RATES = {
     "gemini-3.8-flash": Rates(0.75, 0.075, 0.75, 3.75, 1),
     "claude-sonnet-5-5": Rates(2, 0.1, 2.5, 10),
     "claude-opus-5-5": Rates(4, 0.2, 5, 20),
+    "gemini-4-argon": Rates(4, 0.2, 4, 20),
+    "gpt-5.4": Rates(2.5, 0.25, 2.5, 15),
     "gpt-6.2-sol": Rates(2, 0.1, 2.5, 10),
     "gpt-4o-2024-08-06": Rates(2.5, 1.25, 2.5, 10),
 }
@@ -37,10 +41,17 @@ LONG_PROMPT_RATES = {
     "gemini-3.1-pro-preview": (200_000, Rates(4, 0.4, 4, 18, 4.5)),
     "gpt-6.2-sol": (272_000, Rates(4, 0.2, 5, 15)),
 }
+# The share of each price that is paid at flex. A named cache is made at the standard price.
+FLEX = {
+    "gemini-3.1-pro-preview": Rates(0.5, 1, 0.5, 0.5, 1),
+    "gemini-3.8-flash": Rates(0.5, 0.5, 0.5, 0.5, 1),
+    "gpt-5.4": Rates(0.5, 0.52, 0.5, 0.5, 1),
+}
 OTHER_MODELS = Rates(1, 1, 1, 2)
 SMALLEST_CACHE = {"openai": 1024, "anthropic": 512, "gemini": 4096}
 ANTHROPIC_LOOKBACK = 20
 TURN_TOKENS = 4
+_LONGEST_TAIL = 2000
 
 
 def rates(model, prompt_tokens):
@@ -48,6 +59,11 @@ def rates(model, prompt_tokens):
         return Rates(1.5, 0.15, 1.5, 7.5, 1)
     threshold, long_rates = LONG_PROMPT_RATES.get(model, (inf, None))
     return long_rates if prompt_tokens > threshold else RATES.get(model, OTHER_MODELS)
+
+
+def rates_of(seen):
+    standard = rates(seen.model, seen.usage["input"])
+    return Rates(*map(mul, standard, FLEX[seen.model])) if seen.tier == "flex" else standard
 
 
 def takes_breakpoints(model):
@@ -100,17 +116,23 @@ class Accounts:
         self._caches = {}
 
     def bill(self, seen, answer):
+        asked = seen.body.get("serviceTier") or seen.body.get("service_tier")
+        if asked == "flex" and seen.model not in FLEX:
+            raise Invalid(seen.format, 400, "Flex is not available for this model.")
+        seen.tier = answer.tier or asked
         if seen.format == "gemini":
             cached, written = seen.stored.tokens if seen.stored else 0, 0
             total = cached + sum(block_tokens("gemini", seen.model, b) for b in seen.sent_blocks)
+            if answer.implicit_hit:
+                cached = max(cached, self._by_longest_prefix(seen)[1])
         elif seen.format == "anthropic" or takes_breakpoints(seen.model):
             total, cached, written = self._by_marks(seen)
         else:
             total, cached, written = self._by_longest_prefix(seen)
         output = text_tokens(seen.format, answer.text or "") + answer.reasoning_tokens
-        rate = rates(seen.model, total)
         plain = total - cached - written
         seen.usage = {"input": total, "cached": cached, "cache_write": written, "output": output}
+        rate = rates_of(seen)
         seen.input_usd = (plain * rate.input + cached * rate.read + written * rate.write) / 1e6
         self.input_usd += seen.input_usd
         self.output_usd += output * rate.output / 1e6
@@ -134,20 +156,23 @@ class Accounts:
         return total, cached, max([cached, *kept.values()]) - cached
 
     def _by_longest_prefix(self, seen):
-        """Older OpenAI models reuse any prefix of 1,024 tokens or more, in steps of 128."""
+        """Older OpenAI models reuse any prefix that is long enough, in steps of 128 tokens.
+
+        Gemini's implicit cache is taken to do the same when it hits.
+        """
         prefix, total, known = hash(seen.model), 0, 0
         for block in seen.blocks:
             total += TURN_TOKENS * block.new_turn
             for piece in [block] if block.image else block.text.splitlines(keepends=True):
                 if block.image:
-                    total += block_tokens("openai", seen.model, block._replace(new_turn=False))
+                    total += block_tokens(seen.format, seen.model, block._replace(new_turn=False))
                 else:
-                    total += _line_tokens(piece, False)
+                    total += _line_tokens(piece, seen.format == "gemini")
                 prefix = hash((prefix, piece, block.role))
                 if prefix in self._prefixes:
                     known = total
                 self._prefixes.add(prefix)
-        return total, known // 128 * 128 if known >= SMALLEST_CACHE["openai"] else 0, 0
+        return total, known // 128 * 128 if known >= SMALLEST_CACHE.get(seen.format, 1024) else 0, 0
 
     def create_cache(self, model, blocks, ttl):
         tokens = sum(block_tokens("gemini", model, block) for block in blocks)
@@ -189,17 +214,20 @@ class Accounts:
         )
 
 
-def ideal_input_cost(requests, instruction_tokens):
-    """Each token written once and read thereafter; on Gemini, only the demonstrations."""
-    cost, before = 0.0, []
-    for seen in requests:
-        total, rate = seen.usage["input"], rates(seen.model, seen.usage["input"])
-        if seen.format == "gemini":
-            old = seen.stored.tokens
-            cost += 0 if before else old * rates(seen.model, old).input
-        else:
-            # The previous prompt without its closing instruction.
-            old = before[-1] - instruction_tokens if before else 0
-        cost += old * rate.read + (total - old) * rate.write
-        before.append(total)
+def floor_input_cost(requests):
+    """The least that one episode's input can cost: each token is written once and read thereafter.
+
+    Only a start that the provider would cache is read. Nothing is paid for storage.
+    """
+    cost = 0.0
+    for before, seen in pairwise([None, *requests]):
+        old = 0
+        if before:
+            start = max(len(before.text) - _LONGEST_TAIL, 0)
+            assert seen.text.startswith(before.text[:start]), "the prompt changed before its tail"
+            shared = start + sum(takewhile(bool, map(eq, before.text[start:], seen.text[start:])))
+            old = before.usage["input"] - text_tokens(seen.format, before.text[shared:])
+        old, rate = old if old >= SMALLEST_CACHE[seen.format] else 0, rates_of(seen)
+        new = rate.write if seen.usage["input"] >= SMALLEST_CACHE[seen.format] else rate.input
+        cost += old * rate.read + (seen.usage["input"] - old) * new
     return cost / 1e6

@@ -78,7 +78,11 @@ def _turns(format, body):
         system = body.get("system")
         if format == "openai" and turns[0][0] == "system":
             system = turns.pop(0)[1]
-    if [role for role, _ in turns] != ["user", *["assistant", "user"] * (len(turns) // 2)]:
+    roles = [role for role, _ in turns]
+    if "cachedContent" in body and roles[0] == "assistant":
+        # A cache ends in the user's turn.
+        roles.insert(0, "user")
+    if roles != ["user", *["assistant", "user"] * (len(roles) // 2)]:
         raise Invalid(format, 400, "Roles must alternate, and begin and end with the user.")
     return [("system", system), *turns] if system else turns
 
@@ -117,6 +121,10 @@ def write(format, answer, seen):
         format, _completion
     )
     body = writer(answer, seen.usage, answer.model_version or seen.model)
+    if seen.tier and format == "gemini":
+        body["usageMetadata"]["serviceTier"] = seen.tier
+    elif seen.tier:
+        body["service_tier"] = seen.tier
     if not answer.report_usage:
         del body["usageMetadata" if format == "gemini" else "usage"]
     if answer.edit:

@@ -42,6 +42,7 @@ class Seen:
     # Filled in once it is billed: input (all of it), cached, cache_write and output.
     usage: dict | None = None
     input_usd: float = 0.0
+    tier: str | None = None
 
     @property
     def blocks(self):
@@ -80,6 +81,10 @@ class Answer:
     model_version: str | None = None
     reasoning_tokens: int = 0
     report_usage: bool = True
+    # The service tier that it is served in, if not the one that was asked for.
+    tier: str | None = None
+    # Whether Gemini's implicit cache is tried.
+    implicit_hit: bool = False
     # Takes the provider's own body, and changes it in place.
     edit: Any = None
     # Bytes or JSON data to send in place of the provider's own body.

@@ -10,10 +10,13 @@ from lmact.core import Finish, Prompt, Reply, Request, Role, Usage
 from lmact.errors import redact
 from lmact.models.api.connection import Connection
 from lmact.models.api.content import Block, ContentBuilder, Layout, as_messages
-from lmact.models.api.faults import Fault, classify
+from lmact.models.api.episode_caches import EpisodeCaches
+from lmact.models.api.faults import Fault, classify, quote
+from lmact.models.api.grammar import grammar_fields, keeps_to_grammar
 from lmact.models.api.named_caches import NamedCaches
 from lmact.models.api.parameters import call_arguments
 from lmact.models.api.pricing import Pricing
+from lmact.models.api.remaking import Remaking
 from lmact.models.api.replies import Reading
 from lmact.models.api.request_templates import ChatTemplate, CompletionTemplate, GeminiTemplate
 from lmact.models.api.route import PLAIN_SERVER, Caching, Route
@@ -44,36 +47,45 @@ class ApiClient(Client):
         self._counter, self._pricing = counter, pricing
         self._arguments = call_arguments(settings, route) | {"api_key": route.key()}
         self._secrets = [s for s in route.secrets() if len(s) >= _SHORTEST_SECRET_IN_A_REPLY]
+        self._is_held = settings.decoding == "legal"
         self._content = ContentBuilder(settings.image_detail)
-        self._connection = Connection(route, settings.timeout)
+        self._connection = Connection(route, settings.timeout + settings.queue_seconds)
         self._truncation = TruncationCheck(counter) if settings.detect_truncation else None
         self._caches = None
         if caching == "named":
-            self._caches = NamedCaches(self._connection, route, pricing, counter)
+            named = NamedCaches(self._connection, route, pricing, counter, settings.queue_seconds)
+            self._caches = EpisodeCaches(
+                named, pricing, lambda: Remaking(counter, route.smallest_cache)
+            )
         self._is_plain = route.caching in ("automatic", "none") and route.family != "claude"
-        # By temperature, and the first also by the roles in a prompt.
-        self._chat_templates: dict[tuple[float | None, frozenset[Role]], ChatTemplate | None] = {}
+        # Gemini 2 sets the detail of images for a whole request, which is left to litellm.
+        self._is_implicit = (
+            route.provider == "gemini" and caching == "automatic" and not route.is_gemini_2
+        )
+        # By temperature, and the first also by the roles in a prompt and whether it has images.
+        self._chat_templates: dict[object, ChatTemplate | None] = {}
         self._completion_templates: dict[float | None, CompletionTemplate] = {}
         self._gemini_templates: dict[float | None, GeminiTemplate] = {}
         # By prefix: what was billed for responses that could not be used.
         self._wasted: defaultdict[str, float] = defaultdict(float)
-        self._warned_of_usage = False
+        self._warned_of_usage = self._warned_of_tier = False
 
     async def complete(self, request: Request) -> Reply:
         reading = await self._send(request)
         if isinstance(reading, Fault):
             if not reading.filtered:
-                raise classify(reading, self._route)
+                raise classify(reading, self._route, flex=bool(self._settings.service_tier))
             reading = Reading("", ["content_filter"], Usage(), None)
-        prefix, pricing = request.prompt.frozen_digest, self._pricing()
+        prefix, pricing = request.prompt.frozen_digest, self._pricing_of(reading)
         try:
             finish = self._finish(reading)
             self._refuse_truncation(request.prompt, reading.usage)
+            self._refuse_free_reply(request, reading)
         except Exception:
             self._wasted[prefix] += pricing.cost(reading.usage or Usage()) if pricing else 0.0
             raise
         usage = reading.usage or await asyncio.to_thread(self._estimate, request.prompt, reading)
-        upkeep = self._caches.collect(prefix, served=True) if self._caches else 0.0
+        upkeep = self._caches.collect(request, usage) if self._caches else 0.0
         answer = read_answer(reading.text)
         if self._settings.transcript:
             # A server that ignores `stop` writes on past the action.
@@ -92,9 +104,11 @@ class ApiClient(Client):
         )
 
     def cost_of_failure(self, request: Request) -> float:
-        prefix = request.prompt.frozen_digest
-        upkeep = self._caches.collect(prefix, served=False) if self._caches else 0.0
-        return upkeep + self._wasted.pop(prefix, 0.0)
+        upkeep = self._caches.collect(request, None) if self._caches else 0.0
+        return upkeep + self._wasted.pop(request.prompt.frozen_digest, 0.0)
+
+    async def end_episode(self, frozen_digest: str, episode: int) -> float:
+        return await self._caches.end_episode(frozen_digest, episode) if self._caches else 0.0
 
     async def release(self, frozen_digest: str) -> float:
         return await self._caches.release(frozen_digest) if self._caches else 0.0
@@ -110,7 +124,7 @@ class ApiClient(Client):
         prompt = request.prompt
         if self._settings.transcript:
             return await self._continue(request)
-        if self._is_plain:
+        if self._is_plain and not self._is_implicit:
             return await self._ask(request, self._content.plain(prompt))
         layout = self._content.layout(prompt)
         if self._route.family == "claude" and layout.has_blank_text:
@@ -118,15 +132,12 @@ class ApiClient(Client):
                 f"{self._route.model} takes no blank text between or after images. "
                 "Put a word there in the prompt's templates."
             )
-        frozen, rest = layout.blocks[: layout.frozen_end], layout.blocks[layout.frozen_end :]
-        # Gemini stores no cache that ends in another turn than the user's.
-        storable = rest and not (frozen and "role" in frozen[-1])
-        # A request that names a lost cache is refused unbilled, so it may go again at once.
-        while self._caches and storable and (name := await self._caches.name_for(prompt, frozen)):
-            outcome = await self._ask_with_cache(request, name, rest)
-            if not (isinstance(outcome, Fault) and outcome.cache_gone):
+        if self._is_implicit:
+            return await self._ask_gemini(request, None, layout.blocks)
+        while self._caches and (cached := await self._caches.choose(request, layout)):
+            outcome = await self._ask_gemini(request, cached.name, layout.blocks[cached.end :])
+            if not (isinstance(outcome, Fault) and self._caches.recovers(request, cached, outcome)):
                 return outcome
-            self._caches.forget(prompt.frozen_digest, name)
         return await self._ask(request, layout.marked(self._caching))
 
     async def _ask(self, request: Request, content: str | list[Block]) -> Reading | Fault:
@@ -136,9 +147,12 @@ class ApiClient(Client):
             arguments["prompt_cache_key"] = request.prompt.frozen_digest
         messages = as_messages(content, plain=self._is_plain)
         blocks = [] if isinstance(content, str) else content
+        grammar = self._grammar(request)
         if template := self._chat_template(arguments, blocks, request.prompt.roles()):
-            body = template.body(messages, arguments.get("prompt_cache_key"))
+            body = template.body(messages, arguments.get("prompt_cache_key"), grammar)
             return await self._connection.post(template.url, template.headers, body)
+        if grammar:
+            arguments["extra_body"] = arguments.get("extra_body", {}) | grammar
         return await self._connection.complete(arguments | {"messages": messages})
 
     async def _continue(self, request: Request) -> Reading | Fault:
@@ -148,27 +162,35 @@ class ApiClient(Client):
         if (template := self._completion_templates.get(temperature)) is None:
             template = CompletionTemplate.of(self._arguments_at(temperature))
             self._completion_templates[temperature] = template
-        return await self._connection.post(template.url, template.headers, template.body(text))
+        body = template.body(text, self._grammar(request))
+        return await self._connection.post(template.url, template.headers, body)
+
+    def _grammar(self, request: Request) -> dict[str, Any]:
+        settings = self._settings
+        return grammar_fields(request, transcript=settings.transcript) if self._is_held else {}
 
     def _chat_template(
         self, arguments: dict[str, Any], blocks: list[Block], roles: frozenset[Role]
     ) -> ChatTemplate | None:
-        image = next((block for block in blocks if "image_url" in block), None)
-        # Other providers may sign each request, or log in anew.
-        if image is None or self._route.provider not in ("openai", PLAIN_SERVER):
+        image = next(([block] for block in blocks if "image_url" in block), [])
+        # Other providers may sign each request, or log in anew. One's own server may answer as
+        # fast as litellm writes a short text.
+        if self._route.provider != PLAIN_SERVER and not (
+            image and self._route.provider == "openai"
+        ):
             return None
-        if (key := (arguments.get("temperature"), roles)) not in self._chat_templates:
+        if (key := (arguments.get("temperature"), roles, bool(image))) not in self._chat_templates:
             # Every kind of block that such a prompt can hold, marked and not.
             text = {"type": "text", "text": "."}
-            step = [text, image, *[text | {"role": "assistant"}] * ("assistant" in roles)]
+            step = [text, *image, *[text | {"role": "assistant"}] * ("assistant" in roles)]
             sample = [*[text | {"role": "system"}] * ("system" in roles), *step, *step, text]
             sample = Layout(sample, len(sample) - 1, [len(sample)]).marked(self._caching)
             messages = as_messages(sample, plain=self._is_plain)
             self._chat_templates[key] = ChatTemplate.of(arguments, messages)
         return self._chat_templates[key]
 
-    async def _ask_with_cache(
-        self, request: Request, name: str, blocks: list[Block]
+    async def _ask_gemini(
+        self, request: Request, name: str | None, blocks: list[Block]
     ) -> Reading | Fault:
         if (template := self._gemini_templates.get(request.temperature)) is None:
             try:
@@ -182,6 +204,30 @@ class ApiClient(Client):
 
     def _arguments_at(self, temperature: float | None) -> dict[str, Any]:
         return self._arguments | ({} if temperature is None else {"temperature": temperature})
+
+    def _pricing_of(self, reading: Reading) -> Pricing | None:
+        pricing, tier = self._pricing(), reading.tier
+        if not (pricing and self._settings.service_tier and tier and "flex" not in tier.lower()):
+            return pricing
+        if not self._warned_of_tier:
+            self._warned_of_tier = True
+            log.warning(
+                "%s served a request outside the flex tier (%s). Such replies are counted at the "
+                "standard prices.",
+                *(self._route.model, quote(tier, self._secrets)),
+            )
+        return pricing.standard
+
+    def _refuse_free_reply(self, request: Request, reading: Reading) -> None:
+        # A reply that was cut off may be the beginning of one that the grammar allows.
+        if not (self._is_held and reading.finish == "stop"):
+            return
+        if not keeps_to_grammar(request, read_answer(reading.text) or ""):
+            raise Rejected(
+                f"{self._route.model} wrote {quote(reading.text, self._secrets)!r}, so its "
+                "server ignores the grammar of model.decoding=legal. Use llama.cpp or a "
+                "current vLLM, or set model.decoding=free."
+            )
 
     def _estimate(self, prompt: Prompt, reading: Reading) -> Usage:
         if not self._warned_of_usage:

@@ -85,7 +85,8 @@ class Connection:
         body = None if response is None else _json(response)
         if response is not None:
             if response.is_success and (reading := read_response(body)):
-                return reading
+                tier = response.headers.get("x-gemini-service-tier")
+                return replace(reading, tier=tier) if tier else reading
             # Only a format that we do not know is left to litellm, which reads errors as replies.
             known = not isinstance(body, dict) or body.get("error") or "choices" in body
             if known or not response.is_success or parsed is None:

@@ -33,6 +33,16 @@ class Layout:
     def has_blank_text(self) -> bool:
         return any(block["text"].isspace() for block in self.blocks if "text" in block)
 
+    @property
+    def history_end(self) -> int:
+        return self.history_ends[-1] if self.history_ends else self.frozen_end
+
+    def users_turn_before(self, end: int) -> int:
+        """Where the user last speaks up to `end`. Gemini stores no cache that ends otherwise."""
+        while end and "role" in self.blocks[end - 1]:
+            end -= 1
+        return end
+
     def marked(self, caching: Caching) -> list[Block]:
         blocks = list(self.blocks)
         if caching in _MARKS:

@@ -93,7 +93,7 @@ class Fault:
         return self.status in (400, 403, 404) and bool(_CACHE_GONE.search(self.text))
 
 
-def classify(fault: Fault, route: Route) -> Outage | Rejected:
+def classify(fault: Fault, route: Route, *, flex: bool = False) -> Outage | Rejected:
     said = quote(fault.text, route.secrets())
     status = fault.status
     if status is None:
@@ -112,6 +112,7 @@ def classify(fault: Fault, route: Route) -> Outage | Rejected:
         f"{route.model} answered HTTP {status}: {said}",
         retry_after=retry_after(fault),
         maybe_billed=status in _GATEWAY_TIMEOUTS,
+        shed=flex and status in (429, 503),
     )
 
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import sqrt
 
 from lmact.core import Prompt, Request, Usage
-from lmact.models.api.pricing import CACHE_SECONDS, Pricing
+from lmact.models.api.pricing import Pricing
+from lmact.models.api.remaking import Remaking
 from lmact.models.api.route import Caching
 from lmact.models.api.tokens import TokenCounter
 from lmact.models.base import CACHE_IDLE_SECONDS, Forecast
 
-# How long a reply is taken to need. A stored cache is kept for this and the rate limits' wait.
-SECONDS_PER_REQUEST = 10
 _AUTOMATIC_STEP = 128
 
 
@@ -21,20 +21,31 @@ class Forecaster:
     smallest: int
     counter: TokenCounter
     rate_limited_seconds: Callable[[Usage], float]
+    # A named cache is stored for this and the rate limits' wait at each request.
+    seconds_per_request: float
+    # A named cache's lifetime.
+    cache_seconds: float
 
     def episode(
         self, requests: Sequence[Request], pricing: Pricing, max_tokens: int, *, warm: bool
     ) -> Forecast:
         uncached = cached = output = 0.0
         known: set[int] = set()
+        remaking = Remaking(self.counter, self.smallest)
         for request in requests:
             total = self.counter.measure(request.prompt).tokens
-            prefixes = self._cacheable_prefixes(request.prompt)
+            held = len(request.prompt.history)
+            if self.caching == "named":
+                held = self._history_in_named_cache(request, total, remaking, pricing)
+            prefixes = self._cacheable_prefixes(request.prompt, held)
             if warm and prefixes:
                 known.add(prefixes[0][0])
             kept = {key: tokens for key, tokens in prefixes if tokens >= self.smallest}
             longest = max(kept.values(), default=0)
             read = max((tokens for key, tokens in kept.items() if key in known), default=0)
+            if self.caching == "named" and read < longest:
+                # A new named cache takes nothing over from the old one.
+                read = 0
             known.update(kept)
             cached += self._input_cost(total, longest, read, pricing)
             uncached += pricing.cost(Usage(input=total))
@@ -44,12 +55,41 @@ class Forecaster:
     def step_usage(self, prompt: Prompt, *, first: bool) -> Usage:
         return self._usage(*self._step(prompt, first))
 
-    def step_cost(self, prompt: Prompt, pricing: Pricing, output: int, *, first: bool) -> float:
-        total, longest, read = self._step(prompt, first)
+    def step_cost(self, request: Request, pricing: Pricing, output: int, *, first: bool) -> float:
+        total, longest, read = self._step(request.prompt, first)
+        cost = (
+            self._input_cost(total, longest, read, pricing) + output * pricing.rates(total).output
+        )
+        if self.caching != "named":
+            return cost
         # A new cache's storage is counted ahead, and refunded when the episode ends.
-        ahead = pricing.storage(longest - read, CACHE_SECONDS) if self.caching == "named" else 0.0
-        reply = output * pricing.rates(total).output
-        return self._input_cost(total, longest, read, pricing) + ahead + reply
+        cost += pricing.storage(longest - read, self.cache_seconds)
+        return cost + self._change_by_remaking(request, total, pricing)
+
+    def _change_by_remaking(self, request: Request, total: int, pricing: Pricing) -> float:
+        """What caching the history adds to a step's cost or saves it, on average.
+
+        The steps at which a run makes its caches depend on its replies, so the cost is spread.
+        """
+        history = request.prompt.history
+        if not (request.steps_left and history) or total < self.smallest:
+            return 0.0
+        saving = max(pricing.saving(total, self.seconds_per_request), 0.0)
+        overpaid = self.counter.sampled(history).tokens * saving
+        # As much goes to making caches as is overpaid between two of them.
+        settled = sqrt(2 * pricing.making(total) * overpaid / len(history))
+        return min(overpaid, settled - overpaid)
+
+    def _history_in_named_cache(
+        self, request: Request, total: int, remaking: Remaking, pricing: Pricing
+    ) -> int:
+        """How many of its passages. Takes `remaking` through the request."""
+        seconds = self.seconds_per_request + self.rate_limited_seconds(Usage(input=total))
+        remaking.continues(request.prompt)
+        if remaking.is_due(request, pricing, seconds):
+            remaking.made(request.prompt)
+        remaking.paid(request.prompt, pricing, seconds)
+        return remaking.held
 
     def _step(self, prompt: Prompt, first: bool) -> tuple[int, int, int]:
         """A request's tokens: all, those to be in the cache after it, and those there before."""
@@ -75,18 +115,16 @@ class Forecaster:
         usage = self._usage(total, longest, read)
         wait = self.rate_limited_seconds(usage)
         if self.caching == "named":
-            making = pricing.cost(Usage(input=longest - read))
-            return (
-                making + pricing.storage(longest, SECONDS_PER_REQUEST + wait) + pricing.cost(usage)
-            )
+            storage = pricing.storage(longest, self.seconds_per_request + wait)
+            return pricing.making(longest - read) + storage + pricing.cost(usage)
         return pricing.cost(usage if wait < CACHE_IDLE_SECONDS else self._usage(total, longest, 0))
 
-    def _cacheable_prefixes(self, prompt: Prompt) -> list[tuple[int, int]]:
-        """A key and the tokens of each prefix that a later request could read, shortest first."""
+    def _cacheable_prefixes(self, prompt: Prompt, held: int) -> list[tuple[int, int]]:
+        """A key and the tokens of each prefix up to `held` passages of history, shortest first."""
         if self.caching == "none":
             return []
         prefixes = [(hash(prompt.frozen_digest), self.counter.tokens(prompt.frozen))]
-        for passage in () if self.caching == "named" else prompt.history:
+        for passage in prompt.history[:held]:
             key, tokens = prefixes[-1]
             prefixes.append((hash((key, passage.digest)), tokens + self.counter.tokens([passage])))
         return prefixes

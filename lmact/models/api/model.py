@@ -15,7 +15,13 @@ from lmact.models.api import price_table
 from lmact.models.api.forecast import Forecaster
 from lmact.models.api.litellm_internals import load_tokenizer
 from lmact.models.api.parameters import check_parameters
-from lmact.models.api.pricing import CACHE_SECONDS, Pricing, find_pricing, price_changes
+from lmact.models.api.pricing import (
+    CACHE_SECONDS,
+    Pricing,
+    find_pricing,
+    offers_flex,
+    price_changes,
+)
 from lmact.models.api.route import Caching, Route, find_route
 from lmact.models.api.settings import ApiSettings, PriceChange, Prices
 from lmact.models.api.tokens import HEADROOM, TokenCounter, token_counter
@@ -55,6 +61,14 @@ class ApiModel(ApiSettings):
     @property
     def needs_transcript(self) -> bool:
         return self.transcript
+
+    @property
+    def needs_choices(self) -> bool:
+        return self.decoding == "legal"
+
+    def identity(self) -> dict[str, Any]:
+        # A grammar picks token by token, and may choose otherwise than ranking whole actions does.
+        return super().identity() | ({"decoding": "legal_by_grammar"} if self.needs_choices else {})
 
     def takes_role(self, role: Role) -> bool:
         # litellm would pass a system message off as the user's where it lists no support.
@@ -101,16 +115,18 @@ class ApiModel(ApiSettings):
         if (pricing := self._pricing()) is None:
             return None
         output = min(output_tokens, self.max_tokens)
-        return self._forecaster.step_cost(request.prompt, pricing, output, first=first)
+        return self._forecaster.step_cost(request, pricing, output, first=first)
 
     def worst_cost(self, request: Request) -> float | None:
         if (pricing := self._pricing()) is None:
             return None
-        prompt = request.prompt
+        # A gateway may drop the service tier.
+        prompt, pricing = request.prompt, pricing.standard
         cost = pricing.most(self._counter.most_tokens(prompt.passages()), self.max_tokens)
         if self._caching == "named":
-            frozen = self._counter.most_tokens(prompt.frozen)
-            cost += pricing.most(frozen, 0) + pricing.storage(frozen, CACHE_SECONDS)
+            history = prompt.history if request.steps_left else ()
+            held = self._counter.most_tokens((*prompt.frozen, *history))
+            cost += pricing.most(held, 0) + pricing.storage(held, self._cache_seconds)
         return cost
 
     def rate_limited_tokens(self, usage: Usage) -> int:
@@ -130,7 +146,8 @@ class ApiModel(ApiSettings):
             sources.append(f"litellm's table of {table.date}, {(today - table.date).days} days old")
         hourly = pricing.storage(1_000_000, 3600)
         storage = f"; ${hourly:g} an hour to store" if self._caching == "named" else ""
-        return f"{self.id}, per million tokens: {pricing}{storage} (from {' and '.join(sources)})."
+        name = f"{self.id} at flex" if self.service_tier else self.id
+        return f"{name}, per million tokens: {pricing}{storage} (from {' and '.join(sources)})."
 
     def cautions(self) -> list[str]:
         today, facts, found = price_table.today(), self._route.facts, []
@@ -144,6 +161,11 @@ class ApiModel(ApiSettings):
             tense = "was" if end <= str(today) else "will be"
             heir = f" Its successor is {heir}." if (heir := facts.get("successor_model")) else ""
             found.append(f"litellm lists that {self.id} {tense} retired on {end}.{heir}")
+        if self._is_implicit:
+            found.append(
+                f"The plan expects {self.id} to reuse each prompt's start, which Google does not "
+                "promise. The input may cost as much as with no cache, and a run warns if it does."
+            )
         scheduled = [each["effective_at"][:10] for each in facts.get("scheduled_pricing", ())]
         for day in [*map(datetime.date.fromisoformat, scheduled), *(c.date for c in self._changes)]:
             if today < day <= today + _NOTICE and self._pricing(day) != self._pricing():
@@ -152,6 +174,15 @@ class ApiModel(ApiSettings):
                     "The plan is at today's prices, and the budget follows the change."
                 )
         return found
+
+    @property
+    def advice_on_cache_misses(self) -> str:
+        if not self._is_implicit:
+            return super().advice_on_cache_misses
+        named = " Named caches always hit: set model.caching=true." * (
+            self._route.caching == "named"
+        )
+        return f"Google does not promise implicit hits.{named}"
 
     def expects_cache_hits(self, request: Request) -> bool:
         # Other providers may cache without saying so in their usage.
@@ -173,7 +204,13 @@ class ApiModel(ApiSettings):
     def _pricing(self, day: datetime.date | None = None) -> Pricing | None:
         """The prices of a day. Each request asks anew, since a run may outlast a price."""
         if (day := day or price_table.today()) not in self._pricings:
-            self._pricings[day] = find_pricing(self._route.facts, self.prices, self._changes, day)
+            facts, flex = self._route.facts, bool(self.service_tier)
+            if flex and not offers_flex(facts):
+                raise LmactError(
+                    f"litellm lists no flex tier for {self.id}. Leave out model.service_tier, or "
+                    "if the tier is new, run: lmact prices --update"
+                )
+            self._pricings[day] = find_pricing(facts, self.prices, self._changes, day, flex=flex)
         return self._pricings[day]
 
     @cached_property
@@ -203,6 +240,8 @@ class ApiModel(ApiSettings):
             smallest=self._route.smallest_cache,
             counter=self._counter,
             rate_limited_seconds=self.rate_limited_seconds,
+            seconds_per_request=self.seconds_per_request,
+            cache_seconds=self._cache_seconds,
         )
 
     @property
@@ -210,7 +249,17 @@ class ApiModel(ApiSettings):
         return token_counter(self._route.family, self._route.model, self.image_detail)
 
     @property
+    def _cache_seconds(self) -> float:
+        return CACHE_SECONDS + self.queue_seconds
+
+    @property
+    def _is_implicit(self) -> bool:
+        return self._route.family == "gemini" and self._caching == "automatic"
+
+    @property
     def _caching(self) -> Caching:
+        if self.caching == "implicit" and self._route.family == "gemini":
+            return "automatic"
         offered = self._route.caching
         # Gemini 2 sets the detail for a whole request, which may not reach a cache's images.
         unsafe = offered == "named" and self.image_detail and self._route.is_gemini_2

@@ -1,16 +1,16 @@
-"""Gemini's explicit caches: one for each frozen prefix, kept alive while in use, then deleted."""
+"""Gemini's explicit caches: each is made once, kept alive while in use, then deleted."""
 
 import asyncio
 import json
 import logging
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from lmact.core import Prompt, Usage
+from lmact.core import Passage
 from lmact.models.api.connection import Connection
 from lmact.models.api.content import Block
 from lmact.models.api.faults import Fault, classify, quote
@@ -49,7 +49,10 @@ class NamedCaches:
         route: Route,
         pricing: Callable[[], Pricing | None],
         counter: TokenCounter,
+        queue_seconds: float,
     ) -> None:
+        """A cache outlives a request that waits `queue_seconds` at the provider."""
+        self._lifetime = CACHE_SECONDS + queue_seconds
         self._connection, self._route = connection, route
         self._pricing, self._counter = pricing, counter
         self._headers = {"x-goog-api-key": route.key() or "", "content-type": "application/json"}
@@ -61,23 +64,25 @@ class NamedCaches:
         self._offered = True
         self._warned: set[str] = set()
 
-    async def name_for(self, prompt: Prompt, frozen: list[Block]) -> str | None:
+    async def name_for(self, key: str, held: Sequence[Passage], blocks: list[Block]) -> str | None:
         """A live cache of these blocks, or None to send them whole. Raises `Outage`."""
-        cache = self._caches.setdefault(prompt.frozen_digest, _Cache())
-        if cache.name and cache.expires - time.time() > CACHE_SECONDS / 2:
+        cache = self._caches.setdefault(key, _Cache())
+        if cache.unavailable:
+            return None
+        if cache.name and cache.expires - time.time() > self._lifetime - CACHE_SECONDS / 2:
             return cache.name
-        if cache.unavailable or not (cache.name or self._offered):
+        if not (cache.name or self._offered):
             return None
         # A task of its own, so that episodes share it and a cancelled one loses no cache's name.
         if cache.upkeep is None or cache.upkeep.done():
-            cache.upkeep = asyncio.create_task(self._keep_alive(cache, prompt, frozen))
+            cache.upkeep = asyncio.create_task(self._keep_alive(cache, held, blocks))
         if fault := await asyncio.shield(cache.upkeep):
             raise classify(fault, self._route)
         return cache.name
 
-    def forget(self, frozen_digest: str, name: str) -> None:
+    def forget(self, key: str, name: str) -> None:
         """The provider no longer has this cache."""
-        if (cache := self._caches.get(frozen_digest)) and cache.name == name:
+        if (cache := self._caches.get(key)) and cache.name == name:
             cache.owed += self._storage(cache, time.time())
             cache.name = None
             if not cache.has_served:
@@ -85,15 +90,25 @@ class NamedCaches:
                 cache.unavailable = True
                 self._warn("lost", "A new cache was not found, so prompts go at full price.")
 
-    def collect(self, frozen_digest: str, *, served: bool) -> float:
+    def shun(self, key: str) -> bool:
+        """Stops using a cache that has never served. False if it has."""
+        cache = self._caches.get(key, _Cache())
+        cache.unavailable |= not cache.has_served
+        return not cache.has_served
+
+    def tokens(self, key: str) -> int:
+        cache = self._caches.get(key)
+        return cache.tokens if cache and cache.name else 0
+
+    def collect(self, key: str, *, served: bool) -> float:
         """What making or renewing the cache has cost since the last attempt."""
-        cache = self._caches.get(frozen_digest, _Cache())
+        cache = self._caches.get(key, _Cache())
         cache.has_served |= served
         due, cache.due = cache.due, 0.0
         return due
 
-    async def release(self, frozen_digest: str) -> float:
-        cache = self._caches.pop(frozen_digest, _Cache())
+    async def release(self, key: str) -> float:
+        cache = self._caches.pop(key, _Cache())
         deleted = False
         with suppress(TimeoutError):
             async with asyncio.timeout(_CLEAN_UP_SECONDS):
@@ -106,20 +121,22 @@ class NamedCaches:
             cache.owed += self._storage(cache, time.time() if deleted else cache.expires)
             if not deleted:
                 self._warn(
-                    "kept", f"A cache could not be deleted; it expires in {CACHE_SECONDS:g} s."
+                    "kept", f"A cache could not be deleted; it expires in {self._lifetime:g} s."
                 )
         return cache.due + cache.owed
 
     async def close(self) -> None:
         await asyncio.gather(*map(self.release, list(self._caches)))
 
-    async def _keep_alive(self, cache: _Cache, prompt: Prompt, frozen: list[Block]) -> Fault | None:
-        lifetime = {"ttl": f"{CACHE_SECONDS:g}s"}
+    async def _keep_alive(
+        self, cache: _Cache, held: Sequence[Passage], blocks: list[Block]
+    ) -> Fault | None:
+        lifetime = {"ttl": f"{self._lifetime:g}s"}
         now = time.time()
         if cache.name and now < cache.expires:
             answer = await self._call("PATCH", cache.name, json.dumps(lifetime).encode())
             if not isinstance(answer, Fault):
-                cache.expires = now + CACHE_SECONDS
+                cache.expires = now + self._lifetime
                 self._charge(cache, self._storage(cache, cache.expires))
                 return None
             if not answer.cache_gone:
@@ -129,28 +146,28 @@ class NamedCaches:
             cache.owed += self._storage(cache, now)
             cache.name = None
         smallest = self._route.smallest_cache
-        doubtful = self._counter.rough_tokens(prompt.frozen) < 2 * smallest
-        if doubtful and await self._estimate(prompt) < smallest:
+        doubtful = self._counter.rough_tokens(held) < 2 * smallest
+        if doubtful and await self._estimate(held) < smallest:
             # That is usual at few shots, and `plan` expects it.
             cache.unavailable = True
             return None
-        body = gemini_body({"model": f"models/{self._route.model}", **lifetime}, frozen)
+        body = gemini_body({"model": f"models/{self._route.model}", **lifetime}, blocks)
         answer = await self._call("POST", "cachedContents", body)
         if isinstance(answer, Fault):
             return self._not_made(cache, answer)
         if not isinstance(answer.get("name"), str):
             return self._not_made(cache, Fault(200, "the answer names no cache"))
         cache.name, cache.counted_until = answer["name"], time.time()
-        cache.expires, cache.has_served = cache.counted_until + CACHE_SECONDS, False
+        cache.expires, cache.has_served = cache.counted_until + self._lifetime, False
         usage = answer.get("usageMetadata")
         reported = usage.get("totalTokenCount") if isinstance(usage, dict) else None
-        cache.tokens = reported if isinstance(reported, int) else await self._estimate(prompt)
-        making = pricing.cost(Usage(input=cache.tokens)) if (pricing := self._pricing()) else 0.0
+        cache.tokens = reported if isinstance(reported, int) else await self._estimate(held)
+        making = pricing.making(cache.tokens) if (pricing := self._pricing()) else 0.0
         self._charge(cache, making + self._storage(cache, cache.expires))
         return None
 
-    async def _estimate(self, prompt: Prompt) -> int:
-        return await asyncio.to_thread(self._counter.tokens, prompt.frozen)
+    async def _estimate(self, held: Sequence[Passage]) -> int:
+        return await asyncio.to_thread(self._counter.tokens, held)
 
     def _not_made(self, cache: _Cache, fault: Fault) -> Fault | None:
         passing = isinstance(classify(fault, self._route), Outage)

@@ -26,6 +26,7 @@ _RESERVED = {
     *("tools", "web_search_options"),
 }
 _REPRICING = {"service_tier", "speed", "inference_geo"}
+_CONSTRAINTS = {"grammar", "structured_outputs", "response_format", "json_schema", "stop"}
 _DETAILS = {"gemini": ("low", "medium", "high"), "claude": ()}
 
 
@@ -41,7 +42,11 @@ def call_arguments(settings: ApiSettings, route: Route) -> dict[str, Any]:
     if route.caching == "breakpoints":
         # Or the provider would charge for writing each prompt's tail, which is never read again.
         arguments["prompt_cache_options"] = {"mode": "explicit"}
-    if headers := route.headers():
+    headers = route.headers()
+    if settings.service_tier and route.provider == "gemini":
+        # How long Google may keep the request in its queue.
+        headers = {"X-Server-Timeout": f"{settings.timeout + settings.queue_seconds:.0f}"} | headers
+    if headers:
         arguments["extra_headers"] = headers
     if route.api_version and route.provider.startswith("azure"):
         arguments["api_version"] = route.api_version
@@ -52,6 +57,12 @@ def check_parameters(settings: ApiSettings, route: Route) -> None:
     _check_names(settings)
     if settings.transcript:
         _check_transcript(settings, route)
+    if settings.decoding == "legal":
+        _check_legal_decoding(settings, route)
+    if settings.caching == "implicit" and route.family != "gemini":
+        raise LmactError(
+            f"model.caching=implicit is for Gemini, and not for {route.model}. Use true or false."
+        )
     details = _DETAILS.get(route.family, ("low", "high"))
     if settings.image_detail and settings.image_detail not in details:
         raise LmactError(
@@ -93,6 +104,7 @@ def _sampling(settings: ApiSettings, route: Route) -> dict[str, Any]:
         "max_completion_tokens" if renamed else "max_tokens": settings.max_tokens,
         "temperature": settings.temperature,
         "reasoning_effort": settings.reasoning_effort,
+        "service_tier": settings.service_tier,
     }
     return {name: value for name, value in chosen.items() if value is not None}
 
@@ -100,7 +112,9 @@ def _sampling(settings: ApiSettings, route: Route) -> dict[str, Any]:
 def _check_names(settings: ApiSettings) -> None:
     own = own_parameters() - _ADDRESSING
     nested = set(nested_names(settings.extra))
-    if reserved := (nested & _RESERVED) | (settings.extra.keys() & own):
+    taken = {"service_tier"} if settings.service_tier else set()
+    taken |= _CONSTRAINTS if settings.decoding == "legal" else set()
+    if reserved := (nested & (_RESERVED | taken)) | (settings.extra.keys() & own):
         raise LmactError(
             f"model.extra cannot hold '{min(reserved)}': it has a setting of its own, or it "
             "changes how requests are made. Leave it out."
@@ -109,6 +123,18 @@ def _check_names(settings: ApiSettings) -> None:
         raise LmactError(
             f"'{min(repricing)}' in model.extra changes the price. "
             "Give the prices that apply in model.prices."
+            + " For flex, set model.service_tier=flex instead."
+            * ("service_tier" in repricing)
+        )
+
+
+def _check_legal_decoding(settings: ApiSettings, route: Route) -> None:
+    if route.provider != PLAIN_SERVER or "ollama" in (
+        settings.provider or settings.id.split("/")[0]
+    ):
+        raise LmactError(
+            "model.decoding=legal needs a server that takes a grammar, as llama.cpp and vLLM do. "
+            "Use model=vllm, with the server's address as model.api_base, or model=hf."
         )
 
 

@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -17,6 +17,8 @@ CACHE_SECONDS = 600.0
 # litellm's map has no price for storage. This is Gemini's highest, per million tokens and hour.
 _STORAGE_PRICE = 4.5
 _TIER = re.compile(r"input_cost_per_token_above_(\d+)k_tokens")
+_INPUT, _OUTPUT = "input_cost_per_token", "output_cost_per_token"
+_READ, _WRITE = "cache_read_input_token_cost", "cache_creation_input_token_cost"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,12 @@ class Rates:
 class Pricing:
     tiers: tuple[Rates, ...]
     storage_per_token_second: float
+    # Set if these are the prices of flex.
+    without_flex: "Pricing | None" = None
+
+    @property
+    def standard(self) -> "Pricing":
+        return self.without_flex or self
 
     def rates(self, prompt_tokens: int) -> Rates:
         return next(tier for tier in reversed(self.tiers) if prompt_tokens > tier.above)
@@ -59,6 +67,15 @@ class Pricing:
     def storage(self, tokens: int, seconds: float) -> float:
         return tokens * seconds * self.storage_per_token_second
 
+    def making(self, tokens: int) -> float:
+        """Of a named cache. That request has no service tier."""
+        return self.standard.cost(Usage(input=tokens))
+
+    def saving(self, prompt_tokens: int, seconds: float) -> float:
+        """What one token saves a request by lying in a named cache, stored for `seconds`."""
+        rates = self.rates(prompt_tokens)
+        return rates.input - rates.cache_read - self.storage(1, seconds)
+
     def __str__(self) -> str:
         tiers = [
             (f"above {tier.above:,} tokens, " if tier.above > 0 else "")
@@ -83,10 +100,21 @@ def _changes_in_presets() -> list[PriceChange]:
     return [PriceChange(**preset["prices"]["change"]) for preset in presets]
 
 
+def offers_flex(facts: dict[str, Any]) -> bool:
+    return f"{_INPUT}_flex" in facts
+
+
 def find_pricing(
-    facts: dict[str, Any], own: Prices, changes: list[PriceChange], day: datetime.date
+    facts: dict[str, Any],
+    own: Prices,
+    changes: list[PriceChange],
+    day: datetime.date,
+    *,
+    flex: bool = False,
 ) -> Pricing | None:
     """None unless both input and output have a price."""
+    # Flex is a share of the price, so it also holds for prices that litellm lists no flex for.
+    shares = _listed_tiers(facts)
     for scheduled in sorted(facts.get("scheduled_pricing", ()), key=lambda s: s["effective_at"]):
         facts = facts | scheduled if scheduled["effective_at"][:10] <= str(day) else facts
     due = [change for change in changes if change.date <= day]
@@ -102,12 +130,12 @@ def find_pricing(
     )
     tiers = []
     for above, listed in _listed_tiers(facts):
-        plain = _price(given.input, listed.get("input_cost_per_token"))
-        output = _price(given.output, listed.get("output_cost_per_token"))
+        plain = _price(given.input, listed.get(_INPUT))
+        output = _price(given.output, listed.get(_OUTPUT))
         if plain is None or output is None:
             return None
-        read = _price(given.cache_read, listed.get("cache_read_input_token_cost"))
-        write = _price(given.cache_write, listed.get("cache_creation_input_token_cost") or None)
+        read = _price(given.cache_read, listed.get(_READ))
+        write = _price(given.cache_write, listed.get(_WRITE) or None)
         tiers.append(
             Rates(
                 above=above,
@@ -118,7 +146,29 @@ def find_pricing(
             )
         )
     storage = _STORAGE_PRICE if given.cache_storage is None else given.cache_storage
-    return Pricing(tuple(tiers), storage / 1e6 / 3600)
+    standard = Pricing(tuple(tiers), storage / 1e6 / 3600)
+    if not flex:
+        return standard
+    cheaper = (
+        _at_flex(tier, next(listed for above, listed in reversed(shares) if above <= tier.above))
+        for tier in tiers
+    )
+    return replace(standard, tiers=tuple(cheaper), without_flex=standard)
+
+
+def _at_flex(rates: Rates, listed: dict[str, Any]) -> Rates:
+    def share(name: str) -> float:
+        # What has no price of its own is charged as input.
+        name = name if listed.get(name) else _INPUT
+        return float(listed.get(f"{name}_flex", listed[name]) / listed[name]) if listed[name] else 1
+
+    return Rates(
+        above=rates.above,
+        input=rates.input * share(_INPUT),
+        cache_read=rates.cache_read * share(_READ),
+        cache_write=rates.cache_write * share(_WRITE),
+        output=rates.output * share(_OUTPUT),
+    )
 
 
 def _listed_tiers(facts: dict[str, Any]) -> list[tuple[int, dict[str, Any]]]:
@@ -129,7 +179,9 @@ def _listed_tiers(facts: dict[str, Any]) -> list[tuple[int, dict[str, Any]]]:
     for size in sorted(int(match[1]) for name in facts if (match := _TIER.fullmatch(name))):
         suffix = f"_above_{size}k_tokens"
         dearer = {name.removesuffix(suffix): facts[name] for name in facts if name.endswith(suffix)}
-        tiers.append((size * 1000, tiers[-1][1] | dearer))
+        # A dearer price with no flex price of its own gets no discount.
+        flex = {f"{name}_flex": facts.get(f"{name}{suffix}_flex", dearer[name]) for name in dearer}
+        tiers.append((size * 1000, tiers[-1][1] | dearer | flex))
     return tiers
 
 

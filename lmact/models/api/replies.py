@@ -40,6 +40,8 @@ class Reading:
     model_version: str | None
     # The kind of refusal, where the provider names one.
     category: str | None = None
+    # The service tier that it was served in, where the provider names one.
+    tier: str | None = None
 
     @property
     def finish(self) -> Finish | None:
@@ -95,7 +97,8 @@ def _read_openai(body: dict[str, Any]) -> Reading | None:
         "refusal" if message.get("refusal") else None,
     )
     text = _text(message.get("content") or message.get("refusal") or choice.get("text") or "")
-    return Reading(text, reasons, _usage(prompt, cached, written, output), _name(body.get("model")))
+    usage, tier = _usage(prompt, cached, written, output), _name(body.get("service_tier"))
+    return Reading(text, reasons, usage, _name(body.get("model")), tier=tier)
 
 
 def _read_anthropic(body: dict[str, Any]) -> Reading:
@@ -123,7 +126,8 @@ def _read_gemini(body: dict[str, Any]) -> Reading:
     blocked = _name((body.get("promptFeedback") or {}).get("blockReason"))
     blocked = None if blocked == "BLOCKED_REASON_UNSPECIFIED" else blocked
     reasons = _reasons(candidate.get("finishReason"), "refusal" if blocked else None)
-    return Reading(_text(text), reasons, usage, _name(body.get("modelVersion")), blocked)
+    tier = _name(counts.get("serviceTier") or counts.get("trafficType"))
+    return Reading(_text(text), reasons, usage, _name(body.get("modelVersion")), blocked, tier)
 
 
 def _reasons(*given: Any) -> list[str]:

@@ -25,7 +25,7 @@ class RequestTemplate:
 
 
 class ChatTemplate(RequestTemplate):
-    """For requests with images in OpenAI's chat format."""
+    """For requests in OpenAI's chat format."""
 
     @classmethod
     def of(cls, arguments: dict[str, Any], sample: list[Message]) -> Self | None:
@@ -47,24 +47,25 @@ class ChatTemplate(RequestTemplate):
         request.headers["authorization"] = f"Bearer {arguments['api_key']}"
         return cls(request.url, request.headers, fields)
 
-    def body(self, messages: list[Message], cache_key: str | None) -> bytes:
-        fields = self.fields | ({"prompt_cache_key": cache_key} if cache_key else {})
+    def body(self, messages: list[Message], cache_key: str | None, more: dict[str, Any]) -> bytes:
+        fields = self.fields | more | ({"prompt_cache_key": cache_key} if cache_key else {})
         turns = (_turn(each["role"], "content", each["content"], _chat_block) for each in messages)
         return _body("messages", turns, fields)
 
 
 class GeminiTemplate(RequestTemplate):
-    """For requests that name a Gemini cache."""
+    """For requests to Gemini that name a cache, or leave caching to Google."""
 
     @classmethod
     def of(cls, arguments: dict[str, Any]) -> Self:
-        request = capture_request(arguments | {"cached_content": "cachedContents/sample"})
+        request = capture_request(arguments)
         fields = json.loads(request.content)
         del fields["contents"]
         return cls(request.url, request.headers, fields)
 
-    def body(self, cache_name: str, blocks: list[Block]) -> bytes:
-        return gemini_body(self.fields | {"cachedContent": cache_name}, blocks)
+    def body(self, cache_name: str | None, blocks: list[Block]) -> bytes:
+        named = {"cachedContent": cache_name} if cache_name else {}
+        return gemini_body(self.fields | named, blocks)
 
 
 class CompletionTemplate(RequestTemplate):
@@ -81,10 +82,10 @@ class CompletionTemplate(RequestTemplate):
         path = request.url.path.removesuffix("/chat/completions")
         return cls(request.url.copy_with(path=f"{path}/completions"), request.headers, fields)
 
-    def body(self, transcript: str) -> bytes:
+    def body(self, transcript: str, more: dict[str, Any]) -> bytes:
         # Tokenizers join a space to the word after it, so the last space belongs to the reply.
         own = {"prompt": transcript.removesuffix(" "), "stop": ["\n"]}
-        return json.dumps(self.fields | own).encode()
+        return json.dumps(self.fields | more | own).encode()
 
 
 def gemini_body(fields: dict[str, Any], blocks: list[Block]) -> bytes:

@@ -60,12 +60,12 @@ class Route:
         if self.family == "claude" and self.provider in _CLAUDE_HOSTS:
             takes_marks = not self.facts or self.facts.get("supports_prompt_caching")
             return "cache_control" if takes_marks else "none"
-        # From Gemini 4 on there is only the implicit cache.
-        if self.provider == "gemini" and gemini_generation(self.model) < 4:
-            return "named"
+        if self.provider == "gemini":
+            # From Gemini 4 on there is only the implicit cache.
+            return "named" if gemini_generation(self.model) < 4 else "automatic"
         if self.family == "openai" and self.facts.get("supports_prompt_cache_breakpoint"):
             return "breakpoints"
-        # Gemini promises no reuse, and where writing has a price nothing is reused without marks.
+        # Gemini's other hosts promise no reuse, and a write that has a price needs a mark.
         if self.family == "gemini" or self.facts.get("cache_creation_input_token_cost"):
             return "none"
         return "automatic" if self.facts.get("cache_read_input_token_cost") else "none"

@@ -16,6 +16,8 @@ from lmact.models.base import Model
 Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Price: TypeAlias = Annotated[float, Ge(0), Lt(1e6)]
 
+# Google aims at 1 to 15 minutes.
+_USUAL_FLEX_WAIT, _LONGEST_FLEX_WAIT = 300.0, 900.0
 _SECRET_NAME = re.compile(r"(key|_token|headers)$|secret|password|credential|access_key", re.I)
 
 
@@ -63,6 +65,10 @@ class ApiSettings(Model):
     extra: dict[str, Any] = field(default_factory=dict)
     # Sends a plain transcript to the server's completions endpoint, for a base model.
     transcript: bool = False
+    # `legal` has llama.cpp or vLLM hold the reply to a grammar of the legal actions.
+    decoding: Literal["free", "legal"] = "free"
+    # `flex` is cheaper and slower. None is the provider's default.
+    service_tier: Literal["flex"] | None = field(default=None, metadata=OPERATIONAL)
     api_base: str | None = field(default=None, metadata=OPERATIONAL)
     # The name of the variable that holds the key. Settings are stored, so none holds the key.
     api_key_env: str | None = field(default=None, metadata=OPERATIONAL)
@@ -72,7 +78,8 @@ class ApiSettings(Model):
     detect_truncation: bool = field(default=True, metadata=OPERATIONAL)
     # Seconds for one attempt.
     timeout: Annotated[float, Gt(0), Lt(1e6)] = field(default=600.0, metadata=OPERATIONAL)
-    caching: bool = field(default=True, metadata=OPERATIONAL)
+    # `implicit` leaves it to Gemini's own cache, and makes no named ones.
+    caching: bool | Literal["implicit"] = field(default=True, metadata=OPERATIONAL)
     # None asks litellm, and takes a model that it does not know to see images.
     vision: bool | None = field(default=None, metadata=OPERATIONAL)
     limits: Limits = field(default=Limits(), metadata=OPERATIONAL)
@@ -93,6 +100,15 @@ class ApiSettings(Model):
                     "results. Put the key in an environment variable, and name that with "
                     "model.api_key_env or model.headers_env."
                 )
+
+    @property
+    def queue_seconds(self) -> float:
+        """How long the provider may keep a request waiting, on top of `timeout`."""
+        return _LONGEST_FLEX_WAIT if self.service_tier else 0.0
+
+    @property
+    def seconds_per_request(self) -> float:
+        return _USUAL_FLEX_WAIT if self.service_tier else super().seconds_per_request
 
     @property
     def variables(self) -> dict[str, str]:

@@ -1,0 +1,145 @@
+"""Which of Gemini's named caches a request names: its demonstrations', or its episode's own."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lmact.core import Request, Usage
+from lmact.models.api.content import Layout
+from lmact.models.api.faults import Fault
+from lmact.models.api.named_caches import NamedCaches
+from lmact.models.api.pricing import Pricing
+from lmact.models.api.remaking import Remaking
+from lmact.models.base import Outage
+
+
+class Cached(NamedTuple):
+    key: str
+    name: str
+    # How many of the prompt's blocks it holds.
+    end: int
+
+
+@dataclass
+class _Episode:
+    remaking: Remaking
+    # Its own cache, if it has one, and one that is being made.
+    key: str | None = None
+    end: int = 0
+    coming: str | None = None
+    # Dollars not yet reported, of caches that it no longer uses.
+    owed: float = 0.0
+    # How long its last step took, and when that ended.
+    seconds: float = 0.0
+    since: float = field(default_factory=time.time)
+    choosing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class EpisodeCaches:
+    def __init__(
+        self,
+        caches: NamedCaches,
+        pricing: Callable[[], Pricing | None],
+        new_remaking: Callable[[], Remaking],
+    ) -> None:
+        self._caches, self._pricing, self._new_remaking = caches, pricing, new_remaking
+        self._episodes: dict[tuple[str, int], _Episode] = {}
+        # By prefix: the episodes that have had it, finished ones too.
+        self._users: defaultdict[str, set[int]] = defaultdict(set)
+        self._made = 0
+
+    async def choose(self, request: Request, layout: Layout) -> Cached | None:
+        """A live cache of the prompt's start, or None to send it whole. Raises `Outage`."""
+        prompt, episode = request.prompt, self._episode(request)
+        async with episode.choosing:
+            if not episode.remaking.continues(prompt):
+                await self._drop(episode)
+            pricing = self._pricing()
+            if pricing and episode.remaking.is_due(request, pricing, episode.seconds):
+                await self._remake(episode, request, layout)
+            if episode.key and episode.end < len(layout.blocks):
+                held = (*prompt.frozen, *prompt.history[: episode.remaking.held])
+                blocks = layout.blocks[: episode.end]
+                if name := await self._caches.name_for(episode.key, held, blocks):
+                    return Cached(episode.key, name, episode.end)
+                episode.remaking.lost(prompt)
+                await self._drop(episode)
+        key, end = prompt.frozen_digest, layout.frozen_end
+        if end == len(layout.blocks) or layout.users_turn_before(end) != end:
+            return None
+        name = await self._caches.name_for(key, prompt.frozen, layout.blocks[:end])
+        return Cached(key, name, end) if name else None
+
+    def recovers(self, request: Request, cached: Cached, fault: Fault) -> bool:
+        """Whether the cache was at fault. Such a request is unbilled, and may go again at once."""
+        if fault.cache_gone:
+            self._caches.forget(cached.key, cached.name)
+            return True
+        # It may be refused for where the cache ends, as before a turn of the model's.
+        own = cached.key != request.prompt.frozen_digest
+        return own and fault.status == 400 and not fault.filtered and self._caches.shun(cached.key)
+
+    def collect(self, request: Request, usage: Usage | None) -> float:
+        """What its caches have cost since the last attempt. `usage` is None if that one failed."""
+        prompt, episode = request.prompt, self._episode(request)
+        key = episode.key or prompt.frozen_digest
+        if usage and (pricing := self._pricing()):
+            episode.seconds, episode.since = time.time() - episode.since, time.time()
+            other_hits = max(usage.cached - self._caches.tokens(key), 0)
+            episode.remaking.paid(prompt, pricing, episode.seconds, other_hits)
+        due = self._caches.collect(key, served=usage is not None)
+        # The old cache's refund is set against the new one. Anything more to pay waits for the
+        # episode's end, since it could take a reply past its bound.
+        refund = min(max(-episode.owed, 0.0), due)
+        episode.owed += refund
+        return due - refund
+
+    async def end_episode(self, frozen_digest: str, number: int) -> float:
+        if (episode := self._episodes.pop((frozen_digest, number), None)) is None:
+            return 0.0
+        keys = filter(None, (episode.key, episode.coming))
+        return episode.owed + sum([await self._caches.release(key) for key in keys])
+
+    async def release(self, frozen_digest: str) -> float:
+        users = self._users.pop(frozen_digest, ())
+        own = [await self.end_episode(frozen_digest, number) for number in users]
+        return sum(own) + await self._caches.release(frozen_digest)
+
+    async def close(self) -> None:
+        await self._caches.close()
+
+    def _episode(self, request: Request) -> _Episode:
+        key = prefix, number = request.prompt.frozen_digest, request.episode
+        if key not in self._episodes:
+            self._episodes[key] = _Episode(self._new_remaking())
+            self._users[prefix].add(number)
+        return self._episodes[key]
+
+    async def _remake(self, episode: _Episode, request: Request, layout: Layout) -> None:
+        prompt, end, name = request.prompt, layout.users_turn_before(layout.history_end), None
+        self._made += 1
+        key = episode.coming = f"history {self._made}"
+        # The old cache still serves, so an outage need not hold up the step.
+        with suppress(Outage):
+            if layout.frozen_end < end < len(layout.blocks):
+                held = (*prompt.frozen, *prompt.history)
+                name = await self._caches.name_for(key, held, layout.blocks[:end])
+        if name is None:
+            episode.remaking.failed(prompt)
+            episode.owed += await self._caches.release(key)
+            return
+        await self._drop(episode)
+        episode.key, episode.end, episode.coming = key, end, None
+        episode.remaking.made(prompt)
+        # Demonstrations that episodes share stay for those still to begin.
+        if len(self._users[prompt.frozen_digest]) == 1:
+            episode.owed += await self._caches.release(prompt.frozen_digest)
+
+    async def _drop(self, episode: _Episode) -> None:
+        if key := episode.key:
+            episode.owed += await self._caches.release(key)
+            episode.key = None
