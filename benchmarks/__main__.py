@@ -3,13 +3,14 @@
 import argparse
 import inspect
 
-from benchmarks import costs, precision, servers, speed
+from benchmarks import costs, local, precision, servers, speed
 
 SECTIONS = {
     each.__name__: each
     for each in (
         *(costs.cost, costs.trials, costs.sweep, costs.tenth, precision.precision),
-        *(speed.wall, speed.cpu, speed.memory, speed.disk, speed.start, servers.server),
+        *(speed.wall, speed.cpu, speed.memory, speed.disk, speed.start),
+        *(local.local, servers.server),
     )
 }
 
