@@ -98,7 +98,8 @@ def test_plan_knows_the_limit(tmp_path, capsys):
     requests, _, cached, _, at_once, hours = row("model=gemini-pro model.requests_per_minute=1")
     assert (at_once, hours) == (2, round(requests / 60, 1))
     # Some 39,000 tokens are stored for a further minute at each request.
-    assert cached - free == pytest.approx(requests * 39_000 / 1e6 * 4.5 / 60, rel=0.05)
+    # The demonstration, and on average somewhat less than half as much of the history.
+    assert 39_000 < (cached - free) / requests / (4.5e-6 / 60) < 1.5 * 39_000
     _, uncached, cached, *_ = row("model=gpt-4o model.requests_per_minute=0.1")
     assert cached == uncached
 

@@ -72,13 +72,17 @@ class Forecaster:
         The steps at which a run makes its caches depend on its replies, so the cost is spread.
         """
         history = request.prompt.history
-        if not (request.steps_left and history) or total < self.smallest:
-            return 0.0
-        saving = max(pricing.saving(total, self.seconds_per_request), 0.0)
+        saving = pricing.saving(total, self.seconds_per_request)
         overpaid = self.counter.sampled(history).tokens * saving
-        # As much goes to making caches as is overpaid between two of them.
-        settled = sqrt(2 * pricing.making(total) * overpaid / len(history))
-        return min(overpaid, settled - overpaid)
+        if not request.steps_left or overpaid <= 0 or total < self.smallest:
+            return 0.0
+        making = pricing.making(total)
+        # The steps between two caches, in which as much is overpaid as one costs.
+        period = sqrt(2 * making * len(history) / overpaid)
+        if len(history) + request.steps_left < 1.5 * period:
+            # Not even the first would be repaid.
+            return 0.0
+        return min(overpaid, 2 * making / period - overpaid)
 
     def _history_in_named_cache(
         self, request: Request, total: int, remaking: Remaking, pricing: Pricing
