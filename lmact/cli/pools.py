@@ -6,6 +6,7 @@ from statistics import fmean
 from lmact.cli.progress import Bar, progress_bar
 from lmact.cli.terminal import say, show_table
 from lmact.demos.making import make_pool, measure_random_play
+from lmact.demos.means import exact_random_mean
 from lmact.demos.scripts import SUFFIX, PoolHeader, ScriptedPool, read_header
 from lmact.demos.sources import cached_pool_path, open_pool, shipped_pool_path
 from lmact.errors import LmactError
@@ -18,7 +19,15 @@ from lmact.results.intervals import standard_error
 
 _PAPER_TASKS = "task=tic_tac_toe,grid_world,chess,crossword,cheetah,phoenix"
 _HEADER = (
-    *("task", "random", "paper's\nrandom", "pool\nsize", "pool\nmean", "pool\nworst"),
+    *(
+        "task",
+        "random",
+        "exact\nrandom",
+        "paper's\nrandom",
+        "pool\nsize",
+        "pool\nmean",
+        "pool\nworst",
+    ),
     *("expert,\nunselected", "paper's\nexpert"),
 )
 
@@ -75,8 +84,9 @@ def baselines(options: Namespace) -> int:
         rows = [_measure(job, bar) for job in jobs]
     show_table(_HEADER, rows, text_columns=1)
     say(
-        "± is one standard error. The unselected expert's mean is over all the episodes that the "
-        "pool was chosen from, as recorded when it was made."
+        "± is one standard error. Scores are normalised by the exact random mean where there is "
+        "one. The unselected expert's mean is over all the episodes that the pool was chosen from, "
+        "as recorded when it was made."
     )
     return 0
 
@@ -86,7 +96,7 @@ def _measure(job: Settings, bar: Bar) -> list[str]:
     try:
         pool = open_pool(task, task.resolve_modality(None), job.options.demos, bar)
         if task.has_hidden_rule and (means := pool.baselines):
-            return [task.name, f"{means.random:.3f}", *[""] * 4, f"{means.expert:.3f}", ""]
+            return [task.name, f"{means.random:.3f}", *[""] * 5, f"{means.expert:.3f}", ""]
         if not isinstance(pool, ScriptedPool):
             raise LmactError(f"task={task.name} has no pool by its own expert to measure.")
         returns = []
@@ -98,9 +108,11 @@ def _measure(job: Settings, bar: Bar) -> list[str]:
         task.shut_down()
     # The paper's figures are for the task as it comes.
     paper = paper_scores(task.name) if task.identity().keys() == {"name", "version"} else None
+    exact = exact_random_mean(task.identity(), pool.digest)
     return [
         task.name,
         f"{fmean(chance):.3f} ± {standard_error(chance):.3f}",
+        "" if exact is None else f"{exact:.3f}",
         f"{paper.random:.2f}" if paper else "",
         f"{len(pool):,}",
         f"{fmean(returns):.3f}",

@@ -48,7 +48,7 @@ def build_report(
 def _numbered_entrants(runs: Sequence[Run]) -> dict[str, int]:
     """The number picks the colour. Language models come first, for the clearest ones."""
     ranks = {
-        name: (not any(run["calls"] for run in own), -len(own), name)
+        name: (not any(run["calls"] for run in own), name == "ideal", -len(own), name)
         for name, own in grouped(runs, lambda run: run.entrant).items()
     }
     return {name: number for number, name in enumerate(sorted(ranks, key=ranks.__getitem__))}

@@ -85,6 +85,9 @@ def _figure(chart: Chart) -> Figure:
         )
         axes.update_datalim([(each.score, each.score)], updatex=upright, updatey=not upright)
     axes.autoscale_view()
+    bottom, top = axes.get_ylim()
+    if 0 < bottom < top / 4:
+        axes.set_ylim(bottom=0)
     if chart.shares:
         highest = max(point.y for line in chart.lines for point in line.points)
         top = 1.0 if chart.kind == "steps" else min(math.ceil(highest * 10 + 0.01) / 10, 1.0)
@@ -143,7 +146,7 @@ def _curves(axes: Axes, chart: Chart) -> _Legend:
         legend.append((handle, line.label))
         if bounds := [point.interval for point in joined if point.interval]:
             lows, highs = zip(*bounds, strict=True)
-            alpha = 0.08 if line.role or line.nth else 0.15
+            alpha = 0.05 if line.role else 0.09 if line.nth else 0.16
             axes.fill_between(places, lows, highs, color=style["color"], alpha=alpha, lw=0)
         for point in (point for point in joined if not point.complete):
             axes.plot([place(point.x)], [point.y], **style, mfc="white")

@@ -29,7 +29,7 @@ _COSTS = (
     ("training", "training_seconds", "Seconds of training"),
 )
 _YARDSTICKS = {
-    "ideal": "ideal learner (the ceiling)",
+    "ideal": "ideal learner (ceiling)",
     "blind": "one demonstration replayed blindly",
 }
 _OWN_ACTIONS, _OUTPUT_LIMIT = "prompt.past_actions", "model.max_tokens"
@@ -274,6 +274,8 @@ class TaskCharts:
             name = name_with_method(first) if first in self._with_methods else first.name
             if first.role and first.entrant == first.role:
                 name = name.replace(first.role, _YARDSTICKS[first.role], 1)
+                # Under a control it is the ceiling of nothing else in the figure.
+                name = name if first.first.plain else name.replace(" (ceiling)", "")
             if mixed and first.calls and first["prompt"] == "plain":
                 name += ", plain prompt"
             colour = self._entrants[first.entrant]
@@ -308,7 +310,7 @@ def _worth_drawing(curves: Sequence[_Series]) -> list[_Series]:
 
 def _basis(settings: Sequence[Pooled]) -> str:
     prompts = {each["prompt"] for each in settings if each.calls}
-    words = [f"Modality {settings[0]['modality']}"]
+    words = [f"Observations as {settings[0]['modality']}"]
     words += [in_words({"prompt": prompt}) for prompt in prompts if len(prompts) == 1]
     words.append(counted_between([len(each.sample) for each in settings], "episode") + " a point")
     seeds = [each.sample.seeds for each in settings]

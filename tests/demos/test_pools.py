@@ -81,11 +81,12 @@ def test_the_baselines_command_measures_beside_the_paper(capsys, monkeypatch):
     assert main(["baselines", "task=grid_world"]) == 0
     row = next(line for line in capsys.readouterr().out.splitlines() if "grid_world" in line)
     measured = read_header(shipped_pool_path(GridWorld())).random_mean
-    assert row.split()[:7] == [
+    assert row.split()[:8] == [
         "grid_world",
         f"{measured:.3f}",
         "±",
         "0.011",
+        "0.124",
         "0.13",
         "1,000",
         "1.000",

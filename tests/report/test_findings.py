@@ -93,8 +93,8 @@ def test_trials_their_gain_and_the_ceiling(tmp_path):
     _, trials, experience = charts_of(task, "learning")
     assert [line.role for line in trials.lines] == ["ideal", "ideal"]
     assert {line.label: [point.x for point in line.points] for line in experience.lines} == {
-        "ideal learner (the ceiling): demonstrations": [0, 2],
-        "ideal learner (the ceiling): trials": [0, 1, 2, 3],
+        "ideal learner (ceiling): demonstrations": [0, 2],
+        "ideal learner (ceiling): trials": [0, 1, 2, 3],
     }
 
 
