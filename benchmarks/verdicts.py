@@ -18,6 +18,7 @@ from lmact.report.leaderboards import leaderboard
 from lmact.report.pooling import TaskVariant
 from lmact.report.runs import Run
 from lmact.results.paired import doublings
+from lmact.results.precision import StoppingRule
 
 SHOTS = (0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
 MODELS = ("a", "b")
@@ -36,6 +37,7 @@ class Game:
     episodes: int = 100
     # With several, the episodes of each seed share one draw of demonstrations.
     seeds: int = 1
+    precision: float | None = None
 
 
 def _won_or_lost(luck: np.ndarray, mean: float) -> np.ndarray:
@@ -57,6 +59,7 @@ GAMES = (
     Game("graded and skewed", _skewed, 90, 490, None),
     Game("win, draw or loss, 20 episodes", _with_draws, 0.098, 0.86, (-1, 1), episodes=20),
     Game("rare success, 3 draws of 30", _won_or_lost, 0.124, 1, (0, 1), episodes=30, seeds=3),
+    Game("graded and skewed, `precision=0.05`", _skewed, 90, 490, None, precision=0.05),
 )
 
 
@@ -84,13 +87,15 @@ def true_mean(game: Game, rise: float, shots: int) -> float:
 
 
 def _summary(game: Game, model: str, shots: int, seed: int, scores: list[float]) -> dict:
+    scale = {"baselines": {"random": game.random, "expert": game.expert}}
+    scale |= {"score_range": game.score_range, "precision": game.precision}
+    if rule := StoppingRule.of(scale):
+        scores = scores[: rule.settled_at(scores)]
     return {
         "identity": {"model": {"name": model}, "shots": shots, "seed": seed},
         **{"modality": "text", "prompt": "plain", "shots": shots, "replay": False, "variant": {}},
         **{"status": "complete", "calls": 1, "one_draw": game.seeds > 1},
-        **{"scores": scores, "episode_numbers": list(range(len(scores)))},
-        "baselines": {"random": game.random, "expert": game.expert},
-        "score_range": game.score_range,
+        **{"scores": scores, "episode_numbers": list(range(len(scores))), **scale},
     }
 
 

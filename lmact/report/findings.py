@@ -77,9 +77,9 @@ class Finding:
 
 
 def findings(task: TaskVariant) -> list[Finding]:
-    """The task's findings, corrected together. Language models come first, and controls last."""
+    """The task's findings, corrected together. Language models come first, yardsticks last."""
     found = [*_over_shots(task), *_over_trials(task), *_from_memory(task)]
-    found.sort(key=lambda each: (not each.settings[0].calls, not each.settings[0].first.plain))
+    found.sort(key=lambda each: _place(each.settings[0]))
     return [replace(each, effect=each.effect.among(len(found))) for each in found]
 
 
@@ -92,6 +92,10 @@ def finding_sentences(summaries: Sequence[Summary]) -> list[str]:
     ]
     note = "In brackets are 95% intervals, corrected for the number of findings on the task."
     return [line.replace("\N{MINUS SIGN}", "-") for line in [*lines, note]] if lines else []
+
+
+def _place(setting: Pooled) -> tuple[bool, bool, str, bool]:
+    return not setting.calls, bool(setting.role), setting.entrant, not setting.first.plain
 
 
 def _over_shots(task: TaskVariant) -> Iterator[Finding]:
