@@ -15,8 +15,7 @@ installed = $(VENV)/.installed-$(subst $(comma),+,$(1))
 
 demo: $(call installed,$(DEMO_EXTRAS))
 	@scripts/install-stockfish || echo "Going on without Stockfish, which only chess needs."
-	$(BIN)/lmact task=tic_tac_toe model=smollm,nearest model.decoding=legal shots=0,1,4 episodes=10 -m
-	$(BIN)/lmact task=grid_world model=nearest shots=0,1,4,16,64,256 -m
+	$(BIN)/lmact experiment=demo
 	$(BIN)/lmact report
 
 test: install
