@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.jobs import run_one, sized_jobs
 from tests.support.provider import Answer, Provider
-from tests.support.running import gpt, journals, records, wait_until
+from tests.support.running import gpt, journals, records, sweep, wait_until
 
 ACTIONS = ("left", "right", "up", "down")
 STEP = re.compile(r"Observation: (\w+) Action: (\w+)\nReward: ([\d.]+)")
@@ -118,3 +118,12 @@ def test_any_task_takes_trials_and_the_first_is_the_plain_episode(tmp_path, task
     starts = [header["start"] for header in records(tried, "episode")]
     starts += [move["next_start"] for move in records(tried, "step") if "next_start" in move]
     assert len(set(starts)) == 4
+
+
+def test_the_reward_experiment_shows_ideal_learning_both_ways(tmp_path):
+    runs = sweep(tmp_path, "experiment=reward model=ideal episodes=10 diagnose=false")
+    scores = {
+        (run["shots"], run["trials"], *run["variant"].keys() - {"trials"}): run for run in runs
+    }
+    learned = {key for key, run in scores.items() if run["score_mean"] > 0.7}
+    assert len(scores) == 9 and learned == {(1, 1), (2, 1), (4, 1), (0, 5), (1, 5)}
