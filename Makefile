@@ -5,10 +5,8 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --no-warn-conflicts --constraint requirements.lock
 comma := ,
 # .ci/run adds zork and procgen, whose tests are skipped without them.
-TEST_EXTRAS ?= hf,dev,minari,video
+TEST_EXTRAS ?= hf,dev,babyai,minari,video
 DEMO_EXTRAS := hf
-# One test compares the cheetah with dm-control's own suite, which imports these.
-SUITE_NEEDS := dm-env lxml scipy
 installed = $(VENV)/.installed-$(subst $(comma),+,$(1))
 
 .PHONY: demo test lint install
@@ -39,5 +37,4 @@ $(VENV)/.installed-%: Makefile pyproject.toml requirements.lock | $(BIN)/pip
 	$(INSTALL) --editable ".[$(subst +,$(comma),$*)]"
 	@# From Python 3.13 on, pip cannot install dm-control's labmaze, which the cheetah does not use.
 	$(INSTALL) --no-deps dm-control
-	$(if $(findstring dev,$*),$(INSTALL) $(SUITE_NEEDS))
 	@touch $@

@@ -7,3 +7,4 @@ kwargs: {}  # for gymnasium.make
 max_episode_steps: null  # null takes the dataset's limit, the environment's, or else 1000
 action_names: null  # such as [left,right]; null numbers Discrete actions
 decimals: 3  # of the numbers in observations and demonstrated actions
+render: false  # true shows the environment's own text rendering, such as Taxi's map

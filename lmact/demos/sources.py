@@ -81,8 +81,15 @@ def _open_users_pool(
     if dataset is not None:
         return open_dataset(dataset, task, progress)
     pool = ScriptedPool(path, task, modality)
-    if pool.header.task != task.identity():
-        raise ImpossibleSetting(f"{path} was made for {pool.header.task}, not {task.identity()}")
+    made_for, version = pool.header.task, task.identity()["version"]
+    # An older pool is still good if it replays, which is checked for each demonstration.
+    if made_for | {"version": version} != task.identity() or made_for.get("version", 1) > version:
+        raise ImpossibleSetting(f"{path} was made for {made_for}, not {task.identity()}")
+    if made_for != task.identity():
+        pool.warnings = [
+            f"{path.name} was made for an older version of task={task.name}, so it may have more in "
+            "common with the evaluation than a new pool has, and reward copying."
+        ]
     if len(pool.scripts) != len(pool):
         raise LmactError(f"The pool {path} was altered. Make it again with `lmact demos`.")
     if pool.header.noise:

@@ -17,6 +17,7 @@ from lmact.tasks.crossword import Crossword
 from lmact.tasks.crossword.build_data import read_list, shares_stem
 from lmact.tasks.crossword.puzzle import parse_puzzle
 from lmact.tasks.crossword.words import shipped_clues
+from tests.support.running import evaluate
 
 TRACE = json.loads((Path(__file__).parents[1] / "data" / "traces" / "crossword.jsonl").read_text())
 POOL = Path(lmact.demos.__file__).parent / "pools" / "crossword.jsonl.xz"
@@ -152,6 +153,24 @@ def test_the_shipped_pool_is_sound_and_is_what_the_generator_makes():
     for index in range(0, 1000, 111):
         assert Crossword().pool_starts()[index] == scripts[index].start
         assert len(pool.demonstration(index).steps) == scripts[index].score
+
+
+def words_and_clues(starts):
+    puzzles = list(map(parse_puzzle, starts))
+    words = {entry.word for puzzle in puzzles for entry in puzzle.entries.values()}
+    return words | {clue for each in puzzles for clue in re.findall(r"\d: (.*)", each.clues)}
+
+
+def test_no_word_or_clue_of_the_evaluation_is_anywhere_in_the_pool():
+    shown = words_and_clues(each.start for each in ScriptedPool(POOL, Crossword(), "ascii").scripts)
+    asked = words_and_clues(Crossword().evaluation_starts()[:20])
+    assert len(shown) > 3000 and len(asked) > 300 and not shown & asked
+
+
+def test_a_pool_of_the_first_version_is_still_played_with_a_warning(tmp_path):
+    old = Path(__file__).parents[1] / "data" / "crossword_v1.jsonl.xz"
+    summary = evaluate(tmp_path, f"task=crossword demos.path={old} model=blind shots=3 episodes=1")
+    assert summary["status"] == "complete" and "older version" in str(summary["warnings"])
 
 
 @pytest.mark.parametrize("size", [5, 7, 9, 15])

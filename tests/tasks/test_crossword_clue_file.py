@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from lmact.demos import making
 from lmact.demos.scripts import ScriptedPool
 from lmact.errors import LmactError
-from lmact.tasks.crossword import Crossword, clue_file
+from lmact.tasks.crossword import Crossword, clue_file, starts
 from lmact.tasks.crossword.puzzle import parse_puzzle
-from lmact.tasks.crossword.starts import Puzzles
+from lmact.tasks.crossword.starts import Puzzles, split_words
 from lmact.tasks.crossword.words import ClueList, shipped_clues
 from lmact.text import decode_lines
 
@@ -151,14 +151,17 @@ def test_any_file_is_refused_or_gives_printable_clues(tmp_path_factory, content)
     assert all(word.isalpha() and "".join(clues[word]).isprintable() for word in clues)
 
 
+def answers(starts):
+    return [frozenset(e.word for e in parse_puzzle(start).entries.values()) for start in starts]
+
+
 def test_a_short_list_gives_a_smaller_pool_apart_from_the_evaluation(tmp_path, monkeypatch):
-    words = ["HUND", "KATZE", "MAUS", "PFERD", "ENTE", "GANS", "HASE", "IGEL", "ESEL", "LÖWE"]
-    task = Crossword(clues=write(tmp_path, saved((w, f"Tier {n}") for n, w in enumerate(words))))
-    sets = [
-        frozenset(entry.word for entry in parse_puzzle(start).entries.values())
-        for start in (*task.pool_starts(), *task.evaluation_starts())
-    ]
-    assert 8 <= len(set(sets)) == len(sets) <= 20
+    words = "HUND KATZE MAUS PFERD ENTE GANS HASE IGEL ESEL LÖWE REH HAHN ADLER RATTE AAL RIND"
+    rows = [(word, f"Tier {number}") for number, word in enumerate(words.split())]
+    task = Crossword(clues=write(tmp_path, saved(rows)))
+    shown, asked = answers(task.pool_starts()), answers(task.evaluation_starts())
+    assert 8 <= len({*shown, *asked}) == len(shown + asked) <= 16
+    assert frozenset().union(*shown).isdisjoint(frozenset().union(*asked))
     assert {"LÖWE", "HOUSE"} <= task.word_list().words
     monkeypatch.setattr(making, "RANDOM_EPISODES", 5)
     making.make_pool(task, tmp_path / "pool", workers=1)
@@ -167,9 +170,33 @@ def test_a_short_list_gives_a_smaller_pool_apart_from_the_evaluation(tmp_path, m
     assert "Tier" in pool.demonstration(0).steps[0].observation
 
 
-def test_a_middling_list_repeats_no_puzzle_in_whatever_order_they_are_asked_for():
-    words = [word for word in shipped_clues().clues if len(word) <= 5][::32]
-    clues = ClueList("a test", dict.fromkeys(words, ("?",)))
+@given(
+    st.dictionaries(
+        st.text("AB", min_size=2, max_size=4),
+        st.lists(st.text("xyzXY .", min_size=1, max_size=4), min_size=1, max_size=2),
+    )
+)
+def test_the_halves_hold_every_word_once_and_share_no_clue_however_it_is_typed(clues):
+    halves = split_words(clues)
+    assert sorted(halves["pool"] + halves["evaluation"]) == sorted(clues)
+    assert split_words(dict(reversed(clues.items()))) == halves
+    shown, asked = (
+        {re.sub("[ .]", "", clue.lower()) or clue for word in half for clue in clues[word]}
+        for half in halves.values()
+    )
+    assert not shown & asked
+
+
+def test_a_list_with_one_clue_for_all_its_words_cannot_be_halved():
+    clues = ClueList("a test", dict.fromkeys(list(shipped_clues().clues)[:50], ("An animal",)))
+    with pytest.raises(LmactError, match="leaves them 50 and 0"):
+        Puzzles(clues, 15).starts("evaluation")
+
+
+def test_a_middling_list_repeats_no_puzzle_in_whatever_order_they_are_asked_for(monkeypatch):
+    monkeypatch.setattr(starts, "_FEW_WORDS", 20)
+    words = [word for word in shipped_clues().clues if len(word) <= 5][::40]
+    clues = ClueList("a test", {word: (word[::-1],) for word in words})
     backwards = Puzzles(clues, 5).starts("pool")[::-1]
-    assert len(set(backwards)) == len(words) >= 60
+    assert len(set(answers(backwards))) == (len(words) + 1) // 2 >= 20
     assert backwards[::-1][:5] == Puzzles(clues, 5).starts("pool")[:5]

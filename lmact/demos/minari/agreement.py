@@ -1,6 +1,7 @@
 """Compares a dataset with the live environment."""
 
 import json
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,24 @@ def other_environment(task: Gym, recording: Recording, dataset: Dataset) -> str 
         return None
     wrappers = f" (it was wrapped in {recording.wrappers})" if recording.wrappers else ""
     return f"The dataset's episodes do not replay in {task.details.id}{wrappers}"
+
+
+def renderings(task: Gym, episode: Episode, where: str) -> list[str]:
+    """A dataset holds no renderings, so the episode is played again to get them."""
+    shown = []
+    with task.make_inner() as env:
+        live, _ = env.reset(seed=episode.seed)
+        for observation, action in islice(
+            zip(episode.observations, episode.actions, strict=True), task.max_steps
+        ):
+            if episode.seed is None or not _alike(task, observation, live):
+                raise ImpossibleSetting(
+                    f"{where} does not replay from a seed in {task.details.id}, so task.render "
+                    "cannot draw it; leave task.render out"
+                )
+            shown.append(task.rendering(env))
+            live, *_ = env.step(spaces.cast_to_space(env.action_space, action)[()])
+    return shown
 
 
 def _other_kwargs(task: Gym, recording: Recording) -> dict[str, Any]:

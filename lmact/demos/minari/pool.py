@@ -13,7 +13,7 @@ import gymnasium
 from lmact.core import Demonstration, Pixels, Step, as_observation, digest
 from lmact.demos.caching import cached_on_disk, stamp
 from lmact.demos.making import Progress, estimate_random_play
-from lmact.demos.minari.agreement import check_settings, check_spaces, other_environment
+from lmact.demos.minari.agreement import check_settings, check_spaces, other_environment, renderings
 from lmact.demos.minari.dataset import Dataset, find_dataset, read_recording, reading
 from lmact.demos.pool import Baselines, Pool
 from lmact.errors import ImpossibleSetting, LmactError
@@ -118,6 +118,9 @@ class MinariPool(Pool):
             ]
             if not math.isfinite(score := sum(reward for _, _, reward in steps)):
                 raise ValueError("its rewards are not finite")
+        if task.render:
+            drawn = renderings(task, episode, self._dataset.where(index))
+            steps = [(text, *step[1:]) for text, step in zip(drawn, steps, strict=True)]
         hashed = [(_fingerprint(observation), *rest) for observation, *rest in steps]
         return steps, {
             "seed": episode.seed,

@@ -7,7 +7,7 @@ slots and of words are the bits of integers.
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -19,6 +19,8 @@ from lmact.tasks.crossword.puzzle import Cell, Entry
 MOST_WORDS = 20
 FEWEST_WORDS = 3
 _FEWEST_ROUNDS, _MOST_ROUNDS = 200, 500
+# A short list never fills the grid, and has soon been tried in every way.
+_ROUNDS_PER_WORD = 4
 
 # The word in each filled slot, by the slot's index.
 _Fill: TypeAlias = dict[int, str]
@@ -105,6 +107,7 @@ class Generator:
             by_length[len(word)].append(word)
         self._size = size
         self._words = {length: _Words(each) for length, each in by_length.items()}
+        self._most_rounds = min(_MOST_ROUNDS, _ROUNDS_PER_WORD * sum(map(len, by_length.values())))
         self._slots = list(_slots(size, by_length))
         covering: defaultdict[tuple[bool, Cell], int] = defaultdict(int)
         ending: defaultdict[Cell, int] = defaultdict(int)
@@ -123,19 +126,18 @@ class Generator:
             for slot in self._slots
         ]
 
-    def lay_out(self, rng: random.Random, allowed: Callable[[Iterable[str]], bool]) -> list[Entry]:
-        """The fullest connected grid found whose words are `allowed`; empty if there is none."""
+    def lay_out(self, rng: random.Random) -> list[Entry]:
+        """The fullest connected grid found; empty if there is none."""
         target = min(self._size**2 // 5 + rng.choice((1, 1, 2)), MOST_WORDS)
         best: _Fill = {}
         fill: _Fill = {}
-        for done in range(_MOST_ROUNDS):
+        for done in range(self._most_rounds):
             if len(best) == target and done >= _FEWEST_ROUNDS:
                 break
             trial = self._grow(self._thin(fill, rng), target, rng)
             if _merit(trial) >= _merit(fill):
                 fill = trial
-            better = len(trial) >= FEWEST_WORDS and _merit(trial) > _merit(best)
-            if better and allowed(trial.values()):
+            if len(trial) >= FEWEST_WORDS and _merit(trial) > _merit(best):
                 best = trial
         slots = self._slots
         return sorted(Entry(slots[at].down, *slots[at].cells[0], word) for at, word in best.items())

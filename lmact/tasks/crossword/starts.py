@@ -1,6 +1,8 @@
 """The pool's puzzles and the evaluation's, from one list of clues."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Literal, TypeAlias
 
@@ -14,23 +16,49 @@ from lmact.tasks.crossword.words import ClueList
 Side: TypeAlias = Literal["pool", "evaluation"]
 _SIDES: tuple[Side, Side] = ("pool", "evaluation")
 
-# On each side; a list of fewer words gives a puzzle for each word.
+# On each side; a side with fewer words gets a puzzle for each word.
 _PUZZLES = 1000
-# Below this a list may run out of different puzzles, so they are all made before they are counted.
+# Below this a side may run out of different puzzles, so they are all made before they are counted.
 _FEW_WORDS = 60
 _FEWEST_PUZZLES = 4
 _TRIES = 20
 
 
-def _belongs(side: Side, words: Iterable[str]) -> bool:
-    """Each set of words belongs to one side, so the two share no puzzle, however it is laid out."""
-    return _SIDES[derive_seed(sorted(words)) % 2] == side
+def split_words(clues: Mapping[str, Sequence[str]]) -> dict[Side, list[str]]:
+    """Two halves, alike in the lengths of their words, that share no word and no clue."""
+    groups = sorted(_sharing_clues(clues), key=lambda g: (-len(g), len(g[0]), derive_seed(g)))
+    halves: dict[Side, list[str]] = {side: [] for side in _SIDES}
+    for group in groups:
+        min(halves.values(), key=len).extend(group)
+    return halves
+
+
+def _sharing_clues(clues: Mapping[str, Sequence[str]]) -> Iterator[list[str]]:
+    """The words in groups, so that those with a clue in common are in one."""
+    # Letter case, spacing and punctuation make no other clue.
+    keys = {
+        word: [re.sub(r"[\W_]", "", clue.casefold()) or clue for clue in each]
+        for word, each in clues.items()
+    }
+    answers = defaultdict(list)
+    for word, each in keys.items():
+        for key in each:
+            answers[key].append(word)
+    for first in clues:
+        group, waiting = [], [first]
+        while waiting:
+            if (word := waiting.pop()) in keys:
+                group.append(word)
+                waiting += [other for key in keys.pop(word) for other in answers.pop(key, ())]
+        if group:
+            yield sorted(group)
 
 
 class Puzzles:
     def __init__(self, clue_list: ClueList, size: int) -> None:
         self._source = clue_list.source
         self._clues = {word: each for word, each in clue_list.clues.items() if len(word) <= size}
+        self._words = split_words(self._clues)
         self._size = size
         self._starts: dict[Side, Sequence[str]] = {}
 
@@ -40,11 +68,11 @@ class Puzzles:
         return self._starts[side]
 
     @cached_property
-    def _generator(self) -> Generator:
-        return Generator(self._clues, self._size)
+    def _generators(self) -> dict[Side, Generator]:
+        return {side: Generator(words, self._size) for side, words in self._words.items()}
 
     def _make_starts(self, side: Side) -> Sequence[str]:
-        words = len(self._clues)
+        words = len(self._words[side])
         if words >= _PUZZLES:
             return LazyStarts(_PUZZLES, partial(self._any, side))
         # With fewer words two seeds may give one puzzle, so each is compared with those before.
@@ -77,7 +105,7 @@ class Puzzles:
         """A puzzle whose set of words is not in `seen`, to which it is added."""
         for attempt in range(_TRIES):
             rng = random_stream("crossword", side, index, attempt)
-            entries = self._generator.lay_out(rng, partial(_belongs, side))
+            entries = self._generators[side].lay_out(rng)
             words = frozenset(entry.word for entry in entries)
             if words and words not in seen:
                 seen.add(words)
@@ -89,7 +117,9 @@ class Puzzles:
         return LmactError(
             f"{self._source} has too few words that fit task.size={self._size} and cross one "
             f"another ({len(self._clues)} usable) to make enough different puzzles "
-            f"of {FEWEST_WORDS} or more words. Add words, above all short ones, or raise task.size."
+            f"of {FEWEST_WORDS} or more words. Demonstrations and evaluation share no word or "
+            f"clue, which leaves them {' and '.join(str(len(w)) for w in self._words.values())}. "
+            "Add words with clues of their own, above all short ones, or raise task.size."
         )
 
 

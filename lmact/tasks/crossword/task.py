@@ -30,6 +30,8 @@ class Crossword(Task):
     size: Annotated[int, Ge(5), Le(LONGEST_WORD)] = 7
     clues: Path | None = None
 
+    # In version 1 the pool and the evaluation drew on the same words.
+    version = 2
     modalities: ClassVar[Mapping[str, Layout]] = {"ascii": "block"}
     max_steps = 25
     shows_legal_actions = False

@@ -1,8 +1,9 @@
 """A registered environment as a task. A start is the seed of its `reset`."""
 
+import io
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from typing import Annotated, Any
 
@@ -19,6 +20,7 @@ from lmact.tasks.actions import parse_numbers
 from lmact.tasks.base import Layout, Task
 from lmact.tasks.env import TaskEnv
 from lmact.tasks.gym import spaces
+from lmact.tasks.gym.rendering import plain_rendering
 
 _EVALUATION_STARTS = 1000
 _STEPS_WITHOUT_LIMIT = 1000
@@ -47,7 +49,7 @@ class GymEnv(TaskEnv):
         return float(reward), bool(terminated or truncated)
 
     def observe(self) -> str | Pixels:
-        return self.task.show(self._state)
+        return self.task.rendering(self._inner) if self.task.render else self.task.show(self._state)
 
     def legal_actions(self) -> LegalActions:
         return self._actions.legal()
@@ -77,6 +79,8 @@ class Gym(Task):
     max_episode_steps: Annotated[int, Ge(1), Le(100_000)] | None = None
     action_names: tuple[str, ...] | None = None
     decimals: Annotated[int, Ge(0), Le(15)] = 3
+    # Shows the environment's `ansi` rendering in place of its observation.
+    render: bool = False
 
     has_expert = False
 
@@ -92,6 +96,8 @@ class Gym(Task):
     @property
     def modalities(self) -> Mapping[str, Layout]:  # type: ignore[override]
         space = self.details.observation_space
+        if self.render:
+            return {"text": "block"}
         if spaces.is_image(space):
             return {"image": "inline"}
         return {"text": "block" if isinstance(space, gymnasium.spaces.Text) else "line"}
@@ -128,8 +134,9 @@ class Gym(Task):
                 "task=gym needs an environment, as in task.id=CartPole-v1, or a Minari dataset "
                 "that names one as demos.path."
             )
+        kwargs = self.kwargs | ({"render_mode": "ansi"} if self.render else {})
         try:
-            return gymnasium.make(self.id, -1, disable_env_checker=True, **self.kwargs)
+            return gymnasium.make(self.id, -1, disable_env_checker=True, **kwargs)
         except Exception as error:
             if isinstance(error, gymnasium.error.UnregisteredEnv):
                 remedy = "Name any package that registers it, as in task.id=ale_py:ALE/Pong-v5"
@@ -142,6 +149,14 @@ class Gym(Task):
     def show(self, observation: Any) -> str | Pixels:
         space = self.details.observation_space
         return spaces.show(space, spaces.cast_to_space(space, observation), self.decimals)
+
+    def rendering(self, inner: gymnasium.Env[Any, Any]) -> str:
+        drawn: Any = inner.render()
+        # Gymnasium allows a `StringIO` as well.
+        text = drawn.getvalue() if isinstance(drawn, io.StringIO) else drawn
+        if not isinstance(text, str):
+            raise LmactError(f"{self.id} rendered no text. Leave task.render out.")
+        return plain_rendering(text)
 
     def evaluation_starts(self) -> Sequence[str]:
         return _seeds()
@@ -162,7 +177,8 @@ class Gym(Task):
         return parse_numbers(action) is not None if names is None else action in names
 
     def features(self, observation: Observation, modality: str) -> NDArray[np.float32]:
-        if isinstance(observation, str) and spaces.is_numeric(self.details.observation_space):
+        numeric = not self.render and spaces.is_numeric(self.details.observation_space)
+        if isinstance(observation, str) and numeric:
             return np.array(spaces.shown_numbers(observation), np.float32)
         return super().features(observation, modality)
 
@@ -185,10 +201,14 @@ def _seeds() -> tuple[str, ...]:
 
 @cache
 def _details(task: Gym) -> EnvDetails:
-    with closing(task.make_inner()) as env:
+    with closing(replace(task, render=False).make_inner()) as env:
         assert env.spec is not None
+        if task.render and "ansi" not in env.metadata.get("render_modes", ()):
+            raise LmactError(f"{task.id} has no text rendering (ansi). Leave task.render out.")
         space = env.observation_space
-        if not spaces.is_image(space) and spaces.count_numbers(space) > _MOST_NUMBERS:
+        if not (
+            task.render or spaces.is_image(space) or spaces.count_numbers(space) <= _MOST_NUMBERS
+        ):
             raise LmactError(
                 f"{task.id} observes {spaces.signature(space)}, which is neither one image nor at "
                 f"most {_MOST_NUMBERS:,} numbers. Register a wrapped version that is."
