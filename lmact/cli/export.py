@@ -4,18 +4,21 @@ import json
 import logging
 from argparse import Namespace
 from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 from lmact.cli.progress import progress_bar
-from lmact.cli.terminal import say
-from lmact.core import Part, Prompt
-from lmact.errors import LmactError
+from lmact.cli.terminal import complain, say
+from lmact.core import Part, Role
+from lmact.errors import LmactError, missing_extra
 from lmact.launch.arguments import parse_arguments
 from lmact.launch.checking import explaining_the_cache, make_job
 from lmact.launch.grid import JobConfig, expand
 from lmact.launch.settings import Settings, read_settings
 from lmact.policies.baselines import Nearest
 from lmact.policies.finetune import Finetune
+from lmact.results.loading import read_results
 from lmact.run.finetuning import SHARED_STARTS, check_examples, training_examples
 from lmact.system import replacing
 
@@ -44,13 +47,34 @@ def demos(options: Namespace) -> int:
             count = 0
             with replacing(options.out) as draft, draft.open("w", encoding="utf-8") as file:
                 for count, (prompt, action) in enumerate(training_examples(spec), 1):
-                    messages = _messages(prompt, action, blocks=spec.modality == "image")
+                    turns = prompt.turns()
+                    turns.append(("assistant", [action]))
+                    messages = chat_messages(turns, blocks=spec.modality == "image")
                     file.write(json.dumps({"messages": messages}) + "\n")
                     bar("writing the examples", count, total)
     finally:
         settings.task.shut_down()
     say(f"Wrote the {count:,} steps of {spec.shots:,} demonstrations to {options.out}")
     return 0
+
+
+def steps(options: Namespace) -> int:
+    """One row for each step played in the runs at or below a folder."""
+    if options.overrides:
+        raise LmactError(f"`export steps` takes one folder, and not {options.overrides[0]!r}.")
+    if options.out.suffix not in (".parquet", ".pq") or options.out.is_dir():
+        raise LmactError(f"--out {options.out} is no Parquet file. Name one, as in steps.parquet.")
+    if not find_spec("pyarrow"):
+        raise missing_extra("lmact export steps", "parquet")
+    from lmact.results.steps import write_steps
+
+    results = read_results(options.directory)
+    with progress_bar() as bar:
+        rows, left_out = write_steps(results.summaries, options.out, partial(bar, "Writing steps"))
+    say(f"Wrote the {rows:,} steps of {len(results.summaries):,} runs to {options.out}")
+    if left_out or results.damaged:
+        complain("What is named above is missing from the file.")
+    return int(bool(left_out or results.damaged))
 
 
 def _only_setting(overrides: list[str]) -> tuple[JobConfig, Settings]:
@@ -72,10 +96,8 @@ def _only_setting(overrides: list[str]) -> tuple[JobConfig, Settings]:
     return config, settings
 
 
-def _messages(prompt: Prompt, action: str, *, blocks: bool) -> list[dict[str, Any]]:
+def chat_messages(turns: list[tuple[Role, list[Part]]], *, blocks: bool) -> list[dict[str, Any]]:
     """With images all content is in `blocks`, since a table's column takes one type."""
-    turns = prompt.turns()
-    turns.append(("assistant", [action]))
     return [
         {"role": role, "content": list(map(_block, parts)) if blocks else "".join(map(str, parts))}
         for role, parts in turns

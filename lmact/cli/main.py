@@ -7,7 +7,7 @@ import argparse
 import os
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -44,6 +44,22 @@ docs/configuration.md lists every setting.
 """
 
 
+def _folder(word: str) -> Path:
+    """It may be written as it was for the sweep."""
+    return Path(word.removeprefix("output_dir=")).expanduser()
+
+
+def _add_directory(parser: argparse.ArgumentParser, kind: Callable[[str], object] = _folder) -> None:
+    parser.add_argument(
+        "directory",
+        metavar="DIR",
+        nargs="?",
+        type=kind,
+        default="multirun_outputs",
+        help="a sweep's output_dir, or any folder above or in it (default: %(default)s)",
+    )
+
+
 def _parser() -> tuple[argparse.ArgumentParser, dict[str, str]]:
     """Also returns each subcommand's line in the help."""
     parser = argparse.ArgumentParser("lmact", add_help=False)
@@ -78,13 +94,7 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, str]]:
         help="the episodes and dollars needed to detect a normalised difference of D",
     )
     report = command("report", "stored:report", "[DIR]", "write DIR/report/index.html")
-    report.add_argument(
-        "directory",
-        metavar="DIR",
-        nargs="?",
-        default="multirun_outputs",
-        help="a sweep's output_dir, or any folder above or in it (default: %(default)s)",
-    )
+    _add_directory(report, str)
     report.add_argument(
         "--only",
         action="append",
@@ -93,12 +103,27 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, str]]:
         help="keep only the runs that match, as in task=chess or shots=0,4; may be repeated",
     )
     report.add_argument("--paper", action="store_true", help="draw the paper's curves too")
+    _add_directory(command("status", "status:status", "[DIR]", "each run's state, episodes and cost"))
+    show = command("show", "show:show", "RUN_FOLDER", "a step's exact prompt, reply and action")
+    show.add_argument("folder", metavar="RUN_FOLDER", type=_folder)
+    show.add_argument("--episode", type=int, default=0, metavar="N", help="counted from 0")
+    show.add_argument("--step", type=int, default=0, metavar="N", help="from 0, through all trials")
+    show.add_argument("--json", action="store_true", help="byte for byte, with the images")
+    show.set_defaults(overrides=True)
+    show.epilog = "It also takes --config-dir DIR, and KEY=VALUE for a file that has moved."
     export = command(
         "export", "export:demos", "demos OVERRIDES --out F", "training examples as chat JSON Lines"
     )
-    kinds = export.add_subparsers(required=True, metavar="demos", prog="lmact export")
+    lines["export"] += f"\n  {'lmact export steps [DIR] --out F':40}every step played, as Parquet"
+    export.usage = "%(prog)s demos OVERRIDES --out F\n       %(prog)s steps [DIR] --out F"
+    export.description = "training examples as chat JSON Lines, or every step played as Parquet"
+    kinds = export.add_subparsers(required=True, metavar="{demos,steps}", prog="lmact export")
     examples = kinds.add_parser("demos", usage="%(prog)s OVERRIDES --out F", allow_abbrev=False)
     examples.add_argument("--out", type=Path, required=True, metavar="F", help="a .jsonl file")
+    steps = kinds.add_parser("steps", usage="%(prog)s [DIR] --out F", allow_abbrev=False)
+    steps.add_argument("--out", type=Path, required=True, metavar="F", help="a .parquet file")
+    steps.set_defaults(function="lmact.cli.export:steps")
+    _add_directory(steps)
     command("doctor", "doctor:doctor", "", "what is missing, and how to get it")
     prices = command("prices", "doctor:prices", "[--update]", "how old the prices are")
     prices.add_argument(

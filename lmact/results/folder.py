@@ -16,9 +16,14 @@ from lmact.core import Image, Observation
 from lmact.errors import LmactError, redact_tree
 from lmact.results.journal import Journal, StoredObservation, check_format, read_journal
 from lmact.results.schema import Summary, damage_in
+from lmact.results.writer import LOCK, announced
 from lmact.system import write_atomically
 
 FORMAT_VERSION = 1
+# Names the SLURM job that was submitted for a run.
+SLURM_CLAIM = ".slurm.json"
+# `lmact status` holds the lock for an instant, to see whether it is free.
+_SECONDS_FOR_THE_LOCK = 0.5
 _RUN_NAME = re.compile(r".+-\d+shot-\w+-[0-9a-f]{12}")
 
 # The measures of each step of each episode, by episode number.
@@ -42,12 +47,12 @@ class RunFolder:
         """Held by whoever writes the run. The system frees it if that process dies."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            held = FileLock(self.path / ".lock").acquire(blocking=False)
+            held = FileLock(self.path / LOCK).acquire(timeout=_SECONDS_FOR_THE_LOCK)
         except Timeout:
             raise RunBusy(
                 f"another process is writing {self.path}; wait for it, or stop it"
             ) from None
-        with held:
+        with held, announced(self.path):
             yield
 
     def journal_path(self, episode: int) -> Path:
@@ -137,10 +142,14 @@ class RunFolder:
         return document
 
 
-def find_runs(root: Path) -> Iterator[RunFolder]:
-    """Every run at or below `root`, whole or not, without walking through its own folders."""
+def find_runs(root: Path, *, queued: bool = False) -> Iterator[RunFolder]:
+    """Every run at or below `root`, whole or not, without walking through its own folders.
+
+    With `queued`, also those that were only submitted to SLURM.
+    """
+    signs = {"summary.json", "config.yaml", "episodes", *[SLURM_CLAIM] * queued}
     for folder, children, files in os.walk(root):
-        parts = len({"summary.json", "config.yaml", "episodes"} & {*files, *children})
+        parts = len(signs & {*files, *children})
         if parts + bool(_RUN_NAME.fullmatch(Path(folder).name)) >= 2:
             children.clear()
             yield RunFolder(Path(folder))

@@ -1,0 +1,141 @@
+"""`lmact show`: one step of a stored run, with its exact prompts."""
+
+import json
+import sys
+from argparse import Namespace
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from lmact.cli.export import chat_messages
+from lmact.cli.progress import progress_bar
+from lmact.cli.terminal import complain, dollars, say
+from lmact.errors import LmactError, redact_tree
+from lmact.launch.stored_run import stored_spec
+from lmact.results.folder import DamagedFile, RunFolder, find_runs
+from lmact.results.journal import Journal
+from lmact.results.labels import flatten
+from lmact.run.replaying import Exchange, RebuiltStep, rebuild_step
+from lmact.run.spec import RunSpec
+
+_ENDINGS = {"stop": "", "length": ", cut off", "refusal": ", refused"}
+
+
+def show(options: Namespace) -> int:
+    """The exit status is 1 if the step does not replay as it was recorded."""
+    folder, episode, step = _only_run(options.folder), options.episode, options.step
+    journal = _journal_with(folder, episode, step)
+    with progress_bar() as bar, stored_spec(folder, options.overrides, bar) as spec:
+        try:
+            rebuilt = rebuild_step(spec, folder, episode, step)
+        except LmactError as error:
+            raise LmactError(f"{error}{_changes(folder, spec)}") from None
+    if options.json:
+        _print_json(journal, episode, step, rebuilt)
+    else:
+        _print_text(journal, episode, step, rebuilt, spec.trials)
+    if rebuilt.problem:
+        complain(f"{rebuilt.problem}.{_changes(folder, spec)}")
+    return int(bool(rebuilt.problem))
+
+
+def _only_run(path: Path) -> RunFolder:
+    if not path.is_dir():
+        raise LmactError(f"There is no folder {path}. `lmact status` lists the runs' folders.")
+    if len(runs := list(find_runs(path))) != 1:
+        raise LmactError(
+            f"{path} holds {len(runs) or 'no'} runs. Name one run's folder; `lmact status` lists "
+            "them."
+        )
+    return runs[0]
+
+
+def _journal_with(folder: RunFolder, episode: int, step: int) -> Journal:
+    if (journal := folder.journal(episode)).header is None:
+        begun = folder.episodes()
+        held = f"{len(begun)}, from {begun[0]} to {begun[-1]}" if begun else "none"
+        raise LmactError(f"{folder.path} has no episode {episode}. It has {held}.")
+    # The step at which an episode stopped has a prompt too.
+    if not 0 <= step <= (last := len(journal.moves) - journal.finished):
+        raise LmactError(f"Episode {episode} has no step {step}. Its steps are 0 to {last}.")
+    return journal
+
+
+def _changes(folder: RunFolder, spec: RunSpec) -> str:
+    """What is not as it was when the run was played, which may be why it does not replay."""
+    with suppress(DamagedFile):
+        if summary := folder.read_summary():
+            then, now = flatten(summary["identity"]), flatten(redact_tree(spec.identity))
+            changes = [
+                f"{key} was {then.get(key, 'the default')} and is {now.get(key, 'the default')}"
+                for key in sorted(then | now)
+                if then.get(key) != now.get(key)
+            ]
+            return f" Since the run, {'; '.join(changes)}." if changes else ""
+    return ""
+
+
+def _print_text(
+    journal: Journal, episode: int, step: int, rebuilt: RebuiltStep, trials: int
+) -> None:
+    assert rebuilt.turn is not None
+    trial = f", in trial {_trial(journal, step)} of {trials}" * (trials > 1)
+    say(f"Episode {episode}, step {step}{trial}")
+    for before, each in zip([None, *rebuilt.exchanges], rebuilt.exchanges, strict=False):
+        request = each.request
+        heat = "" if request.temperature is None else f" at temperature {request.temperature:g}"
+        say(f"\n--- Prompt of {each.role}{heat}: {_verdict(each)} ---")
+        text = request.prompt.text()
+        say("(the same as above)" if before and before.request.prompt.text() == text else text)
+        if call := each.call:
+            tokens = f"{call.usage.get('input', 0):,} tokens in, {call.usage.get('output', 0):,} out"
+            bill = "shared by episodes" if call.is_copy else f"{tokens}, {dollars(call.cost_usd)}"
+            say(f"--- Reply of {each.role}: {bill}{_ENDINGS[call.finish]} ---\n{call.reply}")
+    if not rebuilt.exchanges:
+        say(f"\n--- Observation: no model was asked ---\n{rebuilt.turn.observation}")
+    if step >= len(journal.moves):
+        say("\nThe episode stopped here, before an action was played.")
+        return
+    move = journal.moves[step]
+    say(f"\nAction: {move.action}")
+    if move.illegal:
+        say(f"It was drawn at random, in place of {move.proposed!r} ({move.illegal}).")
+        say(f"Legal actions: {rebuilt.legal_actions}")
+    elif move.proposed != move.action:
+        say(f"The reply was read as {move.proposed!r}.")
+    say(f"Reward: {move.reward:g}")
+
+
+def _trial(journal: Journal, step: int) -> int:
+    return 1 + sum(move.next_start is not None for move in journal.moves[:step])
+
+
+def _verdict(exchange: Exchange) -> str:
+    if exchange.call is None:
+        return "no reply is stored, so there is no hash to check"
+    if exchange.differs:
+        return f"NOT what was sent, whose hash is {exchange.call.request}"
+    return f"matches the stored hash {exchange.call.request}"
+
+
+def _print_json(journal: Journal, episode: int, step: int, rebuilt: RebuiltStep) -> None:
+    calls = [
+        {
+            "role": each.role,
+            "temperature": each.request.temperature,
+            "messages": chat_messages(each.request.prompt.turns(), blocks=True),
+            "hash": each.request.digest,
+            "matches": each.call and not each.differs,
+            "reply": each.call and each.call.reply,
+        }
+        for each in rebuilt.exchanges
+    ]
+    document = {
+        "episode": episode,
+        "step": step,
+        "trial": _trial(journal, step),
+        "calls": calls,
+        "legal_actions": rebuilt.legal_actions,
+        "move": asdict(journal.moves[step]) if step < len(journal.moves) else None,
+    }
+    sys.stdout.write(json.dumps(document, indent=1) + "\n")
