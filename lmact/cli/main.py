@@ -49,7 +49,9 @@ def _folder(word: str) -> Path:
     return Path(word.removeprefix("output_dir=")).expanduser()
 
 
-def _add_directory(parser: argparse.ArgumentParser, kind: Callable[[str], object] = _folder) -> None:
+def _add_directory(
+    parser: argparse.ArgumentParser, kind: Callable[[str], object] = _folder
+) -> None:
     parser.add_argument(
         "directory",
         metavar="DIR",
@@ -103,7 +105,9 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, str]]:
         help="keep only the runs that match, as in task=chess or shots=0,4; may be repeated",
     )
     report.add_argument("--paper", action="store_true", help="draw the paper's curves too")
-    _add_directory(command("status", "status:status", "[DIR]", "each run's state, episodes and cost"))
+    _add_directory(
+        command("status", "status:status", "[DIR]", "each run's state, episodes and cost")
+    )
     show = command("show", "show:show", "RUN_FOLDER", "a step's exact prompt, reply and action")
     show.add_argument("folder", metavar="RUN_FOLDER", type=_folder)
     show.add_argument("--episode", type=int, default=0, metavar="N", help="counted from 0")

@@ -88,7 +88,9 @@ def _print_text(
         text = request.prompt.text()
         say("(the same as above)" if before and before.request.prompt.text() == text else text)
         if call := each.call:
-            tokens = f"{call.usage.get('input', 0):,} tokens in, {call.usage.get('output', 0):,} out"
+            tokens = (
+                f"{call.usage.get('input', 0):,} tokens in, {call.usage.get('output', 0):,} out"
+            )
             bill = "shared by episodes" if call.is_copy else f"{tokens}, {dollars(call.cost_usd)}"
             say(f"--- Reply of {each.role}: {bill}{_ENDINGS[call.finish]} ---\n{call.reply}")
     if not rebuilt.exchanges:

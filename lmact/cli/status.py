@@ -15,7 +15,6 @@ from lmact.results.folder import SLURM_CLAIM, RunFolder, find_runs
 from lmact.results.labels import as_overrides
 from lmact.results.loading import current_summary
 from lmact.results.schema import Summary
-from lmact.results.summary import UNEXPLAINED
 from lmact.results.writer import Writer, find_writer
 
 _log = logging.getLogger(__name__)
@@ -91,7 +90,7 @@ def _why_stopped(reason: str | None, writer: Writer | None) -> str:
     if writer:
         seen = time.strftime("%Y-%m-%d %H:%M", time.localtime(writer.seen))
         return f"killed: {writer.name} was last alive at {seen}"
-    return reason if reason and reason != UNEXPLAINED else "killed"
+    return reason if reason and not reason.startswith("still running") else "killed"
 
 
 def _row(root: Path, folder: RunFolder, standing: _Standing) -> list[str]:

@@ -39,6 +39,11 @@ def publishing(site: Path) -> Iterator[Path]:
             _remove(draft)
 
 
+def last_build(draft: Path) -> Path:
+    """The folder that `draft` is going to replace, if there is one."""
+    return draft.with_name(draft.name.removeprefix(".").removesuffix(".lmact-draft"))
+
+
 def _keep_users_files(site: Path, draft: Path) -> None:
     manifest = site / _MANIFEST
     ours = manifest.read_text("utf-8", "replace").splitlines() if manifest.exists() else []

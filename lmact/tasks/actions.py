@@ -74,5 +74,7 @@ class BoxActions:
             "low": f"{self.low[0]:g}",
             "high": f"{self.high[0]:g}",
         }
-        form = template or "any list of {count} comma-separated numbers in square brackets, {limits}"
+        form = (
+            template or "any list of {count} comma-separated numbers in square brackets, {limits}"
+        )
         return re.sub(r"\{(\w+)\}", lambda slot: slots.get(slot[1], slot[0]), form)

@@ -1,4 +1,4 @@
-// The episode player: what is loaded and shown. The address holds the run, episode and step.
+// The episode player: what is loaded and shown. The address holds the run, episode, trial and step.
 "use strict";
 
 const MILLISECONDS_PER_STEP = 350;
@@ -12,54 +12,47 @@ const ORDERS = {
   blunders: (a, b) => b.blunders - a.blunders,
 };
 const byId = (id) => document.getElementById(id);
-const state = { runs: [], run: null, index: [], episode: null, step: 0, timer: null, request: 0 };
+// `places` are the episode's steps and its trials' ends, in order. `at` is the one that is shown.
+const state = { runs: [], run: null, index: null, episode: null, places: [], at: 0, timer: null, request: 0 };
 
-// A page opened from disk may not fetch files, but it may load scripts, and each calls this.
-const arrived = new Map();
-function lmactLoaded(name, data) {
-  arrived.set(name, data);
-}
-
-function load(name) {
-  return new Promise((resolve, reject) => {
-    const script = Object.assign(document.createElement("script"), { src: `${name}.js` });
-    script.onload = script.onerror = () => {
-      script.remove();
-      if (arrived.has(name)) resolve(arrived.get(name));
-      else reject(new Error(`${name}.js is missing. Copy the whole report folder, or build it again.`));
-      arrived.clear();
-    };
-    document.head.append(script);
-  });
-}
-
-function tell(message) {
-  byId("message").textContent = message;
-  byId("message").hidden = !message;
+function tell(...messages) {
+  byId("message").replaceChildren(...messages.filter(Boolean).map((text) => element("p", "", visible(text))));
+  byId("message").hidden = !messages.some(Boolean);
 }
 
 function fail(error) {
-  state.episode = null;
+  pause();
+  Object.assign(state, { episode: null, places: [] });
   byId("stage").hidden = true;
+  markEpisode();
   tell(error.message);
 }
 
-// Of several requests under way, the last one made wins.
-async function openEpisode(run, number, step = 0) {
+// `wanted` may name an episode, a trial and a step, as the address does. Of several requests under
+// way, the last one made wins.
+async function openEpisode(run, wanted = {}, { byLink = false } = {}) {
   const request = ++state.request;
   pause();
   try {
     const index = run === state.run ? state.index : await load(`episodes/${run.key}/index`);
     if (request !== state.request) return;
     if (run !== state.run) showRun(run, index);
-    const entry = index.find((each) => each.number === number) ?? ordered()[0];
+    const found = index.episodes.find((each) => `${each.number}` === `${wanted.episode}`);
+    const lacking = wanted.episode !== undefined && !found && `This run has no episode ${wanted.episode}.`;
+    if (lacking && byLink) throw new Error(`${lacking} Pick one from the list.`);
+    const entry = found ?? ordered()[0];
     if (!entry) throw new Error("This run's folder holds no readable episodes.");
-    const data = await load(`episodes/${run.key}/${entry.number}`);
+    const data = await loadEpisode(`episodes/${run.key}/${entry.number}`);
     if (request !== state.request) return;
-    const moves = data.moves.map(([proposed, action, illegal, reward, notes]) => ({ proposed, action, illegal, reward, notes }));
-    state.episode = { ...entry, ...data, moves };
-    showEpisode();
-    showStep(step);
+    // Back returns to the last episode, and does not retrace its steps.
+    const address = `#run=${run.key}&episode=${entry.number}&`;
+    if (!byLink && !location.hash.startsWith(address)) history.pushState(null, "", address);
+    showEpisode({ ...entry, ...data, folder: index.folder });
+    const { trial = 1, step = 1 } = wanted;
+    const at = state.places.findIndex((each) => each.trial.number + 1 === +trial && each.step + 1 === +step);
+    const astray = at < 0 && `This episode has no step ${step}${wanted.trial ? ` in trial ${trial}` : ""}, so its first is shown.`;
+    tell(lacking, astray, !run.complete && "This run is incomplete.", ...(run.warnings ?? []).map((text) => `Warning: ${text}`));
+    showPlace(at);
   } catch (error) {
     if (request === state.request) fail(error);
   }
@@ -75,14 +68,14 @@ function showRun(run, index) {
   listEpisodes();
 }
 
-const ordered = () => [...state.index].sort(ORDERS[byId("order").value]);
+const ordered = () => [...(state.index?.episodes ?? [])].sort(ORDERS[byId("order").value]);
 
 function listEpisodes() {
   byId("episodes").replaceChildren(...ordered().map((entry) => {
     const cells = [entry.number, entry.finished ? rounded(entry.score) : "unfinished", entry.illegal, entry.blunders ?? "–"];
     const row = element("button", "episode", ...cells.map((cell) => element("span", "", cell)));
     row.dataset.number = entry.number;
-    row.onclick = () => openEpisode(state.run, entry.number);
+    row.onclick = () => openEpisode(state.run, { episode: entry.number });
     return row;
   }));
   markEpisode();
@@ -100,43 +93,55 @@ function markEpisode() {
   if (row) list.scrollTop = Math.min(row.offsetTop, Math.max(list.scrollTop, row.offsetTop + row.offsetHeight - list.clientHeight));
 }
 
-function kindOf(step) {
-  const move = state.episode.moves[step];
+function kindOf({ move }) {
   if (!move) return "end";
   if (move.illegal) return "illegal";
-  if (state.run.replay ? !move.reward : state.episode.measures[step]?.blunder) return "blunder";
+  if (state.run.replay ? !move.reward : move.measures.blunder) return "blunder";
   return move.reward > 0 ? "reward" : "";
 }
 
-function showEpisode() {
-  tell(state.run.complete ? "" : "This run is incomplete.");
+function showEpisode(episode) {
+  const several = episode.trials.length > 1;
+  const places = episode.trials.flatMap((trial) => trial.observations.map((_, step) => ({ trial, step, move: trial.moves[step] })));
+  Object.assign(state, { episode, places });
   byId("stage").hidden = false;
-  byId("timeline").replaceChildren(...state.episode.observations.map((_, step) => {
-    const mark = element("button", kindOf(step));
-    return Object.assign(mark, { title: `Step ${step + 1}`, tabIndex: -1, onclick: () => goTo(step) });
+  const strips = episode.trials.map(() => element("div", "strip"));
+  places.forEach((place, at) => {
+    const title = `${several ? `Trial ${place.trial.number + 1}, ` : ""}${place.move ? `step ${place.step + 1}` : "the end"}`;
+    strips[place.trial.number].append(Object.assign(element("button", kindOf(place)), { title, tabIndex: -1, onclick: () => goTo(at) }));
+  });
+  byId("timeline").className = several ? "trials" : "";
+  byId("timeline").replaceChildren(...episode.trials.map((trial) => {
+    const name = `Trial ${trial.number + 1}: ${isOver(episode, trial) ? rounded(trial.score) : "unfinished"}`;
+    return element("div", "trial", several && element("span", "", name), strips[trial.number]);
   }));
-  byId("mistake").disabled = nextMistake() === undefined;
+  byId("trial-keys").hidden = byId("next-trial").hidden = !several;
+  byId("mistake").disabled = next("illegal", "blunder") === undefined;
+  byId("illegal").disabled = next("illegal") === undefined;
   markEpisode();
 }
 
-function showStep(wanted) {
-  const { run, episode } = state;
-  const last = episode.observations.length - 1;
-  const step = (state.step = Math.max(0, Math.min(wanted, last)));
-  const place = step < episode.steps ? `step ${step + 1} of ${episode.steps}` : episode.finished ? "the end" : "where it stopped";
-  byId("position").replaceChildren(`Episode ${episode.number}, ${place} `, episode.finished ? tag(`score ${rounded(episode.score)}`) : tag("unfinished", "warn"));
-  byId("observation").replaceChildren(...observationView(episode, step));
-  byId("details").replaceChildren(...detailsView(run, episode, step));
-  byId("back").disabled = step === 0;
-  byId("forward").disabled = step === last;
-  markCurrent(byId("timeline"), byId("timeline").children[step]);
-  if (step === last) pause();
-  history.replaceState(null, "", `#run=${run.key}&episode=${episode.number}&step=${step + 1}`);
+function showPlace(wanted) {
+  const { run, episode, places } = state;
+  const at = (state.at = Math.max(0, Math.min(wanted, places.length - 1)));
+  const { trial, step, move } = places[at];
+  const several = episode.trials.length > 1;
+  const where = move ? `step ${step + 1} of ${trial.moves.length}` : isOver(episode, trial) ? "the end" : "where it stopped";
+  const outcome = episode.finished ? tag(`${several ? "last trial's " : ""}score ${rounded(episode.score)}`) : tag("unfinished", "warn");
+  byId("position").replaceChildren(`Episode ${episode.number}, ${several ? `trial ${trial.number + 1}, ` : ""}${where} `, outcome);
+  byId("observation").replaceChildren(...observationView(episode, places[at]));
+  byId("details").replaceChildren(...detailsView(run, episode, places[at]));
+  byId("back").disabled = at === 0;
+  byId("forward").disabled = at === places.length - 1;
+  byId("next-trial").disabled = trial === episode.trials.at(-1);
+  markCurrent(byId("timeline"), byId("timeline").querySelectorAll("button")[at]);
+  if (byId("forward").disabled) pause();
+  history.replaceState(null, "", `#run=${run.key}&episode=${episode.number}&${several ? `trial=${trial.number + 1}&` : ""}step=${step + 1}`);
 }
 
-function goTo(step) {
+function goTo(at) {
   pause();
-  if (state.episode) showStep(step);
+  if (state.episode && at !== undefined) showPlace(at);
 }
 
 function pause() {
@@ -147,55 +152,66 @@ function pause() {
 
 function playOrPause() {
   if (state.timer || !state.episode) return pause();
-  if (byId("forward").disabled) showStep(0);
-  state.timer = setInterval(() => showStep(state.step + 1), MILLISECONDS_PER_STEP);
+  if (byId("forward").disabled) showPlace(0);
+  state.timer = setInterval(() => showPlace(state.at + 1), MILLISECONDS_PER_STEP);
   byId("play").textContent = "Pause";
 }
 
-function nextMistake() {
-  const steps = [...(state.episode?.moves.keys() ?? [])].filter((step) => ["illegal", "blunder"].includes(kindOf(step)));
-  return steps.find((step) => step > state.step) ?? steps[0];
+// After the last of these kinds comes the first again.
+function next(...kinds) {
+  const found = [...state.places.keys()].filter((at) => kinds.includes(kindOf(state.places[at])));
+  return found.find((at) => at > state.at) ?? found[0];
+}
+
+function toTrial(offset) {
+  const number = state.places[state.at]?.trial.number + offset;
+  const at = state.places.findIndex((place) => place.trial.number === number);
+  if (at >= 0) goTo(at);
 }
 
 function neighbour(offset) {
   const entries = ordered();
   const entry = entries[entries.findIndex((each) => each.number === state.episode?.number) + offset];
-  if (entry) openEpisode(state.run, entry.number);
+  if (entry) openEpisode(state.run, { episode: entry.number });
 }
 
 function reorder(order) {
   byId("order").value = order;
   listEpisodes();
-  if (state.run) openEpisode(state.run);
+  if (state.index) openEpisode(state.run);
 }
 
 function followAddress() {
-  const wanted = new URLSearchParams(location.hash.slice(1));
-  const run = state.runs.find((each) => each.key === wanted.get("run"));
-  if (wanted.has("run") && !run) {
-    byId("task").selectedIndex = -1;
+  const wanted = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  const run = state.runs.find((each) => each.key === wanted.run);
+  if ("run" in wanted && !run) {
+    state.request++;
+    showRun({}, null);
     return fail(new Error("The link is to a run that is not in this report. Pick a task."));
   }
-  openEpisode(run ?? state.runs.find((each) => each.calls) ?? state.runs[0], parseInt(wanted.get("episode")), parseInt(wanted.get("step")) - 1 || 0);
+  openEpisode(run ?? state.runs.find((each) => each.calls) ?? state.runs[0], wanted, { byLink: true });
 }
 
 const KEYS = {
-  ArrowLeft: (byId("back").onclick = () => goTo(state.step - 1)),
-  ArrowRight: (byId("forward").onclick = () => goTo(state.step + 1)),
+  ArrowLeft: (byId("back").onclick = () => goTo(state.at - 1)),
+  ArrowRight: (byId("forward").onclick = () => goTo(state.at + 1)),
   Home: () => goTo(0),
   End: () => goTo(Infinity),
+  t: (byId("next-trial").onclick = (event) => toTrial(event.shiftKey ? -1 : 1)),
   j: () => neighbour(1),
   k: () => neighbour(-1),
-  n: (byId("mistake").onclick = () => goTo(nextMistake() ?? state.step)),
+  n: (byId("mistake").onclick = () => goTo(next("illegal", "blunder"))),
+  i: (byId("illegal").onclick = () => goTo(next("illegal"))),
   w: (byId("worst").onclick = () => reorder("worst")),
   p: (byId("play").onclick = playOrPause),
 };
 
 function onKey(event) {
   const act = KEYS[event.key.length === 1 ? event.key.toLowerCase() : event.key];
-  if (!act || event.ctrlKey || event.metaKey || event.altKey) return;
+  // In a drop-down, letters and arrows pick its entries.
+  if (!act || event.ctrlKey || event.metaKey || event.altKey || event.target.closest("select")) return;
   event.preventDefault();
-  act();
+  act(event);
 }
 
 load("static/runs").then((runs) => {
@@ -204,7 +220,7 @@ load("static/runs").then((runs) => {
   byId("task").append(...[...new Set(runs.map((run) => run.task))].map((task) => new Option(visible(task), task)));
   byId("task").onchange = (event) => openEpisode(runs.find((run) => run.task === event.target.value));
   // The same episode, since runs are paired.
-  byId("run").onchange = (event) => openEpisode(runs.find((run) => run.key === event.target.value), state.episode?.number);
+  byId("run").onchange = (event) => openEpisode(runs.find((run) => run.key === event.target.value), { episode: state.episode?.number });
   byId("order").onchange = (event) => reorder(event.target.value);
   addEventListener("keydown", onKey);
   addEventListener("hashchange", followAddress);

@@ -12,10 +12,12 @@ const ENDINGS = { length: "cut off", refusal: "refused" };
 const YES_OR_NO = new Map([
   ["optimal", ["not optimal", "optimal", "better"]],
   ["blunder", [null, "blunder", "warn"]],
+  ["agrees_with_ideal", ["unlike the ideal learner", "as the ideal learner", "better"]],
   ["copied_nearest", [null, "as in the nearest demonstration", ""]],
 ]);
 const NOTE_TITLES = new Map([["outline", "The coach's outline"], ["description", "Description of the frame"]]);
 const STEPS_IN_TRAIL = 12;
+const WIDE_BOARD = 60;
 const FEN = /^((?:[pnbrqk1-8]{1,8}\/){7}[pnbrqk1-8]{1,8}) [wb] /i;
 const PIECES = { k: "♚", q: "♛", r: "♜", b: "♝", n: "♞", p: "♟\ufe0e" };
 
@@ -39,37 +41,55 @@ const heading = (...parts) => element("h2", "", ...parts);
 const code = (text) => element("code", "", visible(text));
 const nameOf = (episode, action) =>
   Object.hasOwn(episode.actionNames, action) ? episode.actionNames[action] : action;
+const isOver = (episode, trial) => episode.finished || trial !== episode.trials.at(-1);
 
-function observationView(episode, step) {
-  const seen = episode.observations[step];
-  const title = heading(step < episode.moves.length || !episode.finished ? "Observation" : "Final state");
-  if (typeof seen === "string") return [title, ...textView(seen, episode.observations[step - 1]), ...trail(episode, step)];
-  if (!episode.images[seen.image]) return [title, element("p", "quiet", "This picture's file is missing.")];
+function observationView(episode, { trial, step, move }) {
+  const seen = trial.observations[step];
+  const title = heading(move || !isOver(episode, trial) ? "Observation" : "Final state");
+  if (typeof seen === "string") return [title, ...textView(seen, trial.observations[step - 1]), ...trail(trial, step)];
+  if (!episode.pictures[seen]) return [title, element("p", "quiet", "This picture's file is missing or damaged.")];
   const image = Object.assign(new Image(), { alt: `The picture at step ${step + 1}` });
   image.onload = () => image.classList.toggle("enlarged", image.naturalWidth < image.clientWidth);
-  image.src = `data:image/png;base64,${episode.images[seen.image]}`;
+  image.src = episode.pictures[seen]();
   return [title, image];
 }
 
 // A short line of text means little without the steps that led to it.
-function trail(episode, step) {
+function trail(trial, step) {
   const first = Math.max(step - STEPS_IN_TRAIL, 0);
-  const earlier = episode.observations.slice(first, step);
+  const earlier = trial.observations.slice(first, step);
   if (!step || earlier.some((text) => !/^.{0,120}\s*$/.test(text) || FEN.test(text))) return [];
-  const lines = earlier.map((text, offset) => `${text.trim()} → ${episode.moves[first + offset].action}`);
+  const lines = earlier.map((text, offset) => {
+    const { action, reward } = trial.moves[first + offset];
+    return `${text.trim()} → ${action}${reward ? `, reward ${rounded(reward)}` : ""}`;
+  });
   return [heading("The steps before, latest first"), element("pre", "quiet", visible(lines.reverse().join("\n")))];
 }
 
+// A board is three or more lines in a row of about one length. Zero if the text has none.
+function boardWidth(lines) {
+  const widths = lines.slice(2).map((_, index) => {
+    const lengths = lines.slice(index, index + 3).map((line) => line.length);
+    return Math.max(...lengths) - Math.min(...lengths) <= 1 ? Math.max(...lengths) : 0;
+  });
+  return widths.reduce((a, b) => Math.max(a, b), 0);
+}
+
 function textView(text, before) {
-  const lines = text.trimEnd().split("\n");
-  const small = lines.length > 2 && lines.length < 20 && lines.every((line) => line.length <= 30);
-  const view = element("pre", small ? "small-board" : "");
+  const lines = text.replace(/\n+$/, "").split("\n");
+  const content = element("div", "");
+  const view = element("pre", "", content);
+  const width = boardWidth(lines);
+  if (width) {
+    view.className = `board${width > WIDE_BOARD ? " wide" : ""}${lines.length < 20 ? " small" : ""}`;
+    view.style.setProperty("--columns", width);
+  }
   const changed = typeof before === "string" && before.length === text.length && lines.length > 2;
   if (changed && text.length < 5000) {
-    view.append(...text.split("").map((c, i) => (c === before[i] ? visible(c) : element("mark", "", visible(c)))));
-    view.normalize();
+    content.append(...text.split("").map((c, i) => (c === before[i] ? visible(c) : element("mark", "", visible(c)))));
+    content.normalize();
   } else {
-    view.append(visible(text));
+    content.append(visible(text));
   }
   const position = FEN.exec(text);
   return position ? [view, heading("As a board, which the model did not see"), chessboard(position[1])] : [view];
@@ -83,12 +103,16 @@ function chessboard(position) {
   }));
 }
 
-function detailsView(run, episode, step) {
-  const move = episode.moves[step];
-  const views = move ? moveView(run, episode, step) : endView(episode);
-  views.push(...notesView(move?.notes ?? {}), ...inOrder(episode.calls[step] ?? []).flatMap(callView));
+function detailsView(run, episode, place) {
+  const { trial, move } = place;
+  const views = move ? moveView(run, episode, place) : endView(episode, trial);
+  const calls = move?.calls ?? (isOver(episode, trial) ? [] : episode.lastCalls);
+  views.push(...notesView(move?.notes ?? {}), ...inOrder(calls).flatMap(callView));
+  if (episode.hiddenRule !== null) {
+    views.push(heading("Hidden rule, which the model is not told"), element("pre", "rule", visible(episode.hiddenRule)));
+  }
   const outline = episode.moves[0]?.notes.outline;
-  if (step && outline) views.push(folded(NOTE_TITLES.get("outline"), element("pre", "", visible(outline))));
+  if (move !== episode.moves[0] && outline) views.push(folded(NOTE_TITLES.get("outline"), element("pre", "", visible(outline))));
   const names = Object.entries(episode.actionNames);
   if (names.length) {
     const pairs = names.map(([action, name]) => `“${name}” means ${action}`);
@@ -98,33 +122,40 @@ function detailsView(run, episode, step) {
     const shown = element("p", "quiet", visible(episode.demonstrations.join(", ")));
     views.push(folded(`Demonstrations drawn: ${episode.demonstrations.length}`, shown));
   }
+  if (move && run.calls) {
+    const command = `lmact show ${episode.folder} --episode ${episode.number} --step ${move.number}`;
+    views.push(folded("The exact prompt", element("p", "", "In the sweep's output_dir, run ", code(command))));
+  }
   return views;
 }
 
 const folded = (title, content) => element("details", "", element("summary", "", title), content);
 
-function endView(episode) {
-  const ending = episode.finished ? "The episode is over" : "The episode has not finished, and counts in no score";
-  return [heading(ending), element("p", "", `Score: ${rounded(episode.score)}`)];
+function endView(episode, trial) {
+  const what = episode.trials.length > 1 ? `Trial ${trial.number + 1}` : "The episode";
+  const ending = isOver(episode, trial) ? `${what} is over` : "The episode has not finished, and counts in no score";
+  return [heading(ending), element("p", "", `Score: ${rounded(trial.score)}`)];
 }
 
-function moveView(run, episode, step) {
-  const move = episode.moves[step];
+function moveView(run, episode, { trial, step, move }) {
   const name = nameOf(episode, move.action);
   const title = run.replay ? "The demonstration's action" : move.illegal ? "Played at random instead" : "Action";
   const outcome = element("p", "outcome", element("span", "action", visible(move.action)));
   if (name !== move.action) outcome.append(tag(visible(`called “${name}”`)));
   if (run.replay) outcome.append(move.reward ? tag("matched", "better") : tag("not matched", "warn"));
-  outcome.append(...Object.entries(episode.measures[step] ?? {}).flatMap(measureView));
+  outcome.append(...Object.entries(move.measures).flatMap(measureView));
   const views = [heading(title), outcome];
   if (!run.replay) {
-    const total = episode.moves.slice(0, step + 1).reduce((sum, each) => sum + each.reward, 0);
+    const total = trial.moves.slice(0, step + 1).reduce((sum, each) => sum + each.reward, 0);
     views.push(element("p", "quiet", `Reward ${rounded(move.reward)}, score so far ${rounded(total)}`));
   }
   const said = move.proposed && code(`“${move.proposed.slice(0, 300)}${move.proposed.length > 300 ? "…" : ""}”`);
   if (move.illegal) {
     const why = element("p", "why", said, said && element("br"), WHY_ILLEGAL[move.illegal]);
-    views.unshift(heading("Illegal reply"), why);
+    const legal = move.legal === null
+      ? element("p", "quiet", "This run did not record them. `lmact show` lists them.")
+      : element("pre", "legal", visible(move.legal));
+    views.unshift(heading("Illegal reply"), why, heading("Legal actions"), legal);
   } else if (move.proposed !== name) {
     views.push(element("p", "", "The reply was read as ", said || "empty"));
   }
