@@ -56,7 +56,8 @@ def _journal_with(folder: RunFolder, episode: int, step: int) -> Journal:
         held = f"{len(begun)}, from {begun[0]} to {begun[-1]}" if begun else "none"
         raise LmactError(f"{folder.path} has no episode {episode}. It has {held}.")
     # The step at which an episode stopped has a prompt too.
-    if not 0 <= step <= (last := len(journal.moves) - journal.finished):
+    last = len(journal.moves) - journal.finished
+    if not 0 <= step <= last:
         raise LmactError(f"Episode {episode} has no step {step}. Its steps are 0 to {last}.")
     return journal
 

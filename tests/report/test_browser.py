@@ -1,15 +1,22 @@
 """Clicks through a report of all six tasks, opened from disk in headless Chromium."""
 
+import base64
+import io
 import os
+import re
 import shutil
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+import numpy as np
+import PIL.Image
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from lmact.core import Image
 from lmact.report.build import build_report
+from lmact.results.journal import Header, JournalWriter, Move
 from tests.report.made_up import HOSTILE, store_run, tasks_in
 from tests.support.provider import Provider
 from tests.support.running import sweep, walk_to_target
@@ -32,12 +39,44 @@ NOTES = {
         PROPOSAL | {"comment": HOSTILE, "chosen": True},
         PROPOSAL | {"player": 1, "legal": False, "verdict": None, "comment": "", "chosen": False},
     ],
-    HOSTILE: {"any": ["json"]},
+    HOSTILE: {"any": ["json", float("nan")]},
 }
+
+
+def odd_pictures():
+    """Sizes that tiles do not divide, more colours than one palette holds, and a photograph."""
+    rng = np.random.default_rng(0)
+    for height, width, colours in (
+        (21, 37, 3),
+        (37, 21, 200),
+        (37, 21, 200),
+        (1, 1, 1),
+        (40, 9, 999),
+    ):
+        yield rng.integers(256, size=(colours, 3), dtype=np.uint8)[
+            rng.integers(colours, size=(height, width))
+        ]
+
+
+def store_pictures(root):
+    """An episode that stopped, and whose last picture's file is lost."""
+    folder = store_run(root, [1], model="pictures", episodes=2)
+    first, *rest = (folder.store(Image.from_pixels(each)) for each in odd_pictures())
+    writer = JournalWriter(folder.journal_path(1))
+    run = folder.journal(0).header.run
+    writer.append(
+        Header(run=run, episode=1, seed=0, start="", demonstrations=[], observation=first)
+    )
+    for step, seen in enumerate([*rest, {"image": "lost"}]):
+        move = {"proposed": "up", "action": "up", "illegal": None, "reward": 0, "done": False}
+        writer.append(Move(step=step, next_observation=seen, **move))
+    writer.close()
 
 
 def stumble(seen):
     """Of every four steps, one is malformed and one goes the wrong way."""
+    if "wall" in seen.text:
+        return "Left."
     right = walk_to_target(seen)
     wrong = {"up": "down", "down": "up", "left": "right", "right": "left"}[right]
     return (right, right, "Left.", wrong)[seen.text.count("'player'") % 4]
@@ -52,6 +91,10 @@ def results(tmp_path_factory):
         sweep(root, model, "episodes=4 shots=0,2,5000")
         sweep(root, model, "episodes=4 shots=2 demos.permute_actions=true")
         sweep(root, model, "episodes=2 shots=1 replay=true")
+        sweep(root, model, "episodes=1 shots=4 modality=ascii diagnose=false")
+    store_run(root, [1], modality="ascii", shots=64)
+    sweep(root, "task=dark_room task.size=4 task.steps=5 model=ideal trials=3 episodes=2")
+    store_pictures(root)
     store_run(root, [1], task=HOSTILE, model=HOSTILE, reply=HOSTILE, notes=NOTES, episodes=2)
     return root
 
@@ -90,8 +133,14 @@ def watch(page, site, results, **wanted):
     runs = (run for task in tasks_in(results) for run in task.runs)
     run = next(r for r in runs if all(r[key] == value for key, value in wanted.items()))
     page.goto(f"{(site / 'player.html').as_uri()}#run={run.key}")
-    expect(page.locator("#position")).to_contain_text("Episode 0, step 1 ")
+    expect(page.locator("#position")).to_contain_text(re.compile("Episode 0, .*step 1 "))
     return run
+
+
+def picture_in(page):
+    address = page.locator("#observation img").get_attribute("src")
+    png = io.BytesIO(base64.b64decode(address.removeprefix("data:image/png;base64,")))
+    return np.asarray(PIL.Image.open(png).convert("RGB"))
 
 
 def test_every_page_opens_and_every_link_and_picture_is_there(page, site):
@@ -129,7 +178,7 @@ def test_a_leaderboard_leads_to_the_episodes_of_its_task(page, results, task):
         assert page.locator("#observation pre").first.text_content() == seen
     else:
         expect(page.locator("#observation img")).to_have_js_property("naturalWidth", seen.width)
-        assert page.locator("#observation img").get_attribute("src").endswith(seen.base64)
+        assert np.array_equal(picture_in(page), seen.pixels())
 
 
 def test_the_player_finds_the_worst_episode_and_explains_its_mistakes(page, site, results):
@@ -153,8 +202,16 @@ def test_the_player_finds_the_worst_episode_and_explains_its_mistakes(page, site
     page.reload()
     expect(page.locator(".why")).to_contain_text("does not have the form of an action")
     expect(page.locator(".reply")).to_have_text("Left.")
+    expect(page.locator(".legal")).to_have_text(moves[worst][illegal[worst][0]].legal)
+    expect(page.locator("#details")).to_contain_text(
+        f"--episode {worst} --step {illegal[worst][0]}"
+    )
     expect(page.locator(".action")).to_have_text(moves[worst][illegal[worst][0]].action)
+    for step in illegal[worst][1:3]:
+        page.keyboard.press("i")
+        expect(page.locator("#position")).to_contain_text(f"step {step + 1} of")
     page.keyboard.press("w")
+    expect(page.locator("#position")).to_contain_text(f"Episode {worst}, step 1 ")
     page.keyboard.press("j")
     expect(page.locator("#position")).to_contain_text(f"Episode {order[1]},")
 
@@ -168,6 +225,102 @@ def test_the_player_shows_permuted_names_and_plays_a_replay(page, site, results)
     expect(page.locator(".outcome")).to_contain_text("matched")
     page.get_by_role("button", name="Play").click()
     expect(page.locator("#position")).not_to_contain_text("step 1 of")
+
+
+def test_the_player_steps_through_trials_and_shows_the_hidden_rule(page, site, results):
+    run = watch(page, site, results, task="dark_room")
+    journal, scores = run.folder.journal(0), run["episode_trial_scores"][0]
+    trials = journal.trials()
+    assert 0 < scores[-1] < sum(scores)
+    expect(page.locator(".rule")).to_have_text(journal.header.hidden_rule)
+    expect(page.locator("#position")).to_contain_text(f"last trial's score {scores[-1]:g}")
+    expect(page.locator(".trial > span")).to_have_text(
+        [f"Trial {number}: {score:g}" for number, score in enumerate(scores, 1)]
+    )
+    page.keyboard.press("t")
+    page.keyboard.press("t")
+    page.keyboard.press("ArrowRight")
+    page.reload()
+    expect(page.locator("#position")).to_contain_text("trial 3, step 2 of 5")
+    expect(page.locator(".action")).to_have_text(trials[2][1].action)
+    page.keyboard.press("Shift+T")
+    seen = page.locator("#observation pre").first
+    expect(seen).to_have_text(trials[0][-1].next_observation)
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator("#details")).to_contain_text("Trial 1 is over")
+    expect(seen).to_have_text(trials[0][-1].final_observation)
+
+
+def test_a_wide_board_neither_wraps_nor_needs_scrolling(page, site, results):
+    run = watch(page, site, results, modality="ascii", shots=4)
+    lines = run.folder.journal(0).header.observation.splitlines()
+    measure = """pre => {
+        const style = getComputedStyle(pre);
+        const lines = pre.firstChild.offsetHeight / parseFloat(style.lineHeight);
+        return [Math.round(lines), parseFloat(style.fontSize), pre.scrollWidth - pre.clientWidth];
+    }"""
+    shown, size, hidden = page.locator("#observation pre").evaluate(measure)
+    assert (shown, hidden) == (len(lines), 0)
+    assert size > 9
+    page.set_viewport_size({"width": 400, "height": 800})
+    assert page.locator("#observation pre").evaluate(measure)[0] == len(lines)
+
+
+def test_a_link_to_what_is_not_there_says_so(page, site, results):
+    run = watch(page, site, results, model="api", shots=0)
+    for link, words, shown in [
+        (f"run={run.key}&episode=4", "no episode 4", False),
+        (f"run={run.key}&episode=1&step=99", "no step 99", True),
+        ("run=gone", "not in this report", False),
+    ]:
+        page.evaluate("link => location.hash = link", link)
+        expect(page.locator("#message")).to_contain_text(words)
+        assert page.locator("#stage").is_visible() == shown
+
+
+def test_back_returns_to_the_last_episode_and_then_to_the_page_before(page, site, results):
+    watch(page, site, results, model="api", shots=0)
+    for key, place in (("ArrowRight", "0, step 2"), ("j", "1, step 1"), ("End", "1, the end")):
+        page.keyboard.press(key)
+        expect(page.locator("#position")).to_contain_text(f"Episode {place} ")
+    page.go_back()
+    expect(page.locator("#position")).to_contain_text("Episode 0, step 2 ")
+    page.go_back()
+    assert page.url.endswith("index.html")
+
+
+def test_keys_in_a_drop_down_are_not_shortcuts(page, site, results):
+    watch(page, site, results, model="api", shots=0)
+    page.locator("#order").press("p")
+    assert page.locator("#play").text_content() == "Play"
+    page.locator("#order").press("End")
+    expect(page.locator("#order")).to_have_value("blunders")
+
+
+def test_an_unfinished_episode_shows_its_pictures_pixel_for_pixel(page, site, results):
+    watch(page, site, results, model="pictures")
+    page.get_by_role("button", name="unfinished").click()
+    expect(page.locator("#position")).to_contain_text("Episode 1, step 1 ")
+    for pixels in odd_pictures():
+        assert np.array_equal(picture_in(page), pixels)
+        page.keyboard.press("ArrowRight")
+    expect(page.locator("#position")).to_contain_text("where it stopped")
+    expect(page.locator("#observation")).to_contain_text("file is missing")
+    expect(page.locator("#details")).to_contain_text("counts in no score")
+
+
+def test_the_filter_matches_whole_numbers_and_holds_after_back(page):
+    page.get_by_role("link", name="All runs").click()
+    rows, box = page.locator("#runs tbody tr:visible"), page.locator(".filter").first
+    box.fill("64 shots")
+    expect(rows).to_have_count(1)
+    box.fill("ASCII 4 shots")
+    expect(rows).to_have_text([re.compile(r"\b4 shots")])
+    rows.locator("a[href^=player]").click()
+    expect(page.locator("#position")).to_be_visible()
+    page.go_back()
+    expect(box).to_have_value("ASCII 4 shots")
+    expect(rows).to_have_count(1)
 
 
 def test_replies_and_notes_stay_text(page, site, results):
