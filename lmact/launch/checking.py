@@ -11,12 +11,12 @@ from lmact.demos.pool import EmptyPool
 from lmact.demos.sources import open_pool
 from lmact.errors import ImpossibleSetting, LmactError, redact_tree
 from lmact.launch.arguments import Arguments
-from lmact.launch.best_prompt import best_prompt
+from lmact.launch.best_prompt import with_best_prompt
 from lmact.launch.edits import warn_if_edited
 from lmact.launch.grid import JobConfig, expand
 from lmact.launch.labels import labels_for
 from lmact.launch.settings import Settings, read_settings
-from lmact.launch.sizing import check_prices, sized
+from lmact.launch.sizing import check_precision, check_prices, sized
 from lmact.policies.method import method_of
 from lmact.results.folder import RunFolder
 from lmact.run.finetuning import check_training
@@ -66,6 +66,7 @@ def checked(
             unmerged = [make_job(*pair, progress) for pair in zip(configs, settings, strict=True)]
         kept = _one_job_per_run(unmerged)
         jobs = [unmerged[index] for index in kept]
+        check_precision(jobs)
         for job in jobs:
             if to_run and job.episodes_left and not job.skipped:
                 job.spec.policy.check()
@@ -109,9 +110,13 @@ def _one_job_per_run(jobs: Sequence[Job]) -> list[int]:
             _log.warning("Skipped: %s", twin.skipped or job.skipped)
             if twin.skipped:
                 kept[job.folder] = index
-        elif job.spec.episodes > twin.spec.episodes:
+        elif _demand(job) > _demand(twin):
             kept[job.folder] = index
     return list(kept.values())
+
+
+def _demand(job: Job) -> tuple[int, float]:
+    return job.spec.episodes, -(job.options.precision or 0)
 
 
 def make_job(config: JobConfig, settings: Settings, progress: Progress) -> Job:
@@ -142,7 +147,7 @@ def make_job(config: JobConfig, settings: Settings, progress: Progress) -> Job:
         pool = open_pool(task, spec.modality, options.demos, progress)
         spec = replace(spec, pool=pool, task=pool.adapt(task))
         if settings.best_prompt:
-            spec = replace(spec, prompt=best_prompt(spec, options.output_dir))
+            spec = with_best_prompt(spec, options.output_dir)
         spec.sampler.check(spec.shots)
         if options.shots == "max" and not spec.replay:
             most = Planner(replace(spec)).most_shots() or 0
@@ -160,6 +165,7 @@ def _as_run(config: JobConfig, spec: RunSpec) -> dict[str, Any]:
     """The config to store: with what `max`, `best` and the defaults came to, and no secret."""
     prompt = {key: getattr(spec.prompt, key) for key in spec.prompt.__dataclass_fields__}
     settled = {"modality": spec.modality, "shots": spec.shots, "max_steps": spec.max_steps}
+    settled["seed"] = spec.seed
     settled["method"] = config.values["method"] if spec.method else None
     stored: dict[str, Any] = redact_tree({**config.values, **settled, "prompt": prompt})
     return stored
