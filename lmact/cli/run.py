@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 
-from lmact.cli import hydra_views, tables
+from lmact.cli import design, hydra_views, tables
 from lmact.cli.main import INTERRUPTED
 from lmact.cli.progress import RunProgress, progress_bar
 from lmact.cli.terminal import complain, dollars, remark, say
@@ -39,13 +39,16 @@ def run(options: Namespace, show: Callable[[Sequence[Summary]], None] = tables.s
         bar.close()
         # A search comes in batches, and is asked about once they add up to enough.
         approved.extend(jobs)
+        progress.expect(jobs)
         if any(job.estimate and job.estimate.requests for job in jobs):
             remark(tables.estimate_in_words(jobs))
+            remark(design.expected_in_words(jobs))
             options.yes = options.yes or _confirm(approved)
 
     presets = Presets(parse_arguments(options.overrides + ["hydra.mode=RUN"] * options.run))
     with progress_bar() as bar:
-        launch = Launch(presets, approve, bar, [RunProgress(bar)])
+        progress = RunProgress(bar)
+        launch = Launch(presets, approve, bar, [progress])
         summaries = app.run(launch)
     if not summaries:
         raise LmactError("The sweeper launched no job. Check the hydra.sweeper.* keys.")
@@ -61,6 +64,8 @@ def run(options: Namespace, show: Callable[[Sequence[Summary]], None] = tables.s
 
 def plan(options: Namespace) -> int:
     """What a sweep would send and cost, with no key and no call."""
+    if options.detect is not None and not 0.001 <= options.detect <= 2:
+        raise LmactError("--detect takes a normalised difference from 0.001 to 2, such as 0.1.")
     arguments = parse_arguments(options.overrides)
     with progress_bar() as bar, prepared(arguments, bar, to_run=False) as sweep:
         bar.close()
@@ -69,7 +74,8 @@ def plan(options: Namespace) -> int:
                 _show_first_prompts(job)
     tables.show_plan(sweep.jobs)
     say(tables.estimate_in_words(sweep.jobs))
-    say("Sizes are of the largest prompt. Costs are for episodes that run to the step limit.")
+    say("Sizes are of the largest prompt. These costs are for episodes that run to the step limit.")
+    design.show_design(sweep, arguments, options.detect)
     return 0
 
 
@@ -83,9 +89,8 @@ def plan_errors(options: Namespace) -> int:
 
 def _confirm(jobs: Sequence[Job]) -> bool:
     """Whether the user was asked, and agreed."""
-    cost, cap = tables.priced_total(jobs), jobs[0].options.budget_usd
-    most = cost.input_cached + cost.output_at_most
-    most = most if cap is None else min(most, cap)
+    cost = tables.priced_total(jobs)
+    most = min([cost.input_cached + cost.output_at_most, *jobs[0].caps.values()])
     if most > ASK_ABOVE_USD and sys.stdin and sys.stdin.isatty():
         remark(f"This may cost about {dollars(most)}. Go on? [y/N]")
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
@@ -102,7 +107,8 @@ def _problem(summaries: Sequence[Summary]) -> str | None:
             if len(summaries) == 1
             else f"{len(incomplete)} of {len(summaries)} runs are"
         )
-        return f"{count} incomplete: {reasons}. The same command continues where it stopped."
+        command = "With a higher cap, the same" if "total_budget_usd=" in reasons else "The same"
+        return f"{count} incomplete: {reasons}. {command} command continues where it stopped."
     if all(each["status"] == "skipped" for each in summaries):
         return f"Nothing was run: {summaries[0]['reason']}."
     return None

@@ -6,23 +6,29 @@ from typing import Any
 
 from lmact.cli.terminal import dollars, say, show_table
 from lmact.models.base import Forecast
-from lmact.results.labels import variants
+from lmact.report.findings import finding_sentences
+from lmact.results.gain import gains
+from lmact.results.labels import as_overrides, variant_settings, variants
 from lmact.results.metrics import total_cost
 from lmact.results.schema import Summary
 from lmact.run.jobs import Job
 
 _SETTING = ("task", "model", "modality", "variant", "shots")
 _MOST_NAMED = 2
+_MOST_TRIALS_SHOWN = 6
 
 
 def show_results(summaries: Sequence[Summary]) -> None:
     paid = any(summary["cost_usd"] != 0 for summary in summaries)
+    gain = {run["folder"]: each.effect.mean for each in gains(summaries) for run in each.runs}
     rows = [
         [
             _episodes(summary),
+            _by_trial(summary),
             _number(summary["score_mean"]),
             " to ".join(map(_number, summary["score_ci95"] or ())),
             _number(summary["score_normalized"]),
+            _number(gain.get(summary["folder"])),
             _percent(summary["illegal_action_rate"]),
             _percent(summary["repeat_action_fraction"]),
             dollars(summary["cost_usd"]) if paid and summary["calls"] else "",
@@ -31,10 +37,20 @@ def show_results(summaries: Sequence[Summary]) -> None:
         ]
         for summary in summaries
     ]
-    header = ("episodes", "score", "95% interval", "norm.", "illegal", "repeat", "cost")
+    scores = ("by trial", "score", "95% interval", "norm.", "gain over\nno memory")
+    header = ("episodes", *scores, "illegal", "repeat", "cost")
     show_runs(summaries, (*header, "training\ntime", "training\ntokens", "status"), rows)
     if paid and len(summaries) > 1:
         say(f"Total cost of these runs: {dollars(total_cost(s['cost_usd'] for s in summaries))}")
+    for sentence in finding_sentences(summaries):
+        say(sentence)
+
+
+def _by_trial(summary: Summary) -> str:
+    means = [_number(mean) for mean in summary.get("trial_scores", ())]
+    if len(means) > _MOST_TRIALS_SHOWN:
+        means[_MOST_TRIALS_SHOWN - 2 : -1] = ["..."]
+    return " ".join(means) if len(means) > 1 else ""
 
 
 def _training(summary: Summary) -> list[str]:
@@ -65,11 +81,12 @@ def show_plan(jobs: Sequence[Job]) -> None:
                 f"{estimate.requests:,}" if estimate else "",
                 f"{estimate.training_tokens:,}" if estimate and estimate.training_tokens else "",
                 *(dollars(amount) if estimate else "" for amount in amounts),
+                _expected(job),
                 *_under_rate_limits(job),
             ]
         )
     header = ("tokens", "images", "bytes", "fits", "most\nshots", "requests", "training\ntokens")
-    costs = ("input,\nno cache", "input,\ncached", "output,\nat most")
+    costs = ("input,\nno cache", "input,\ncached", "output,\nat most", "expected")
     runs = [
         job.description | {"status": "skipped" if job.skipped else "planned", "reason": job.skipped}
         for job in jobs
@@ -78,6 +95,10 @@ def show_plan(jobs: Sequence[Job]) -> None:
     models = (model for job in jobs for model in job.spec.policy.models().values())
     for prices in dict.fromkeys(filter(None, (model.describe_prices() for model in models))):
         say(f"Prices of {prices}")
+
+
+def _expected(job: Job) -> str:
+    return dollars(job.projection.usd) if job.projection and job.projection.usd else ""
 
 
 def _under_rate_limits(job: Job) -> list[str]:
@@ -121,7 +142,8 @@ def show_runs(
 ) -> None:
     """What all runs have in common goes above the table, and skips and warnings below it."""
     settings: list[dict[str, Any]] = [
-        {**run, "variant": variant} for run, variant in zip(runs, variants(runs), strict=True)
+        {**run, "variant": variant, "model": run.get("given_label") or run["model"]}
+        for run, variant in zip(runs, variants(runs), strict=True)
     ]
     varying = [k for k in _SETTING if k == "shots" or len({each[k] for each in settings}) > 1]
     say(_name(settings[0], [key for key in _SETTING if key not in varying]))
@@ -137,6 +159,18 @@ def show_runs(
     for (kind, note), names in notes.items():
         which = "; ".join(names) if len(names) <= _MOST_NAMED else f"{len(names)} settings"
         say(f"{kind} ({which}): {note}")
+
+
+def run_names(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Each run's task, model and shots, and whatever else tells it from the others."""
+    several_modalities = len({run["modality"] for run in runs}) > 1
+    names = []
+    for run, variant in zip(runs, variant_settings(runs), strict=True):
+        own = {k: v for k, v in variant.items() if any(r["variant"].get(k) != v for r in runs)}
+        words = [run["task"], run.get("given_label") or run["model"]]
+        words += [run["modality"]] * several_modalities
+        names.append(" ".join([*words, as_overrides({**own, "shots": run["shots"]})]))
+    return names
 
 
 def _name(setting: dict[str, Any], keys: Sequence[str]) -> str:

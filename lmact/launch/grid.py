@@ -31,7 +31,7 @@ from lmact.prompts.builder import PromptSettings
 from lmact.results.labels import flatten
 from lmact.run.spec import Options
 
-ONE_PER_LAUNCH = ("budget_usd", "output_dir", "wandb")
+ONE_PER_LAUNCH = ("budget_usd", "total_budget_usd", "output_dir", "wandb")
 _COMPONENTS = ("task", "model", "method")
 
 

@@ -6,9 +6,10 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from contextvars import ContextVar
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ from lmact.launch.hydra_settings import is_ours, launch_config
 from lmact.launch.launchers import JobLauncher
 from lmact.launch.placeholders import literal, map_leaves, withhold
 from lmact.launch.presets import Presets
+from lmact.launch.rounds import run_in_rounds
+from lmact.results.bills import stored_cost
 from lmact.results.folder import RunFolder
 from lmact.results.observer import Observer
 from lmact.results.schema import Summary
@@ -83,6 +86,8 @@ class Launch:
         # Whether another sweeper gave up its search.
         self.cut_short = False
         self._handover: Handover | None = None
+        # Whether the stored runs have been counted against `total_budget_usd`.
+        self._counted = False
 
     def __enter__(self) -> None:
         self._token = current_launch.set(self)
@@ -139,7 +144,7 @@ class Launch:
             if is_single:
                 self._callbacks.on_run_start(handover.config, config_name=name)
             with stopping_on_signals(self.stop):
-                summaries = self.launcher.run(jobs, sweep.configs)
+                summaries = self._run_within_budget(jobs, sweep.configs)
         self.summaries.update(zip((job.folder for job in sweep.jobs), summaries, strict=True))
         returns = [
             as_job_return({"status": "skipped", "reason": job.skipped})
@@ -152,6 +157,20 @@ class Launch:
         if is_single:
             self._callbacks.on_run_end(handover.config, config_name=name, job_return=returns[0])
         return returns
+
+    def _run_within_budget(self, jobs: list[Job], configs: Sequence[JobConfig]) -> list[Summary]:
+        def launch(batch: dict[int, Job]) -> list[Summary]:
+            return self.launcher.run([*batch.values()], [configs[index] for index in batch])
+
+        allowance = jobs[0].allowance
+        if not any(job.price for job in jobs) or not (budget := allowance.open_budget()):
+            return self.launcher.run(jobs, configs)
+        with closing(budget):
+            if not self._counted and (total := replace(allowance, ledger=None).open_budget()):
+                with closing(total):
+                    total.recount(partial(stored_cost, self._options.output_dir))
+                self._counted = True
+            return run_in_rounds(jobs, budget, launch, self.stop)
 
     def _begin(self, sweep: CheckedSweep) -> Handover:
         """Settles what holds for the whole launch, and builds the launcher."""
@@ -183,7 +202,12 @@ class Launch:
             job,
             options=replace(job.options, wandb=self._options.wandb),
             config={**job.config, "wandb": asdict(self._options.wandb)},
-            allowance=Allowance(ledger=ledger, budget_usd=self._options.budget_usd),
+            allowance=Allowance(
+                ledger=ledger,
+                budget_usd=self._options.budget_usd,
+                total_ledger=self._options.output_dir.absolute() / ".budget",
+                total_budget_usd=self._options.total_budget_usd,
+            ),
         )
 
 

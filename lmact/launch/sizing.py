@@ -5,8 +5,12 @@ from dataclasses import replace
 
 from lmact.errors import ImpossibleSetting, LmactError
 from lmact.results.precision import unit_of
+from lmact.results.summary import Tally
 from lmact.run.jobs import Job
+from lmact.run.needs import EpisodePrice
+from lmact.run.pilots import find_pilot
 from lmact.run.planning import Planner
+from lmact.run.projection import Projection, project
 
 
 def sized(job: Job, most_shots: dict[str, int | None], *, every: bool) -> Job:
@@ -32,14 +36,27 @@ def sized(job: Job, most_shots: dict[str, int | None], *, every: bool) -> Job:
             return replace(job, skipped=str(error))
         # The fit is tried on a few demonstrations where a method fills its prompts by itself.
         sizes = filter(None, [job.largest, job.largest and estimate.largest])
-        return replace(
-            job, estimate=estimate, largest=max(sizes, key=lambda size: size.tokens, default=None)
-        )
+        largest = max(sizes, key=lambda size: size.tokens, default=None)
+        projection = _projection(job, planner) if every or estimate.requests else None
+        price = EpisodePrice.of(replace(spec), estimate) if job.caps else None
+        return replace(job, estimate=estimate, largest=largest, projection=projection, price=price)
     already = f"already at shots={too_many}, " if too_many < spec.shots else ""
     remedy = (
         "no shot count fits" if job.most_shots is None else f"at most shots={job.most_shots} fit"
     )
     return replace(job, skipped=f"{already}{planner.fit(too_many).too_large}; {remedy}")
+
+
+def _projection(job: Job, planner: Planner) -> Projection | None:
+    """None for a run whose journals are missing or refused, as it will play nothing."""
+    try:
+        tally = Tally.read(job.folder, job.description)
+    except LmactError:
+        return None
+    if len(tally.missing(job.description)) != job.episodes_left:
+        return None
+    pilot = find_pilot(job.folder, job.description, job.config)
+    return project(job.spec, job.description, tally, planner, pilot)
 
 
 def check_precision(jobs: Sequence[Job]) -> None:
@@ -55,8 +72,8 @@ def check_precision(jobs: Sequence[Job]) -> None:
 def check_prices(jobs: Sequence[Job]) -> None:
     """Refuses a budget that cannot be kept because a price is unknown."""
     for job in jobs:
-        if job.options.budget_usd is not None and job.estimate and job.estimate.cost is None:
+        if (caps := job.caps) and job.estimate and job.estimate.cost is None:
             raise LmactError(
-                f"budget_usd needs prices, and those of model={job.spec.policy.name} are unknown. "
+                f"{min(caps)} needs prices, and those of model={job.spec.policy.name} are unknown. "
                 "Give model.prices.input and model.prices.output in dollars per million tokens."
             )

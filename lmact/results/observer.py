@@ -14,6 +14,9 @@ class Observer:
     def training(self, done: int, total: int, loss: float) -> None:
         """Called after each step of fine-tuning, which comes before any new episode."""
 
+    def spent(self, usd: float) -> None:
+        """Called for each new call or charge that has a price."""
+
     def step_finished(self) -> None:
         pass
 

@@ -4,8 +4,9 @@ import asyncio
 import json
 import math
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,16 +24,32 @@ class BudgetSpent(LmactError):
     pass
 
 
+@dataclass(frozen=True, kw_only=True)
+class Need:
+    """The dollars that an episode is likely to finish with, and sure to."""
+
+    least: float
+    most: float
+    # What must still be left for the reservation of its last request.
+    last_request: float
+
+
 class Budget:
-    """One run's use of a launch's ledger.
+    """One run's use of a ledger, and of the ledger of a wider cap that it is `within`.
 
     A request's worst case is reserved before it is sent, and replaced by its real cost afterwards.
     A request whose reply was lost may have been billed, so its worst case counts as "uncertain".
+    Those keep the cap. Apart from them, each episode under way has its whole cost "held", so that
+    the money goes to episodes that finish.
     """
 
-    def __init__(self, folder: Path, cap_usd: float) -> None:
+    def __init__(
+        self, folder: Path, cap_usd: float, key: str = "budget_usd", within: "Budget | None" = None
+    ) -> None:
         self._folder = folder
         self._cap = cap_usd
+        self.name = f"{key}={cap_usd:g}"
+        self._within = within
         self._owner = uuid.uuid4().hex
         folder.mkdir(parents=True, exist_ok=True)
         self._alive = self._sign_of_life(self._owner)
@@ -45,12 +62,54 @@ class Budget:
             stop.check()
             while not await asyncio.to_thread(self._try_to_reserve, worst_usd):
                 await stop.sleep(_WAIT_SECONDS)
+        try:
+            if self._within:
+                await self._within.reserve(worst_usd, stop)
+        except BaseException:
+            self._settle(worst_usd, 0, 0)
+            raise
 
     async def settle(self, reserved_usd: float, spent_usd: float, uncertain_usd: float = 0) -> None:
         await asyncio.to_thread(self._settle, reserved_usd, spent_usd, uncertain_usd)
+        if self._within:
+            await self._within.settle(reserved_usd, spent_usd, uncertain_usd)
+
+    async def hold(self, episode: int, need: Callable[[], Need], stop: Stop) -> None:
+        """Waits while other episodes are in the way, whose costs may change this one's `need`."""
+        while not await asyncio.to_thread(self._try_to_hold, episode, need()):
+            await stop.sleep(_WAIT_SECONDS)
+        try:
+            if self._within:
+                await self._within.hold(episode, need, stop)
+        except BaseException:
+            self.release(episode)
+            raise
+
+    def release(self, episode: int) -> None:
+        with self._ledger() as ledger:
+            ledger["held"].get(self._owner, {}).pop(str(episode), None)
+        if self._within:
+            self._within.release(episode)
+
+    def recount(self, stored_usd: Callable[[], float]) -> None:
+        """Takes what is stored for what was billed. Other launches may go on spending meanwhile."""
+        with self._ledger() as ledger:
+            before = ledger["spent"]
+        stored = stored_usd()
+        with self._ledger() as ledger:
+            ledger["correction"] = stored - before
+
+    def tightest(self) -> tuple[float, str]:
+        """The dollars that are left under the nearest cap, and its name."""
+        with self._ledger() as ledger:
+            own = self._cap - _used(ledger), self.name
+        return min(own, self._within.tightest()) if self._within else own
 
     def close(self) -> None:
         self._alive.release()
+        Path(self._alive.lock_file).unlink(missing_ok=True)
+        if self._within:
+            self._within.close()
 
     def _try_to_reserve(self, worst_usd: float) -> bool:
         with self._ledger() as ledger:
@@ -58,15 +117,30 @@ class Budget:
             if _used(ledger) + _total(reserved) + worst_usd <= self._cap:
                 reserved.setdefault(self._owner, []).append(worst_usd)
                 return True
-            for owner in [owner for owner in reserved if not self._is_alive(owner)]:
-                ledger["uncertain"] += math.fsum(reserved.pop(owner))
+            self._clear_the_dead(ledger)
             if _total(reserved) or _used(ledger) + worst_usd <= self._cap:
                 return False
+        raise self._spent(ledger, f"the next request could cost up to ${worst_usd:.4g}")
+
+    def _try_to_hold(self, episode: int, need: Need) -> bool:
+        with self._ledger() as ledger:
+            self._clear_the_dead(ledger)
+            held = [amount for own in ledger["held"].values() for amount in own.values()]
+            free = self._cap - _used(ledger) - math.fsum(held) - need.last_request
+            # An episode that may fit goes alone, so that it has all the rest to finish with.
+            if free >= (need.most if held else need.least):
+                ledger["held"].setdefault(self._owner, {})[str(episode)] = need.most
+                return True
+            if held:
+                return False
+        wanted = need.least + need.last_request
+        raise self._spent(ledger, f"another episode needs about ${wanted:.4g} to finish")
+
+    def _spent(self, ledger: dict[str, Any], following: str) -> BudgetSpent:
         uncertain = f"up to ${ledger['uncertain']:.4g} may have been for requests that failed, "
-        raise BudgetSpent(
-            f"budget_usd={self._cap:g} is reached: ${ledger['spent']:.4g} was billed, "
-            f"{uncertain if ledger['uncertain'] else ''}and the next request could cost up to "
-            f"${worst_usd:.4g}"
+        return BudgetSpent(
+            f"{self.name} is reached: ${_billed(ledger):.4g} was billed, "
+            f"{uncertain if ledger['uncertain'] else ''}and {following}"
         )
 
     def _settle(self, reserved_usd: float, spent_usd: float, uncertain_usd: float) -> None:
@@ -77,12 +151,22 @@ class Budget:
             ledger["spent"] += spent_usd
             ledger["uncertain"] += uncertain_usd
 
+    def _clear_the_dead(self, ledger: dict[str, Any]) -> None:
+        for owner in ledger["reserved"].keys() | ledger["held"].keys():
+            if not self._is_alive(owner):
+                ledger["uncertain"] += math.fsum(ledger["reserved"].pop(owner, []))
+                ledger["held"].pop(owner, None)
+
     @contextmanager
     def _ledger(self) -> Iterator[dict[str, Any]]:
         path = self._folder / "budget.json"
         with FileLock(self._folder / "budget.lock").acquire(poll_interval=0.002):
-            ledger = {"format_version": _FORMAT_VERSION, "spent": 0, "uncertain": 0, "reserved": {}}
-            ledger |= json.loads(path.read_text()) if path.exists() else {}
+            ledger: dict[str, Any] = {"format_version": _FORMAT_VERSION, "reserved": {}, "held": {}}
+            ledger |= {"spent": 0, "correction": 0, "uncertain": 0}
+            try:
+                ledger |= json.loads(path.read_text()) if path.exists() else {}
+            except (ValueError, TypeError):
+                raise LmactError(f"{path} is damaged. Delete it, and launch again.") from None
             yield ledger
             write_atomically(path, json.dumps(ledger))
 
@@ -92,15 +176,26 @@ class Budget:
     def _is_alive(self, owner: str) -> bool:
         if owner == self._owner:
             return True
+        lock = self._sign_of_life(owner)
         try:
-            with self._sign_of_life(owner).acquire(blocking=False):
+            with lock.acquire(blocking=False):
+                Path(lock.lock_file).unlink(missing_ok=True)
                 return False
         except Timeout:
             return True
 
 
+def names_a_cap(reason: str | None) -> bool:
+    """Whether a run's `reason` is one of a budget's."""
+    return (reason or "").startswith(("budget_usd=", "total_budget_usd="))
+
+
+def _billed(ledger: dict[str, Any]) -> float:
+    return float(ledger["spent"] + ledger["correction"])
+
+
 def _used(ledger: dict[str, Any]) -> float:
-    return float(ledger["spent"] + ledger["uncertain"])
+    return _billed(ledger) + float(ledger["uncertain"])
 
 
 def _total(reserved: dict[str, list[float]]) -> float:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,22 +12,27 @@ from lmact.errors import LmactError, redact_tree
 from lmact.models.base import CACHE_IDLE_SECONDS, Size
 from lmact.results.folder import DamagedFile, Diagnosis, RunFolder
 from lmact.results.loading import NO_JOURNALS, lacks_journals, lost_episodes
-from lmact.results.metrics import EpisodeMetrics
+from lmact.results.metrics import EpisodeMetrics, total_cost
 from lmact.results.observer import Observer
 from lmact.results.precision import StoppingRule
 from lmact.results.schema import RunDescription, Summary
 from lmact.results.summary import Tally, count_readable, summarize
+from lmact.run.budget import Need
 from lmact.run.diagnosis import diagnose_episode
 from lmact.run.finetuning import trained
 from lmact.run.monitor import RunMonitor
+from lmact.run.needs import EpisodePrice
+from lmact.run.pilots import find_pilot
 from lmact.run.planning import Estimate
-from lmact.run.runner import Allowance, describe_failure, play_episodes
+from lmact.run.projection import Projection
+from lmact.run.runner import Allowance, Hooks, describe_failure, play_episodes
 from lmact.run.spec import Options, RunSpec
 from lmact.run.stopping import Stop, Stopped
 from lmact.tracking.hooks import WandbObserver
 
 _log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_SUMMARIES = 1.0
+_SECONDS_BETWEEN_COSTS = 5.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +47,9 @@ class Job:
     most_shots: int | None = None
     # For the episodes that are left.
     estimate: Estimate | None = None
+    projection: Projection | None = None
+    # Only where there is a cap, and something to pay for.
+    price: EpisodePrice | None = None
     allowance: Allowance = field(default_factory=Allowance)
 
     @cached_property
@@ -53,10 +61,16 @@ class Job:
         described: RunDescription = redact_tree(self.spec.description())
         return {**described, "precision": self.options.precision}
 
-    @cached_property
+    @property
     def episodes_left(self) -> int:
-        """How many episodes the journals lacked when the sweep was checked."""
-        return self._on_disk[0]
+        """How many of those allowed the journals lacked when this was first asked."""
+        return len(self.allowance.allowed(self._on_disk[0]))
+
+    @property
+    def caps(self) -> dict[str, float]:
+        """The budgets that are set, by their keys."""
+        caps = {key: getattr(self.options, key) for key in ("budget_usd", "total_budget_usd")}
+        return {key: cap for key, cap in caps.items() if cap is not None}
 
     def cautions(self) -> list[str]:
         """What to warn of before the job spends anything."""
@@ -85,17 +99,17 @@ class Job:
         return {**summary, "folder": str(self.folder.path)}
 
     @cached_property
-    def _on_disk(self) -> tuple[int, str | None]:
-        """How many episodes are left, and what is amiss with the stored ones."""
+    def _on_disk(self) -> tuple[list[int], str | None]:
+        """The episodes that are left, and what is amiss with the stored ones."""
         stored = self.stored_summary()
         if lacks_journals(self.folder, stored):
-            return 0, NO_JOURNALS
+            return [], NO_JOURNALS
         try:
             tally = Tally.read(self.folder, self.description)
         except LmactError as error:
             # Running the job will refuse it, and nothing will be sent.
-            return 0, str(error)
-        return len(tally.missing(self.description)), lost_episodes(stored, tally)
+            return [], str(error)
+        return tally.missing(self.description), lost_episodes(stored, tally)
 
 
 def run_job(job: Job, stop: Stop, observers: Sequence[Observer] = ()) -> Summary:
@@ -169,6 +183,7 @@ class _Run:
             known = job.folder.read_diagnosis()
             self._diagnosis = {n: known[n] for n in known if n in self._tally.finished}
         self._last_written = -_SECONDS_BETWEEN_SUMMARIES
+        self._cost = total_cost(each.cost_usd for each in self._tally.spending())
 
     def finish(self) -> Summary:
         job, folder = self._job, self._folder
@@ -222,6 +237,14 @@ class _Run:
             _log.warning("The summary is rebuilt from the journals. The old one is now %s.", kept)
 
     def _play(self, missing: Sequence[int]) -> str | None:
+        allowance = self._job.allowance
+        allowed = allowance.allowed(missing)
+        if allowed and (reason := self._play_allowed(allowed)):
+            return reason
+        shared = f"{allowance.shared_cap} is shared evenly among the sweep's runs"
+        return shared if len(allowed) < len(missing) else None
+
+    def _play_allowed(self, missing: Sequence[int]) -> str | None:
         job = self._job
         versions = {v for each in self._tally.spending() for _, v in each.model_versions}
         try:
@@ -250,10 +273,22 @@ class _Run:
             self._enough,
             self._monitor,
             allowance=self._job.allowance,
-            worth_starting=self._worth_starting,
-            on_step=self._on_step,
-            on_episode=self._on_episode,
+            hooks=Hooks(
+                worth_starting=self._worth_starting,
+                need=self._needs(),
+                on_cost=self._on_cost,
+                on_step=self._on_step,
+                on_episode=self._on_episode,
+            ),
         )
+
+    def _needs(self) -> Callable[[int], Need] | None:
+        job = self._job
+        if not (price := job.price):
+            return None
+        pilot = not self._tally.finished and find_pilot(job.folder, job.description, job.config)
+        similar = pilot.episodes if pilot and pilot.same_length else []
+        return lambda episode: price.need(self._tally, episode, similar)
 
     def _worth_starting(self, episode: int) -> bool:
         return not self._rule or episode < self._rule.worth_starting(self._tally.scores_in_a_row())
@@ -267,6 +302,14 @@ class _Run:
     def _on_training(self, done: int, total: int, loss: float) -> None:
         for observer in self._observers:
             observer.training(done, total, loss)
+
+    def _on_cost(self, usd: float) -> None:
+        self._cost = total_cost([self._cost, usd])
+        for observer in self._observers:
+            observer.spent(usd)
+        if time.monotonic() - self._last_written >= _SECONDS_BETWEEN_COSTS:
+            with suppress(OSError):
+                self._store()
 
     def _on_step(self) -> None:
         for observer in self._observers:
@@ -301,6 +344,9 @@ class _Run:
 
     def _store(self) -> Summary:
         summary = self._summarize(self._tally, self._description, None)
+        # The tally lacks the calls of the episodes under way.
+        if summary["cost_usd"] is not None:
+            summary["cost_usd"] = self._cost
         self._folder.write_summary(summary)
         self._last_written = time.monotonic()
         return summary

@@ -39,11 +39,20 @@ class Fit:
 class Estimate:
     """What a run would send and cost if every episode ran to the step limit."""
 
+    episodes: int = 0
+    # Of each episode.
+    steps: int = 0
     requests: int
     # With the tokenizer that `Model.measure` uses.
     input_tokens: int
+    # If every reply is as long as it may be.
+    output_tokens: int = 0
     # None where a price is unknown.
     cost: Forecast | None
+    # The most that a budget reserves for one request.
+    dearest_request: float = 0.0
+    # The assumed waits for all its replies, added up.
+    waiting_seconds: float = 0.0
     # How long the rate limits make the run at least, and how much of that its largest step takes.
     rate_limited_seconds: float = 0.0
     seconds_per_step: float = 0.0
@@ -61,8 +70,8 @@ class Estimate:
 
 
 class Planner:
-    def __init__(self, spec: RunSpec) -> None:
-        self._spec = spec
+    def __init__(self, spec: RunSpec, *, short_replies: bool = False) -> None:
+        self._spec, self._short_replies = spec, short_replies
         self._models = spec.policy.models()
         self._prompts = spec.prompt_builder()
         self._fits: dict[int, Fit] = {}
@@ -108,25 +117,41 @@ class Planner:
 
     def estimate(self, episodes: int) -> Estimate:
         """Estimates this many episodes from one whose demonstrations are of average length."""
+        estimate = self.first_steps(episodes, None, None)
+        if not estimate.requests:
+            return estimate
+        asked, _ = self._usual_episode
+        worst = (self._models[role].worst_cost(r) for role in asked for r in asked[role][-2:])
+        return replace(
+            estimate,
+            training_tokens=training_tokens(self._spec),
+            largest=self._measure(asked).largest,
+            dearest_request=max(filter(None, worst), default=0.0),
+        )
+
+    def first_steps(self, episodes: int, steps: int | None, pace: float | None) -> Estimate:
+        """For episodes that end after `steps`, and replies that take `pace` seconds, if given."""
         spec = self._spec
         if not self._models or not episodes:
-            return Estimate(requests=0, input_tokens=0, cost=_NO_COST)
-        lengths = self._demonstration_lengths(spec.shots)
-        mean = fmean(lengths)
-        usual = min(range(len(lengths)), key=lambda episode: abs(lengths[episode] - mean))
+            steps = steps or spec.max_steps * spec.trials
+            return Estimate(requests=0, input_tokens=0, cost=_NO_COST, steps=steps)
+        asked, longest = self._usual_episode
+        steps = steps or longest
         differ = spec.sampler.settings.resample or spec.task.has_hidden_rule
         warm = 0 if differ and spec.shots else episodes - 1
         cost: Forecast | None = _NO_COST
-        count = tokens = 0
-        seconds = per_step = 0.0
-        asked = self.dry_run(usual, spec.shots)
+        count = tokens = output = 0
+        seconds = per_step = waiting = 0.0
         for role, shared in product(asked, (False, True)):
-            if not (requests := [r for r in asked[role] if (r in self._shared) == shared]):
+            made = [each for each in asked[role] if self._steps[each] < steps]
+            if not (requests := [each for each in made if (each in self._shared) == shared]):
                 continue
-            model = self._models[role]
+            model = self._models[role] if pace is None else self._models[role].at_pace(pace)
             repeats = 0 if shared else warm
             times = episodes - warm + repeats
             count += times * len(requests)
+            output += times * len(requests) * model.max_tokens
+            waiting += times * len(requests) * model.seconds_per_request
             tokens += times * sum(model.measure(each.prompt).tokens for each in requests)
             cost = _add(cost, model.forecast(requests), episodes - warm)
             if repeats:
@@ -136,14 +161,26 @@ class Planner:
                 seconds += times * whole
                 per_step += 0.0 if shared else largest_step
         return Estimate(
+            episodes=episodes,
+            steps=steps,
             requests=count,
             input_tokens=tokens,
+            output_tokens=output,
             cost=cost,
+            waiting_seconds=waiting,
             rate_limited_seconds=seconds,
             seconds_per_step=per_step,
-            training_tokens=training_tokens(spec),
-            largest=self._measure(asked).largest,
         )
+
+    def cached_share(self, lengths: Sequence[int]) -> float:
+        """The share of their input that episodes of these lengths should read from a cache."""
+        sent = cached = 0
+        for role, requests in self._usual_episode[0].items():
+            for each in requests:
+                usage = self._models[role].planned_usage(each, first=each is requests[0])
+                times = sum(self._steps[each] < length for length in lengths)
+                sent, cached = sent + times * usage.input, cached + times * usage.cached
+        return cached / (sent or 1)
 
     def first_requests(self) -> dict[str, list[Request]]:
         """What each role is asked at the very first step of the run."""
@@ -239,6 +276,15 @@ class Planner:
         for request, seconds in zip(requests[1:], later, strict=True):
             by_step[self._steps[request]] += seconds
         return first + sum(later), max(by_step.values(), default=0.0)
+
+    @cached_property
+    def _usual_episode(self) -> tuple[dict[str, list[Request]], int]:
+        """Its requests by role, and its number of steps."""
+        lengths = self._demonstration_lengths(self._spec.shots)
+        mean = fmean(lengths)
+        usual = min(range(len(lengths)), key=lambda episode: abs(lengths[episode] - mean))
+        asked = self.dry_run(usual, self._spec.shots, short_replies=self._short_replies)
+        return asked, self._step + 1
 
     @cached_property
     def _longest_episode(self) -> _Script:

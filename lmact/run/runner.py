@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from lmact.errors import LmactError, redact
 from lmact.models.base import RequestRejected
 from lmact.results.folder import RunFolder
+from lmact.results.journal import Call, Charge, JournalWriter, Record
 from lmact.results.metrics import EpisodeMetrics, measure_episode
-from lmact.run.budget import Budget
+from lmact.run.budget import Budget, Need
 from lmact.run.calls import RunCalls
 from lmact.run.episode import Episode, RunContext
 from lmact.run.model_caller import ModelCaller, RequestFailed
@@ -34,8 +36,55 @@ class Allowance:
     # The folder of the launch's ledger, and its cap.
     ledger: Path | None = None
     budget_usd: float | None = None
+    # The same for all launches into one output_dir.
+    total_ledger: Path | None = None
+    total_budget_usd: float | None = None
+    # While a cap is shared among runs: the episode before which to stop, and that cap's name.
+    episodes: int | None = None
+    shared_cap: str = ""
     # The run's part of each model's rate limits.
     rate_share: float = 1.0
+
+    def allowed(self, episodes: Sequence[int]) -> list[int]:
+        return [number for number in episodes if self.episodes is None or number < self.episodes]
+
+    def open_budget(self) -> Budget | None:
+        total = None
+        if self.total_ledger and self.total_budget_usd is not None:
+            total = Budget(self.total_ledger, self.total_budget_usd, "total_budget_usd")
+        if self.ledger and self.budget_usd is not None:
+            return Budget(self.ledger, self.budget_usd, within=total)
+        return total
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hooks:
+    """What the runner asks and tells its caller, between requests."""
+
+    # An episode waits until the results of earlier ones make it worth starting.
+    worth_starting: Callable[[int], bool] = lambda episode: True
+    # What a budget is to hold for an episode, if that is known.
+    need: Callable[[int], Need] | None = None
+    on_cost: Callable[[float], None] = lambda usd: None
+    on_step: Callable[[], None] = lambda: None
+    on_episode: Callable[[EpisodeMetrics], None] = lambda episode: None
+
+
+class _CountingSpace(SpareSpace):
+    """Every call and charge is stored through it, whether or not its episode finishes."""
+
+    on_cost: Callable[[float], None]
+
+    def append(self, writer: JournalWriter, record: Record) -> None:
+        super().append(writer, record)
+        if isinstance(record, Call | Charge) and record.cost_usd:
+            self.on_cost(record.cost_usd)
+
+
+def most_at_once(spec: RunSpec) -> int:
+    """Without a model there is nothing to wait for, so one episode at a time is the quickest."""
+    limits = [model.most_concurrency or spec.concurrency for model in spec.policy.models().values()]
+    return min(spec.concurrency, *limits or [1])
 
 
 def describe_failure(error: Exception, folder: Path) -> str:
@@ -55,27 +104,21 @@ def play_episodes(
     monitor: RunMonitor,
     *,
     allowance: Allowance | None = None,
-    worth_starting: Callable[[int], bool] = lambda episode: True,
-    on_step: Callable[[], None] = lambda: None,
-    on_episode: Callable[[EpisodeMetrics], None] = lambda episode: None,
+    hooks: Hooks | None = None,
 ) -> str | None:
     """Returns why not all of them finished, or None. The caller holds the folder's lock.
 
     Without an `allowance` no model is called, which is enough to check that journals replay.
-    An episode waits until the results of earlier ones make it `worth_starting`.
     """
     stop = Stop(parent=stop)
     models = spec.policy.models() if allowance else {}
-    allowance = allowance or Allowance()
-    # Without a model there is nothing to wait for, so one episode at a time is the quickest.
-    limits = [model.most_concurrency or spec.concurrency for model in models.values()] or [1]
-    workers = min(spec.concurrency, len(episodes), *limits)
+    allowance, hooks = allowance or Allowance(), hooks or Hooks()
+    workers = min(len(episodes), most_at_once(spec) if models else 1)
     with ExitStack() as cleanup:
-        budget = None
-        if models and allowance.ledger and allowance.budget_usd is not None:
-            budget = Budget(allowance.ledger, allowance.budget_usd)
+        if budget := allowance.open_budget() if models else None:
             cleanup.callback(budget.close)
-        spare = SpareSpace(folder.path, workers * len(models), stop)
+        spare = _CountingSpace(folder.path, workers * len(models), stop)
+        spare.on_cost = hooks.on_cost
         cleanup.callback(spare.free)
         callers: dict[str, ModelCaller] = {}
         for role, model in models.items():
@@ -89,12 +132,12 @@ def play_episodes(
             calls=RunCalls(spec.policy.models(), callers, folder, spare, monitor),
             stop=stop,
             engine_thread=cleanup.enter_context(ThreadPoolExecutor(1)) if models else None,
-            on_step=on_step,
+            on_step=hooks.on_step,
         )
         # Requests of many images set off full collections, which need not walk all of litellm.
         gc.freeze()
         cleanup.callback(gc.unfreeze)
-        failed = run_to_end(_play_all(context, episodes, workers, worth_starting, on_episode))
+        failed = run_to_end(_play_all(context, episodes, workers, hooks, budget))
     monitor.judge_bill()
     if stop.reason or not failed:
         return stop.reason
@@ -107,8 +150,8 @@ async def _play_all(
     context: RunContext,
     episodes: Sequence[int],
     workers: int,
-    worth_starting: Callable[[int], bool],
-    on_episode: Callable[[EpisodeMetrics], None],
+    hooks: Hooks,
+    budget: Budget | None,
 ) -> dict[int, str]:
     """Returns the reason for each episode that failed without stopping the whole run."""
     waiting, begun = iter(episodes), set(context.folder.episodes())
@@ -120,19 +163,23 @@ async def _play_all(
     async def take() -> int | None:
         async with in_order:
             number = next(waiting, None)
-            while number is not None and not worth_starting(number):
+            while number is not None and not hooks.worth_starting(number):
                 if not playing:
                     return None
                 await context.stop.sleep(_POLL_SECONDS)
             context.stop.check()
+            if number is not None and budget and hooks.need:
+                await budget.hold(number, partial(hooks.need, number), context.stop)
             return number
 
     async def play(number: int) -> None:
         playing.add(number)
         try:
-            on_episode(measure_episode(await Episode(context, number).play()))
+            hooks.on_episode(measure_episode(await Episode(context, number).play()))
         finally:
             playing.remove(number)
+            if budget:
+                budget.release(number)
 
     async def work() -> None:
         nonlocal finished, working

@@ -1,10 +1,17 @@
-import pytest
+import re
+import shlex
 
+import numpy as np
+import pytest
+from scipy.stats import ttest_rel
+
+from lmact.cli.main import main
 from lmact.launch.arguments import parse_arguments
 from lmact.launch.checking import prepared
+from lmact.results.power import episodes_to_detect
 from lmact.run.planning import Planner
-from tests.support.provider import Provider
-from tests.support.running import evaluate, quiet, sweep
+from tests.support.provider import Answer, Provider
+from tests.support.running import evaluate, gpt, only_summary, quiet, sweep
 
 
 def plan(output_dir, overrides):
@@ -60,3 +67,43 @@ def test_what_cannot_fit_is_skipped_and_max_is_the_largest_power_of_two_that_can
     assert all("at most shots=3 fit" in run["reason"] for run in runs[:2])
     assert [len(seen.images) for seen in provider.seen] == [201]
     assert evaluate(tmp_path, "shots=max episodes=1")["shots"] == 512
+
+
+def planned(capsys, tmp_path, overrides):
+    assert main(["plan", *quiet(tmp_path), *overrides.split()]) == 0
+    return capsys.readouterr().out
+
+
+def test_the_pilot_that_a_plan_offers_brings_it_near_the_bill(tmp_path, capsys):
+    with Provider(Answer(text="a1", reasoning_tokens=20)) as provider:
+        setting = f"task=tic_tac_toe {gpt(provider)} shots=0,8 episodes=16 diagnose=false"
+        said = planned(capsys, tmp_path, setting)
+        assert "Without a pilot, this assumes" in said
+        (command,) = re.findall(r"^  lmact (.*)  # about", said, re.MULTILINE)
+        assert main(shlex.split(command)) == 0
+        assert (only_summary(tmp_path)["shots"], only_summary(tmp_path)["episodes"]) == (0, 10)
+        runs, before = [job.projection for job in plan(tmp_path, setting)], provider.billed_usd
+        assert [(run.episodes, run.pilot_episodes) for run in runs] == [(6, 10), (16, 10)]
+
+        said = planned(capsys, tmp_path, f"{setting} total_budget_usd=0.06 --detect 0.5")
+        assert "assumes" not in said and f"${0.06 - before:.4f} is left" in said
+        level, needed = (int(re.search(p, said)[1]) for p in (r"about (\d+) ep", r"episodes=(\d+)"))
+        assert 0 < level < 16 and needed == episodes_to_detect(runs[0].spread, 0.5)
+        # A model that is asked to reason writes other replies, so it needs a pilot of its own.
+        assert plan(tmp_path, f"{setting} prompt=cot")[0].projection.pilot_episodes == 0
+        sweep(tmp_path, setting)
+        billed = provider.billed_usd - before
+    assert sum(run.usd for run in runs) == pytest.approx(billed, rel=0.2)
+    assert sum(run.low for run in runs) < billed < sum(run.high for run in runs)
+
+
+def test_the_episodes_to_detect_a_difference_give_a_paired_test_its_power():
+    episodes, rng = episodes_to_detect(0.3, 0.2), np.random.default_rng(0)
+    first, second = (rng.normal(mean, 0.3, (4000, episodes)) for mean in (0.2, 0.0))
+    assert (ttest_rel(first, second, axis=1).pvalue < 0.05).mean() == pytest.approx(0.8, abs=0.03)
+
+
+@pytest.mark.parametrize("difference", ["0", "-1", "nan"])
+def test_detect_takes_a_normalised_difference(capsys, difference):
+    assert main(["plan", f"--detect={difference}"]) == 2
+    assert "--detect takes" in capsys.readouterr().err

@@ -173,7 +173,7 @@ class _ProgressRelay:
         self._observers = observers
         self._remote: RemoteJob | None = None
         self._told: set[int] = set()
-        self._next_read = 0.0
+        self._cost = self._next_read = 0.0
 
     def show(self, remote_jobs: Sequence[RemoteJob]) -> None:
         if self._remote and not self._remote.running:
@@ -185,7 +185,7 @@ class _ProgressRelay:
         if remote is None or not (summary := _stored(remote)):
             return
         if self._remote is None:
-            self._remote, self._told = remote, set()
+            self._remote, self._told, self._cost = remote, set(), summary["cost_usd"] or 0.0
             for observer in self._observers:
                 observer.run_started(remote.job.folder, {**summary, **remote.job.description})
         for number in sorted(set(summary["episode_numbers"]) - self._told):
@@ -197,6 +197,10 @@ class _ProgressRelay:
                     for _ in range(episode.steps):
                         observer.step_finished()
                     observer.episode_finished(episode)
+        if (cost := summary["cost_usd"] or 0.0) != self._cost:
+            for observer in self._observers:
+                observer.spent(cost - self._cost)
+            self._cost = cost
 
     def leave(self, remote: RemoteJob) -> None:
         if remote is self._remote:

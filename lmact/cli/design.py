@@ -1,0 +1,186 @@
+"""The part of `lmact plan` that designs an experiment: its cost, its time and what it can show."""
+
+import math
+import shlex
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from lmact.cli.terminal import dollars, say, show_table
+from lmact.core import digest
+from lmact.errors import LmactError
+from lmact.launch.arguments import Arguments
+from lmact.launch.checking import CheckedSweep
+from lmact.launch.grid import JobConfig, expand
+from lmact.launch.placeholders import as_written
+from lmact.results.bills import stored_cost
+from lmact.results.power import detectable, episodes_to_detect
+from lmact.run.jobs import Job
+from lmact.run.pilots import ENOUGH_EPISODES, reply_settings
+from lmact.run.projection import ASSUMED_REPLY_SHARE, ASSUMED_SPREAD, Projection
+
+_PILOT_EPISODES = 10
+_MOST_PILOTS_OFFERED = 6
+
+
+def show_design(sweep: CheckedSweep, arguments: Arguments, detect: float | None) -> None:
+    jobs = [job for job in sweep.jobs if job.projection]
+    asking = [job for job in jobs if job.spec.policy.models()]
+    runs = projections(asking or jobs)
+    if any(each.episodes for each in projections(asking)):
+        _show_subtotals(asking)
+        _show_assumptions(sweep, arguments, asking)
+        _show_budget(asking)
+    if difference := _detects(runs, None):
+        say(f"Two settings can be told apart if their normalised scores differ by {difference}.")
+    if detect:
+        say(_needed_to_detect(asking or jobs, detect))
+
+
+def projections(jobs: Sequence[Job]) -> list[Projection]:
+    return [job.projection for job in jobs if job.projection]
+
+
+def expected_in_words(jobs: Sequence[Job]) -> str:
+    runs = projections(jobs)
+    cost = f"{_cost(runs)} ({_range(runs)}) and " if any(each.usd for each in runs) else ""
+    basis = "from stored runs" if all(each.pilot_episodes for each in runs) else "without a pilot"
+    return f"Expected, {basis}: {cost}{duration(sum(each.seconds for each in runs))}."
+
+
+def duration(seconds: float) -> str:
+    if seconds < 5400:
+        return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.0f} s"
+    return f"{seconds / 3600:,.1f} h"
+
+
+def _cost(runs: Sequence[Projection]) -> str:
+    unpriced = [each for each in runs if each.episode_usd is None]
+    if len(unpriced) == len(runs):
+        return dollars(None)
+    return "at least " * bool(unpriced) + dollars(sum(each.usd for each in runs))
+
+
+def _range(runs: Sequence[Projection]) -> str:
+    low, high = sum(each.low for each in runs), sum(each.high for each in runs)
+    return f"{dollars(low)} to {dollars(high)}" if high else ""
+
+
+def _show_subtotals(jobs: Sequence[Job]) -> None:
+    groups = defaultdict(list)
+    for job in jobs:
+        groups[job.spec.label or job.spec.policy.name].append(job)
+    rows = []
+    for name, own in [*groups.items(), *[("all", jobs)] * (len(groups) > 1)]:
+        runs = projections(own)
+        measured = sum(bool(each.pilot_episodes) for each in runs)
+        episodes, seconds = sum(e.episodes for e in runs), sum(e.seconds for e in runs)
+        counts = [f"{len(runs):,}", f"{measured:,}", f"{episodes:,}"]
+        rows.append([name, *counts, _cost(runs), _range(runs), duration(seconds)])
+    header = ("model", "runs", "with a\npilot", "episodes\nleft", "expected\ncost", "range")
+    say()
+    show_table((*header, "time, one\nrun at a time"), rows, 1)
+
+
+def _show_assumptions(sweep: CheckedSweep, arguments: Arguments, jobs: Sequence[Job]) -> None:
+    """Offers the cheapest setting of each model and task that has too few stored episodes."""
+    unmeasured = defaultdict(list)
+    for job, run in zip(jobs, projections(jobs), strict=True):
+        if run.episodes and run.pilot_episodes < min(ENOUGH_EPISODES, job.spec.episodes):
+            key = job.folder.path.parent, digest(reply_settings(job.description))
+            unmeasured[key].append((run.episode_usd or 0.0, job))
+    if not unmeasured:
+        return
+    models = (model for job in jobs for model in job.spec.policy.models().values())
+    waits = " or ".join(f"{each:g}" for each in sorted({m.seconds_per_request for m in models}))
+    if not all(run.pilot_episodes for run in projections(jobs)):
+        say(
+            "Without a pilot, this assumes that episodes run to the step limit, and that a reply "
+            f"takes {waits} s and {ASSUMED_REPLY_SHARE:.0%} of model.max_tokens (none to all of it "
+            "for the range)."
+        )
+    say(
+        f"With under {ENOUGH_EPISODES} stored episodes, scores are taken to vary as a coin does, or "
+        f"by {ASSUMED_SPREAD} if graded. A pilot measures this, and counts towards the sweep:"
+    )
+    configs = {job.folder: config for job, config in zip(sweep.jobs, sweep.configs, strict=True)}
+    for candidates in [*unmeasured.values()][:_MOST_PILOTS_OFFERED]:
+        usd, job = min(candidates, key=lambda pair: pair[0])
+        episodes = min(_PILOT_EPISODES, job.spec.episodes)
+        words = shlex.join(_pilot_words(configs[job.folder], arguments, episodes))
+        say(f"  lmact {words}" + f"  # about {dollars(episodes * usd)}" * bool(usd))
+    if (more := len(unmeasured) - _MOST_PILOTS_OFFERED) > 0:
+        say(f"  and {more} more. Adding episodes={_PILOT_EPISODES} to the sweep runs them all.")
+
+
+def _pilot_words(config: JobConfig, arguments: Arguments, episodes: int) -> list[str]:
+    """An experiment would bring its other runs along, so it is named only if the job needs it."""
+    overrides = config.overrides | {"episodes": str(episodes)}
+    alone = {key: text for key, text in overrides.items() if key != "experiment"}
+    if alone != overrides:
+        with suppress(LmactError):
+            found = [each.values for each in expand(replace(arguments, overrides=alone))]
+            overrides = alone if found == [config.values | {"episodes": episodes}] else overrides
+    words = [f"--config-dir={folder}" for folder in arguments.config_dirs]
+    words += [f"--config-name={arguments.config_name}"] * (arguments.config_name != "config")
+    for key, text in overrides.items():
+        words.append(f"{'+' * (key in arguments.added)}{key}={as_written(text)}")
+    return words
+
+
+def _show_budget(jobs: Sequence[Job]) -> None:
+    runs, caps, root = projections(jobs), jobs[0].caps, jobs[0].options.output_dir
+    if not caps or not any(each.usd for each in runs):
+        return
+    left = {key: cap - (stored_cost(root) if "total" in key else 0) for key, cap in caps.items()}
+    key = min(left, key=left.__getitem__)
+    name = f"{key}={caps[key]:g}"
+    if left[key] < caps[key]:
+        name += f", of which {dollars(max(left[key], 0))} is left,"
+    # The last request needs room for its worst case.
+    usable = left[key] - max((job.price.last_request for job in jobs if job.price), default=0.0)
+    if sum(each.usd for each in runs) <= usable:
+        end = "." if sum(each.high for each in runs) <= usable else ", but not the range's top."
+        say(f"{name} covers the expected cost{end}")
+        return
+    levels = range(1, max(each.played + each.episodes for each in runs))
+    level = bisect_right(levels, usable, key=lambda each: _price(runs, each, capped=True))
+    detects = f", which detects a difference of {words}" if (words := _detects(runs, level)) else ""
+    say(f"{name} brings every run to about {level:,} episodes{detects}.")
+
+
+def _price(runs: Sequence[Projection], level: int, *, capped: bool) -> float:
+    """Of bringing each run to so many episodes, or if `capped` to those that it asks for."""
+    return sum(
+        min(max(level - each.played, 0), each.episodes if capped else math.inf)
+        * (each.episode_usd or 0.0)
+        for each in runs
+    )
+
+
+def _detects(runs: Sequence[Projection], most: int | None) -> str | None:
+    found = [
+        detectable(each.spread, episodes if most is None else min(episodes, max(most, each.played)))
+        for each in runs
+        if each.spread is not None and (episodes := each.played + each.episodes)
+    ]
+    if not found or math.isinf(max(found)):
+        return None
+    return " to ".join(dict.fromkeys(f"{each:.2f}" for each in (min(found), max(found))))
+
+
+def _needed_to_detect(jobs: Sequence[Job], difference: float) -> str:
+    runs = projections(jobs)
+    spreads = [each.spread for each in runs if each.spread is not None]
+    if not spreads:
+        return "--detect needs normalised scores, and these settings have no baselines."
+    episodes = episodes_to_detect(max(spreads), difference)
+    words = f"Detecting a difference of {difference:g} takes episodes={episodes}"
+    words += " without precision" * any(job.options.precision for job in jobs)
+    if any(each.episode_usd for each in runs):
+        unpriced = any(each.episode_usd is None for each in runs)
+        usd = dollars(_price(runs, episodes, capped=False))
+        words += f", which costs {'at least' if unpriced else 'about'} {usd} more"
+    return f"{words}."

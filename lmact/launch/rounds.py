@@ -1,0 +1,103 @@
+"""Shares a budget that may not last among a sweep's runs, so that all get as many episodes.
+
+The runs are launched in rounds, each of which takes them all to the same episode. What a round
+cost decides how far the next one goes.
+"""
+
+import logging
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from lmact.errors import LmactError
+from lmact.results.schema import Summary
+from lmact.results.summary import Tally
+from lmact.run.budget import Budget, Need, names_a_cap
+from lmact.run.jobs import Job
+from lmact.run.stopping import Stop
+
+_log = logging.getLogger(__name__)
+# Where a round goes by the mean cost so far, it takes this share of what is left at most, and
+# multiplies the episodes by this at most.
+_SHARE, _GROWTH = 2 / 3, 4
+
+
+@dataclass(frozen=True)
+class _Standing:
+    missing: list[int]
+    need: Need
+    mean_usd: float
+
+    @classmethod
+    def of(cls, job: Job) -> "_Standing | None":
+        """None for a run with nothing left to pay for, or one that will refuse its journals."""
+        if not job.price:
+            return None
+        try:
+            tally = Tally.read(job.folder, job.description)
+        except (LmactError, OSError):
+            return None
+        if not (missing := tally.missing(job.description)):
+            return None
+        need = job.price.need(tally, missing[-1])
+        costs = [each.spending.cost_usd or 0.0 for each in tally.finished.values()]
+        return cls(missing, need, fmean(costs) if costs else need.least)
+
+
+def run_in_rounds(
+    jobs: Sequence[Job],
+    budget: Budget,
+    launch: Callable[[dict[int, Job]], list[Summary]],
+    stop: Stop,
+) -> list[Summary]:
+    """`launch` runs some of the jobs, which it gets by their positions."""
+    left, cap = budget.tightest()
+    # A run that cannot have even one episode must not hold up the others.
+    sharing = {
+        index: each
+        for index, job in enumerate(jobs)
+        if (each := _Standing.of(job)) and each.need.least + each.need.last_request <= left
+    }
+    batch = dict(enumerate(jobs))
+    summaries: dict[int, Summary] = {}
+    while batch:
+        level = _next_level([*sharing.values()], left) if len(sharing) > 1 else None
+        if level:
+            _log.info("%s may not last, so every run first plays up to episode %d.", cap, level)
+            for index, each in sharing.items():
+                allowance = replace(jobs[index].allowance, episodes=level, shared_cap=cap)
+                batch[index] = replace(jobs[index], allowance=allowance)
+                if index in summaries and each.missing[0] >= level:
+                    del batch[index]
+        summaries.update(zip(batch, launch(batch), strict=True))
+        if not level or stop.reason:
+            break
+        standings = {index: each for index in sharing if (each := _Standing.of(jobs[index]))}
+        sharing = {index: each for index, each in standings.items() if each.missing[0] >= level}
+        # A run that failed for a cause of its own drops out, and the others go on.
+        if any(names_a_cap(summaries[index]["reason"]) for index in standings.keys() - sharing):
+            break
+        batch = {index: jobs[index] for index in sharing}
+        left, cap = budget.tightest()
+    return [summaries[index] for index in range(len(jobs))]
+
+
+def _next_level(runs: Sequence[_Standing], left_usd: float) -> int | None:
+    """How many episodes each run should have after the next round. None if all surely fit."""
+    lowest, highest = min(r.missing[0] for r in runs), max(r.missing[-1] for r in runs) + 1
+
+    def bought(usd: float, prices: Iterable[float]) -> int:
+        priced = list(zip(runs, prices, strict=True))
+
+        def cost(level: int) -> float:
+            return sum(price * bisect_left(run.missing, level) for run, price in priced)
+
+        return bisect_right(range(highest + 1), usd, key=cost) - 1
+
+    left_usd -= max(run.need.last_request for run in runs)
+    if (surely := bought(left_usd, (run.need.most for run in runs))) == highest:
+        return None
+    spare = left_usd - max(run.need.most for run in runs)
+    likely = min(bought(_SHARE * spare, (run.mean_usd for run in runs)), _GROWTH * lowest)
+    return max(lowest + 1, surely, likely)
