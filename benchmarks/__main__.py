@@ -3,12 +3,13 @@
 import argparse
 import inspect
 
-from benchmarks import costs, local, precision, servers, speed
+from benchmarks import costs, forecasts, local, precision, servers, speed
 
 SECTIONS = {
     each.__name__: each
     for each in (
-        *(costs.cost, costs.trials, costs.sweep, costs.tenth, precision.precision),
+        *(costs.cost, costs.trials, costs.sweep, costs.tenth),
+        *(precision.precision, forecasts.forecasts),
         *(speed.wall, speed.cpu, speed.memory, speed.disk, speed.start),
         *(local.local, servers.server),
     )

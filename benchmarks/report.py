@@ -1,4 +1,4 @@
-"""Times `lmact report` over 200 runs of 100 episodes, and the opening of its pages.
+"""Times `lmact report` over 200 runs of 100 episodes, its rebuilds, and the opening of its pages.
 
 A few real episodes of random play in every task and modality are copied into runs of made-up
 models, with a reply at every step. Every episode of a run has pictures of its own.
@@ -28,7 +28,7 @@ TASKS = ("tic_tac_toe", "grid_world", "chess", "crossword", "cheetah", "phoenix"
 SHOTS = (0, 1, 4, 16)
 REAL_EPISODES = 5
 REASONING = "Reasoning: " + "The demonstrations suggest the following move. " * 8 + "\nAction: "
-BUILD_SECONDS, OPEN_SECONDS = 60, 1
+BUILD_SECONDS, OPEN_SECONDS, MEGABYTES, REBUILD_SHARE = 60, 1, 150, 0.1
 QUIET_CHROMIUM = (
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
     *("--disable-component-update", "--disable-sync"),
@@ -104,20 +104,38 @@ def make_results(scratch: Path, runs: int, episodes: int) -> Path:
             settings, len(range(index, runs, len(TASKS)))
         ):
             steps += copy_run(summary, model, shots, episodes, scratch / "results")
+        # One more point for a curve that is already drawn.
+        copy_run(modalities[0], 0, 2, episodes, scratch / "aside")
+        (new,) = (scratch / "aside" / task).glob("*/*")
+        (scratch / "later").mkdir(exist_ok=True)
+        new.rename(scratch / "later" / "+".join(new.parts[-3:]))
     print(f"{runs} runs of {episodes} episodes, {steps:,} steps")
     return scratch / "results"
 
 
-def time_build(results: Path) -> float:
+def time_build(results: Path) -> tuple[float, float]:
+    """Its seconds, and the report's megabytes."""
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     subprocess.run([sys.executable, "-m", "lmact", "report", results], check=True)
     seconds, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     files = [path for path in (results / "report").rglob("*") if path.is_file()]
     figures = sum(path.suffix == ".pdf" for path in files)
-    print(f"build: {seconds:.1f} s (target {BUILD_SECONDS}), {cpu:.1f} s of processor time")
-    print(f"size: {sum(path.stat().st_size for path in files) / 1e6:,.0f} MB, {figures} figures")
-    return seconds
+    size = sum(path.stat().st_size for path in files) / 1e6
+    print(f"{seconds:.1f} s, {cpu:.1f} s of processor time; {size:,.0f} MB, {figures} figures")
+    return seconds, size
+
+
+def time_rebuilds(results: Path, first: float) -> list[float]:
+    """Each task in turn gets a new run. Returns each rebuild's share of the `first` build."""
+    shares = []
+    for waiting in sorted(results.with_name("later").iterdir()):
+        task, model, name = waiting.name.split("+")
+        waiting.rename(results / task / model / name)
+        print(f"after a new run of {task}:")
+        shares.append(time_build(results)[0] / first)
+    print(f"rebuilds (target {REBUILD_SHARE}):", *(f"{share:.3f}" for share in shares))
+    return shares
 
 
 def time_opening(site: Path) -> float:
@@ -147,9 +165,13 @@ def main() -> int:
         parser.error("chromium is not on PATH; install it to time the opening of pages")
     with tempfile.TemporaryDirectory() as scratch:
         results = make_results(Path(scratch), options.runs, options.episodes)
-        built, opened = time_build(results), time_opening(results / "report")
+        print(f"first build (targets {BUILD_SECONDS} s and {MEGABYTES} MB):")
+        built, size = time_build(results)
+        again = max(time_rebuilds(results, built))
+        opened = time_opening(results / "report")
     print(f"load average: {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
-    return int(built > BUILD_SECONDS or opened > OPEN_SECONDS)
+    slow = built > BUILD_SECONDS or again > REBUILD_SHARE or opened > OPEN_SECONDS
+    return int(slow or size > MEGABYTES)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from lmact.system import CONF, VERSION
 BAD_INPUT = 2
 INTERRUPTED = 130
 _HELP = """\
-lmact: can a language model learn to act from expert episodes in its context?
+lmact: how does a language model learn to act, from expert episodes or from its own rewards?
 
   lmact task=phoenix model=gemini-pro shots=0,1,4,16 -m    evaluate; run it again to resume
 {commands}
@@ -28,9 +28,11 @@ Presets
 Settings, with their defaults; a comma-separated list makes a sweep
   modality=                the task's first, such as ascii, coords, fen, pgn or image
   shots=0                  demonstrations in the prompt, or max
-  episodes=100  max_steps=  seed=0  tag=  replay=false
+  trials=1                 attempts in each episode, with the earlier ones in the prompt
+  precision=               end a run once its normalised score is known this closely, as in 0.05
+  episodes=100  max_steps=  seed=0  tag=  label=  replay=false
   model.id=  model.api_base=  model.temperature=  model.max_tokens=  model.reasoning_effort=
-  concurrency=16  budget_usd=  output_dir=multirun_outputs
+  concurrency=16  budget_usd=  total_budget_usd=  output_dir=multirun_outputs
   wandb.mode=auto          or online, offline, disabled
   hydra/launcher=          slurm, local for parallel jobs on this machine, or any Hydra launcher
 

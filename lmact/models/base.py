@@ -194,6 +194,10 @@ class Model(ABC):
         """How long a reply is taken to need where none has been measured."""
         return 10.0
 
+    def at_pace(self, seconds: float) -> "Model":
+        """The same model, planned with replies that are known to take `seconds`."""
+        return self
+
     @property
     def advice_on_cache_misses(self) -> str:
         return (

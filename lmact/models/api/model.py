@@ -3,6 +3,7 @@
 import datetime
 import os
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
@@ -107,6 +108,12 @@ class ApiModel(ApiSettings):
         if (pricing := self._pricing()) is None:
             return None
         return self._forecaster.episode(requests, pricing, self.max_tokens, warm=warm)
+
+    def at_pace(self, seconds: float) -> "ApiModel":
+        # A named cache is paid for by the hour, and is made again less often where steps are slow.
+        paced = copy(self)
+        vars(paced)["_forecaster"] = replace(self._forecaster, seconds_per_request=seconds)
+        return paced
 
     def planned_usage(self, request: Request, *, first: bool) -> Usage:
         return self._forecaster.step_usage(request.prompt, first=first)
