@@ -93,9 +93,17 @@ def _summary(game: Game, model: str, shots: int, seed: int, scores: list[float])
         scores = scores[: rule.settled_at(scores)]
     return {
         "identity": {"model": {"name": model}, "shots": shots, "seed": seed},
-        **{"modality": "text", "prompt": "plain", "shots": shots, "replay": False, "variant": {}},
-        **{"status": "complete", "calls": 1, "one_draw": game.seeds > 1},
-        **{"scores": scores, "episode_numbers": list(range(len(scores))), **scale},
+        "modality": "text",
+        "prompt": "plain",
+        "shots": shots,
+        "replay": False,
+        "variant": {},
+        "status": "complete",
+        "calls": 1,
+        "one_draw": game.seeds > 1,
+        "scores": scores,
+        "episode_numbers": list(range(len(scores))),
+        **scale,
     }
 
 

@@ -102,8 +102,8 @@ def _show_assumptions(sweep: CheckedSweep, arguments: Arguments, jobs: Sequence[
             "for the range)."
         )
     say(
-        f"With under {ENOUGH_EPISODES} stored episodes, scores are taken to vary as a coin does, or "
-        f"by {ASSUMED_SPREAD} if graded. A pilot measures this, and counts towards the sweep:"
+        f"With under {ENOUGH_EPISODES} stored episodes, scores are taken to vary as a coin does, "
+        f"or by {ASSUMED_SPREAD} if graded. A pilot measures this, and counts towards the sweep:"
     )
     configs = {job.folder: config for job, config in zip(sweep.jobs, sweep.configs, strict=True)}
     for candidates in [*unmeasured.values()][:_MOST_PILOTS_OFFERED]:

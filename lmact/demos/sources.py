@@ -87,8 +87,8 @@ def _open_users_pool(
         raise ImpossibleSetting(f"{path} was made for {made_for}, not {task.identity()}")
     if made_for != task.identity():
         pool.warnings = [
-            f"{path.name} was made for an older version of task={task.name}, so it may have more in "
-            "common with the evaluation than a new pool has, and reward copying."
+            f"{path.name} was made for an older version of task={task.name}, so it may have more "
+            "in common with the evaluation than a new pool has, and reward copying."
         ]
     if len(pool.scripts) != len(pool):
         raise LmactError(f"The pool {path} was altered. Make it again with `lmact demos`.")

@@ -126,7 +126,9 @@ def test_a_run_that_is_too_dear_or_fails_does_not_hold_up_the_others(tmp_path):
     found = {(run["shots"], run["identity"]["model"]["id"]): run for run in runs}
     assert found[0, "gpt-4o"]["status"] == "complete"
     assert "budget" not in found[0, "gpt-4o-mini"]["reason"]
-    assert "another episode needs" in found[512, "gpt-4o"]["reason"] and not begun(found[512, "gpt-4o"])
+    assert "another episode needs" in found[512, "gpt-4o"]["reason"] and not begun(
+        found[512, "gpt-4o"]
+    )
 
 
 def test_a_total_budget_counts_what_is_stored_and_holds_over_launches(tmp_path):
