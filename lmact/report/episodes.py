@@ -43,7 +43,7 @@ def _as_characters(data: bytes) -> str:
     words = np.zeros((len(bits), 16), np.uint8)
     words[:, 1:] = bits
     characters = np.packbits(words).view(">u2") + _FIRST_CHARACTER
-    return characters.astype("<u2").tobytes().decode("utf-16-le")
+    return str(characters.astype("<u2").tobytes(), "utf-16-le")
 
 
 def _json(data: Any) -> str:

@@ -110,7 +110,7 @@ class Run:
 
     @property
     def normalized(self) -> float | None:
-        return self.score and normalize(self.score.mean, self["baselines"])
+        return normalize(self.score.mean, self["baselines"]) if self.score else None
 
     @cached_property
     def score(self) -> Estimate | None:

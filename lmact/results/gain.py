@@ -35,7 +35,7 @@ def gains(summaries: Sequence[Mapping[str, Any]]) -> list[Gain]:
             setting = flatten(summary["identity"]) | {"seed": None}
             remembers, wording = setting.pop(_CONTROL, True), setting.pop("wording")
             key = digest([setting, summary["variant"].get("copy")])
-            settings[key][remembers, wording].append(summary)
+            settings[key][bool(remembers), str(wording)].append(summary)
     found = []
     for arms in settings.values():
         for (remembers, wording), runs in arms.items():

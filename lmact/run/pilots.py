@@ -68,7 +68,8 @@ def _closeness(stored: Summary, run: RunDescription) -> tuple[float, ...]:
 def _read(
     folder: RunFolder, stored: Summary, run: RunDescription, config: Mapping[str, Any]
 ) -> Pilot | None:
-    episodes, seconds = [], 0.0
+    episodes: list[EpisodeMetrics] = []
+    seconds = 0.0
     while len(episodes) < _MOST_READ and (journal := folder.journal(len(episodes))).finished:
         episodes.append(measure_episode(journal))
         seconds += math.fsum(call.seconds for call in journal.calls)

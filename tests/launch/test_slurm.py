@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from lmact.cli.main import main
 from lmact.errors import LmactError
 from tests.support import running
 from tests.support.provider import Provider
@@ -114,7 +115,7 @@ def test_cancelled_and_killed_jobs_stay_ended_and_a_pre_empted_one_returns(
     assert not cluster.jobs()
 
 
-def test_jobs_outlive_the_terminal_and_ctrl_c_stops_them(cluster, tmp_path, patient):
+def test_jobs_outlive_the_terminal_and_ctrl_c_stops_them(cluster, tmp_path, patient, capsys):
     words = [*patient, "model.number=0,1", "hydra.launcher.array_parallelism=1"]
     first = running.start(*words, cwd=tmp_path)
     playing(tmp_path, 0)
@@ -122,6 +123,8 @@ def test_jobs_outlive_the_terminal_and_ctrl_c_stops_them(cluster, tmp_path, pati
     assert running.finish(first).returncode == -signal.SIGHUP
     queued = cluster.jobs()
     assert sorted(queued.values()) == ["PENDING", "RUNNING"]
+    assert main(["status", str(tmp_path / "out")]) == 0
+    assert "1 queued, 1 running." in capsys.readouterr().out
 
     second = running.start(*words, cwd=tmp_path)
     assert "Following 2 jobs of an earlier launch" in second.stderr.readline()

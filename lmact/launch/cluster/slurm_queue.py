@@ -7,6 +7,7 @@ import re
 import subprocess
 import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from pathlib import Path
 from lmact.errors import LmactError
 from lmact.launch.cluster.parallel import RemoteJob
 from lmact.launch.cluster.worker import JobFiles
+from lmact.results.folder import SLURM_CLAIM, RunFolder
 from lmact.run.jobs import Job
 from lmact.run.stopping import Stop
 from lmact.system import write_atomically
@@ -69,8 +71,37 @@ def largest_array() -> int:
     return 1001
 
 
-def _claim_path(job: Job) -> Path:
-    return job.folder.path / ".slurm.json"
+def _claim_path(folder: RunFolder) -> Path:
+    return folder.path / SLURM_CLAIM
+
+
+@dataclass(frozen=True)
+class _Claim:
+    id: str
+    state: str
+    files: JobFiles
+    logs: str
+
+
+def _live_claims(folders: Sequence[RunFolder]) -> dict[RunFolder, _Claim]:
+    claimed = [folder for folder in folders if _claim_path(folder).exists()]
+    queue, live = _read_queue() if claimed else {}, {}
+    for folder in claimed:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            claim = json.loads(_claim_path(folder).read_bytes())
+            files = JobFiles(Path(claim["launch"]), claim["number"])
+            entry = queue[claim["id"]]
+            # On another cluster, or much later, the id may be some other job's.
+            logs = claim.get("logs", str(files.launch / "logs"))
+            marks = (files.launch.name, logs.partition("%")[0])
+            if not entry.over and any(mark in entry.script for mark in marks):
+                live[folder] = _Claim(claim["id"], entry.state, files, logs)
+    return live
+
+
+def live_jobs(folders: Sequence[RunFolder]) -> dict[RunFolder, tuple[str, str]]:
+    """The id and the state of each job that is in the queue for one of these runs."""
+    return {folder: (claim.id, claim.state) for folder, claim in _live_claims(folders).items()}
 
 
 class SlurmQueue:
@@ -85,18 +116,10 @@ class SlurmQueue:
         self._left_at: dict[RemoteJob, float] = {}
         self._last_report = ""
         self._stage: tuple[str | None, bool] = (None, False)
-        claimed = [job for job in jobs if _claim_path(job).exists()]
-        queue = _read_queue() if claimed else {}
-        for job in claimed:
-            with suppress(OSError, ValueError, KeyError, TypeError):
-                claim = json.loads(_claim_path(job).read_bytes())
-                files = JobFiles(Path(claim["launch"]), claim["number"])
-                entry = queue[claim["id"]]
-                # On another cluster, or much later, the id may be some other job's.
-                logs = claim.get("logs", str(files.launch / "logs"))
-                marks = (files.launch.name, logs.partition("%")[0])
-                if not entry.over and any(mark in entry.script for mark in marks):
-                    self._follow(RemoteJob(job, files), claim["id"], logs)
+        claims = _live_claims([job.folder for job in jobs])
+        for job in jobs:
+            if claim := claims.get(job.folder):
+                self._follow(RemoteJob(job, claim.files), claim.id, claim.logs)
 
     def add(self, remote: RemoteJob, slurm_id: str, logs: str) -> None:
         """Follows a job, and notes in its run's folder that it is in the queue."""
@@ -110,7 +133,7 @@ class SlurmQueue:
         # Without the claim, the run's lock still keeps a second job out.
         with suppress(OSError):
             document = json.dumps({"format_version": FORMAT_VERSION, **claim})
-            write_atomically(_claim_path(remote.job), document)
+            write_atomically(_claim_path(remote.job.folder), document)
 
     def arrays(self) -> str:
         return " ".join(dict.fromkeys(each.partition("_")[0] for each in self._ids.values()))
@@ -161,7 +184,7 @@ class SlurmQueue:
             f"; see {logs}" if logs.exists() else " before it started"
         )
         with suppress(OSError):
-            _claim_path(remote.job).unlink()
+            _claim_path(remote.job.folder).unlink()
 
     def _bear_silence(
         self, remote_jobs: list[RemoteJob], error: LmactError, *, give_up: bool

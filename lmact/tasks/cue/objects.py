@@ -4,6 +4,7 @@ from functools import cache
 from itertools import product
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lmact.core import Image, Pixels
 
@@ -37,13 +38,13 @@ def draw(name: str) -> Pixels:
     """Drawn with whole numbers, so that the pixels are the same on every machine."""
     count, fill, colour, shape = name.split()
     rows, columns = np.ogrid[:_CELL, :_CELL]
-    pattern = {
+    patterns: dict[str, NDArray[np.bool_] | np.bool_] = {
         "solid": np.True_,
         "hollow": np.False_,
         "striped": rows % 6 < 2,
         "dotted": (rows % 6 < 2) & (columns % 6 < 2),
-    }[fill]
-    ink = _inside(shape, 0) & (pattern | ~_inside(shape, 3))
+    }
+    ink = _inside(shape, 0) & (patterns[fill] | ~_inside(shape, 3))
     pixels = np.full((IMAGE_SIZE, IMAGE_SIZE, 3), 255, np.uint8)
     for top, left in [*product((0, _CELL), repeat=2)][: int(count)]:
         pixels[top : top + _CELL, left : left + _CELL][ink] = _COLOURS[colour]
