@@ -93,6 +93,7 @@ def _summary(game: Game, model: str, shots: int, seed: int, scores: list[float])
         scores = scores[: rule.settled_at(scores)]
     return {
         "identity": {"model": {"name": model}, "shots": shots, "seed": seed},
+        "model": model,
         "modality": "text",
         "prompt": "plain",
         "shots": shots,

@@ -38,7 +38,7 @@ def test_the_headline_command(tmp_path, model, wire, variable, fitting):
     runs = [run for run in lmact.load_results(output_dir) if run["status"] == "complete"]
     runs.sort(key=lambda run: run["shots"])
     assert [run["shots"] for run in runs] == fitting
-    assert result.stdout.count("95% interval") == 1
+    assert result.stdout.count("95% interval ") == 1
     assert ("Skipped" in result.stdout) == (16 not in fitting)
 
     pool = open_pool(make_task("phoenix"), "image", DemoSettings())

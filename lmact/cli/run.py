@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 from lmact.cli import design, hydra_views, tables
 from lmact.cli.main import INTERRUPTED
-from lmact.cli.progress import RunProgress, progress_bar
+from lmact.cli.progress import progress_bar
+from lmact.cli.run_progress import RunProgress
 from lmact.cli.terminal import complain, dollars, remark, say
 from lmact.errors import LmactError
 from lmact.launch import app

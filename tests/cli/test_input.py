@@ -101,7 +101,7 @@ def test_names_work_in_any_case_and_the_sweep_flag_anywhere_or_nowhere(run, tmp_
         "cot",
     ]
     status, out, _ = run("shots=0,1 episodes=1")
-    assert status == 0 and out.count("95% interval") == 1
+    assert status == 0 and out.count("95% interval ") == 1
 
 
 @pytest.mark.parametrize("tag", ["007", "first try, cold", "é/../[red]${x}", "a=b\x1b[2J"])

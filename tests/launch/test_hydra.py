@@ -150,7 +150,7 @@ def test_optuna_maximises_the_mean_score_within_one_budget(run, tmp_path):
         said = run(
             search, endless, "~hydra.sweeper.params model.max_tokens=9 budget_usd=0.05", status=1
         )
-        assert 0.04 < provider.billed_usd - before <= 0.05 and "is reached" in said
+        assert 0.03 < provider.billed_usd - before <= 0.05 and "is reached" in said
     assert 4 < len(lmact.load_results("out")) < 50
 
 

@@ -60,7 +60,7 @@ def odd_pictures():
 
 def store_pictures(root):
     """An episode that stopped, and whose last picture's file is lost."""
-    folder = store_run(root, [1], model="pictures", episodes=2)
+    folder = store_run(root, [1], task="other", model="pictures", episodes=2)
     first, *rest = (folder.store(Image.from_pixels(each)) for each in odd_pictures())
     writer = JournalWriter(folder.journal_path(1))
     run = folder.journal(0).header.run
@@ -92,7 +92,7 @@ def results(tmp_path_factory):
         sweep(root, model, "episodes=4 shots=2 demos.permute_actions=true")
         sweep(root, model, "episodes=2 shots=1 replay=true")
         sweep(root, model, "episodes=1 shots=4 modality=ascii diagnose=false")
-    store_run(root, [1], modality="ascii", shots=64)
+    store_run(root, [1], task="other", modality="ascii", shots=64)
     sweep(root, "task=dark_room task.size=4 task.steps=5 model=ideal trials=3 episodes=2")
     store_pictures(root)
     store_run(root, [1], task=HOSTILE, model=HOSTILE, reply=HOSTILE, notes=NOTES, episodes=2)
@@ -221,7 +221,7 @@ def test_the_player_shows_permuted_names_and_plays_a_replay(page, site, results)
     run = watch(page, site, results, variant=variant)
     name = run.folder.journal(0).header.action_names["left"]
     expect(page.locator("#details")).to_contain_text(f"“{name}” means left")
-    page.locator("#run").select_option(label="api id=openai/scripted: coords, 1 shot, replay=true")
+    page.locator("#run").select_option(label="api id=openai/scripted: coords, 1 shot, replay")
     expect(page.locator(".outcome")).to_contain_text("matched")
     page.get_by_role("button", name="Play").click()
     expect(page.locator("#position")).not_to_contain_text("step 1 of")

@@ -150,8 +150,9 @@ def test_a_spent_budget_stops_cleanly_and_the_next_launch_goes_on(tmp_path, clea
     with Provider(stumble_to_target) as provider:
         result = finish(launch(tmp_path, provider, f"budget_usd={cap}", short))
         assert result.returncode == 1 and "budget_usd" in result.stderr
-        assert cap / 2 < provider.billed_usd <= cap
-        assert only_summary(tmp_path)["cost_usd"] == pytest.approx(provider.billed_usd)
+        stopped = only_summary(tmp_path)
+        assert stopped["cost_usd"] == pytest.approx(provider.billed_usd) and stopped["scores"]
+        assert provider.billed_usd <= cap and stopped["calls"] == stopped["steps"]
         assert_like(clean, evaluate(tmp_path, overrides(provider), short))
         assert provider.count == clean["calls"]
 

@@ -92,10 +92,10 @@ def test_plan_knows_the_limit(tmp_path, capsys):
         words = f"plan task=cheetah shots=1 episodes=16 output_dir={tmp_path} {more}"
         assert main(words.split()) == 0
         line = next(each for each in capsys.readouterr().out.splitlines() if " yes " in each)
-        return [float(cell) for cell in re.sub("[$,]", "", line).split()[-6:] if cell != "yes"]
+        return [float(cell) for cell in re.sub("[$,]", "", line).split()[-7:] if cell != "yes"]
 
-    *_, free, _ = row("model=gemini-pro")
-    requests, _, cached, _, at_once, hours = row("model=gemini-pro model.requests_per_minute=1")
+    *_, free, _, _ = row("model=gemini-pro")
+    requests, _, cached, _, _, at_once, hours = row("model=gemini-pro model.requests_per_minute=1")
     assert (at_once, hours) == (2, round(requests / 60, 1))
     # Some 39,000 tokens are stored for a further minute at each request.
     # The demonstration, and on average somewhat less than half as much of the history.

@@ -39,12 +39,13 @@ class PromptReader:
         prompt: Prompt,
         encoded: Encoded,
         abandoned: threading.Event,
-        read_last: Callable[[Context, list[int]], object] = Context.read,
+        read_last: Callable[[Context, list[int]], object] | None = None,
     ) -> tuple[Context, int]:
         """The context after the prompt, and how many of its tokens were not computed again.
 
-        The last tokens of a prompt without images are read by `read_last`.
+        The last tokens of a prompt without images are read by `read_last`, if it is given.
         """
+        read_last = read_last or Context.read
         # Qwen's vision models keep the position offset of the last prompt that had images.
         if hasattr(self._network.module.base_model, "rope_deltas"):
             self._network.module.base_model.rope_deltas = None
