@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from lmact.cli import progress
+from lmact.cli import progress, run_progress
 from lmact.cli.main import main
 from tests.support.provider import Answer, Provider
 from tests.support.running import gpt, quiet
@@ -11,7 +11,7 @@ from tests.support.running import gpt, quiet
 @pytest.fixture
 def run(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_FORECASTS", 0)
+    monkeypatch.setattr(run_progress, "_SECONDS_BETWEEN_FORECASTS", 0)
 
     def run(overrides):
         main([*quiet(tmp_path), "diagnose=false", *overrides.split()])
