@@ -141,4 +141,4 @@ def test_the_tutorials_commands_print_what_it_shows(tmp_path, monkeypatch, capsy
         assert main(shlex.split(words)) == 0
         assert set(shown.splitlines()) <= set(capsys.readouterr().out.splitlines())
     differences = (tmp_path / "multirun_outputs/report/comparisons.csv").read_text()
-    assert ",0.71,0.6,0.81," in differences and ",-0.87," in differences
+    assert re.search(r",-0\.87,-0\.959\d*,-0\.780\d*,", differences)
