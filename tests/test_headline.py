@@ -1,6 +1,7 @@
 """The README's command, through the real litellm and wandb, in each provider's wire format."""
 
 import io
+from functools import partial
 
 import numpy as np
 import PIL.Image
@@ -25,13 +26,14 @@ EPISODES, STEPS = 2, 3
         ("claude-sonnet", "anthropic", "ANTHROPIC_API_KEY", [0, 1, 4]),
     ],
 )
-def test_the_headline_command(tmp_path, model, wire, variable, fitting):
+def test_the_headline_command(tmp_path, monkeypatch, in_process, model, wire, variable, fitting):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv(variable, "test-key-123")
+    launch = partial(command, cwd=tmp_path) if model == "gemini-pro" else in_process
     with Provider("Action: fire", key="test-key-123") as provider:
-        result = command(
+        result = launch(
             *f"task=phoenix model={model} shots=0,1,4,16 -m".split(),
             *(f"episodes={EPISODES}", f"max_steps={STEPS}", f"model.api_base={provider.url}"),
-            cwd=tmp_path,
-            env={variable: "test-key-123"},
         )
     assert result.returncode == 0, result.stderr
     output_dir = tmp_path / "multirun_outputs"

@@ -5,11 +5,13 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import IConfigRepository
 from hydra._internal.utils import create_config_search_path
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import setup_globals
@@ -64,12 +66,16 @@ class Presets:
     def options(self, group: str) -> list[str]:
         """Empty for a key that is no config group."""
         if group not in self._options and re.fullmatch(r"[\w-]+(/[\w-]+)*", group):
-            path = self.arguments.overrides.get("hydra.searchpath")
-            words, name = [f"hydra.searchpath={path}"] * bool(path), self.arguments.config_name
-            with explaining(f"{name}.yaml", ValueError):
-                found = self.loader.get_group_options(group, config_name=name, overrides=words)
-            self._options[group] = found
+            self._options[group] = self._repository.get_group_options(group)
         return self._options.get(group, [])
+
+    @cached_property
+    def _repository(self) -> IConfigRepository:
+        """The loader would make this again for each key, at a sixth of the time of a launch."""
+        path = self.arguments.overrides.get("hydra.searchpath")
+        words, name = [f"hydra.searchpath={path}"] * bool(path), self.arguments.config_name
+        with explaining(f"{name}.yaml", ValueError):
+            return self.loader._parse_overrides_and_create_caching_repo(name, words)[1]
 
     def name(self, group: str, typed: object) -> str | None:
         """The preset's own name, whatever the letter case, dashes and underscores typed."""

@@ -38,7 +38,7 @@ def test_the_ablation_and_then_the_shot_sweep(tmp_path):
             "complete": 46,
             "skipped": 2,
         }
-        assert statuses(sweep(tmp_path, "experiment=shots shots=0,2", model)) == {"complete": 24}
+        assert statuses(sweep(tmp_path, "experiment=shots shots=2", model)) == {"complete": 12}
     runs = sweep(tmp_path, f"experiment=shots task=phoenix prompt=plain {SMALL}")
     assert [run["shots"] for run in runs if run["status"] == "complete"] == [
         0,

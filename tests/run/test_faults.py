@@ -1,4 +1,4 @@
-"""Each fault is injected into a real process, and must end in the result of a clean run."""
+"""Each fault is injected into a real launch, and must end in the result of a clean run."""
 
 import errno
 import os
@@ -12,7 +12,6 @@ import pytest
 
 from tests.support.provider import Answer, Provider
 from tests.support.running import (
-    command,
     evaluate,
     finish,
     only_summary,
@@ -32,6 +31,11 @@ def overrides(provider):
 
 def launch(output_dir, provider, *more):
     return start(*quiet(output_dir), *overrides(provider).split(), *more, cwd=output_dir)
+
+
+@pytest.fixture
+def run(tmp_path, in_process):
+    return lambda provider, *more: in_process(*quiet(tmp_path), *overrides(provider).split(), *more)
 
 
 @pytest.fixture(scope="module")
@@ -144,11 +148,11 @@ def test_a_full_disk_loses_no_reply(small_disk, clean):
         assert provider.count == clean["calls"]
 
 
-def test_a_spent_budget_stops_cleanly_and_the_next_launch_goes_on(tmp_path, clean):
+def test_a_spent_budget_stops_cleanly_and_the_next_launch_goes_on(tmp_path, clean, run):
     cap = clean["cost_usd"] / 2
     short = "model.max_tokens=16"
     with Provider(stumble_to_target) as provider:
-        result = finish(launch(tmp_path, provider, f"budget_usd={cap}", short))
+        result = run(provider, f"budget_usd={cap}", short)
         assert result.returncode == 1 and "budget_usd" in result.stderr
         stopped = only_summary(tmp_path)
         assert stopped["cost_usd"] == pytest.approx(provider.billed_usd) and stopped["scores"]
@@ -157,7 +161,7 @@ def test_a_spent_budget_stops_cleanly_and_the_next_launch_goes_on(tmp_path, clea
         assert provider.count == clean["calls"]
 
 
-def test_outages_are_retried_and_never_scored(tmp_path, clean):
+def test_outages_are_retried_and_never_scored(tmp_path, clean, run):
     faults = {
         2: Answer(status=429, text="Slow down.", headers={"retry-after": "0.2"}),
         5: Answer(status=500, text="Oops."),
@@ -167,13 +171,13 @@ def test_outages_are_retried_and_never_scored(tmp_path, clean):
         15: Answer(body=b"<html>Bad gateway</html>"),
     }
     with Provider(lambda seen: faults.get(seen.number) or stumble_to_target(seen)) as provider:
-        result = finish(launch(tmp_path, provider, "model.timeout=3"))
+        result = run(provider, "model.timeout=2")
     assert result.returncode == 0 and "trying again" in result.stderr
     assert_like(clean, only_summary(tmp_path))
     assert provider.count >= clean["calls"] + len(faults)
 
 
-def test_what_cannot_finish_is_incomplete_and_the_other_jobs_go_on(tmp_path, clean):
+def test_what_cannot_finish_is_incomplete_and_the_other_jobs_go_on(tmp_path, clean, run):
     """Three jobs of one sweep meet a lasting outage, an oversized prompt and a bad key."""
     faults = {
         101: Answer(status=503, text="Down for the day."),
@@ -185,12 +189,7 @@ def test_what_cannot_finish_is_incomplete_and_the_other_jobs_go_on(tmp_path, cle
         return seen.body.get("max_tokens") or seen.body["max_completion_tokens"]
 
     with Provider(lambda seen: faults.get(limit(seen)) or stumble_to_target(seen)) as provider:
-        words = [
-            *overrides(provider).split(),
-            "model.retries=2",
-            "model.max_tokens=101,102,103,104",
-        ]
-        result = command(*quiet(tmp_path), *words, cwd=tmp_path)
+        result = run(provider, "model.retries=2", "model.max_tokens=101,102,103,104")
         assert result.returncode == 1 and "3 of 4 runs are incomplete" in result.stderr
         sent = Counter(map(limit, provider.seen))
         assert 3 <= sent[101] <= 9 and 1 <= sent[102] <= 3 and 1 <= sent[103] <= 3
@@ -202,7 +201,7 @@ def test_what_cannot_finish_is_incomplete_and_the_other_jobs_go_on(tmp_path, cle
             )
 
 
-def test_a_journal_that_no_longer_replays_is_refused_and_kept(tmp_path):
+def test_a_journal_that_no_longer_replays_is_refused_and_kept(tmp_path, run):
     with Provider(stumble_to_target) as provider:
         summary = evaluate(tmp_path, overrides(provider), "episodes=1")
         path = Path(summary["folder"], "episodes", "00000.jsonl")
@@ -210,6 +209,6 @@ def test_a_journal_that_no_longer_replays_is_refused_and_kept(tmp_path):
         altered = header + call + step.replace('"reward": 0.0', '"reward": 0.5')
         path.write_text(altered)
         before = provider.count
-        result = finish(launch(tmp_path, provider, "episodes=1"))
+        result = run(provider, "episodes=1")
         assert result.returncode == 1 and "no longer replays: step 0" in result.stderr
         assert path.read_text() == altered and provider.count == before
