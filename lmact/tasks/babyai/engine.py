@@ -96,6 +96,6 @@ def _bounded_bot() -> Any:
         def _breadth_first_search(self, *args: Any, **kwargs: Any) -> Any:
             if self.bfs_counter > _MOST_SEARCHES_FOR_A_STEP:
                 raise RecursionError
-            return super()._breadth_first_search(*args, **kwargs)
+            return super()._breadth_first_search(*args, **kwargs)  # type: ignore[no-untyped-call]
 
     return BoundedBot
