@@ -63,6 +63,7 @@ def test_planning_needs_no_weights(copy):
     model.check()
     size = model.measure(prompt_of("tail", frozen=["x" * 483]))
     assert (size.tokens, model.sees_images(), model.why_too_large(size)) == (506, False, None)
+    assert local(str(copy), decoding="legal").seconds_per_request < model.seconds_per_request
     assert "512-token context" in local(str(copy), max_tokens=7).why_too_large(size)
     with pytest.raises(LmactError, match="cannot load"):
         model.connect()

@@ -58,6 +58,11 @@ class LocalModel(Model):
     def worst_cost(self, request: Request) -> float:
         return 0.0
 
+    @property
+    def seconds_per_request(self) -> float:
+        # One pass of a small model names a legal action. A free reply takes one for each token.
+        return 0.5 if self.decoding == "legal" else super().seconds_per_request
+
     def connect(self) -> Client:
         chat = self._chat()
         from lmact.models.local.client import LocalClient
