@@ -60,6 +60,7 @@ GAMES = (
     Game("win, draw or loss, 20 episodes", _with_draws, 0.098, 0.86, (-1, 1), episodes=20),
     Game("rare success, 3 draws of 30", _won_or_lost, 0.124, 1, (0, 1), episodes=30, seeds=3),
     Game("graded and skewed, `precision=0.05`", _skewed, 90, 490, None, precision=0.05),
+    Game("graded and skewed, 10 draws of 10", _skewed, 90, 490, None, episodes=10, seeds=10),
 )
 
 

@@ -93,8 +93,7 @@ def _best(tried: Sequence[Pooled]) -> Best:
         (each for each in candidates if len(each.sample) >= enough), key=lambda each: each["shots"]
     )
     chosen, sample = _across_draws(candidates) or _across_episodes(candidates)
-    halved = len(sample) < len(chosen.sample)
-    score = _widened(sample) if halved else sample.estimate()
+    score = sample.estimate()
     bounds = [normalize(x, chosen["baselines"]) for x in (score.mean, score.low, score.high)]
     known = [bound for bound in bounds if bound is not None]
     rivals = [each for each in tried if len(each.sample) >= enough]
@@ -109,16 +108,9 @@ def _across_episodes(candidates: Sequence[Pooled]) -> tuple[Pooled, Sample]:
         only = (splittable or candidates)[0]
         return only, only.sample
     chosen = max(splittable, key=lambda each: each.sample.where(lambda e: not _is_odd(e)).mean)
-    return chosen, chosen.sample.where(_is_odd)
-
-
-def _widened(sample: Sample) -> Estimate:
-    """On so few episodes the usual interval covers skewed scores only 94 times in 100."""
-    score, stretch = sample.estimate(), 1 + 2 / len(sample)
-    low, high = (score.mean + stretch * (end - score.mean) for end in (score.low, score.high))
-    if sample.score_range:
-        low, high = max(low, sample.score_range[0]), min(high, sample.score_range[1])
-    return Estimate(score.mean, min(low, score.low), max(high, score.high))
+    scoring = chosen.sample.where(_is_odd)
+    # On so few episodes the usual interval covers skewed scores only 94 times in 100.
+    return chosen, replace(scoring, widening=1 + 2 / len(scoring))
 
 
 def _is_odd(episode: Episode) -> bool:
@@ -136,7 +128,10 @@ def _across_draws(candidates: Sequence[Pooled]) -> tuple[Pooled, Sample] | None:
         own, _ = max((pair for pair in splits if pair[0]), key=lambda pair: pair[1].mean)
         scores |= own.scores
     chosen = max(several, key=lambda each: each.sample.mean)
-    return chosen, replace(chosen.sample, scores=scores, one_draw=True)
+    sample = replace(chosen.sample, scores=scores, one_draw=True)
+    # Seeds that choose for one another agree too well. Among equally good settings, the true
+    # variance is about the root of their number times the one that they show.
+    return chosen, replace(sample, widening=sample.seeds**0.25)
 
 
 def _split(sample: Sample, seed: int) -> tuple[Sample, Sample]:

@@ -160,9 +160,10 @@ def _effect(
     errors = [_guarded_error([value for values in draws for value in values], reach)]
     if len(draws) > 1 and (between := _error(means)):
         errors.append((between, len(draws) - 1))
+    widening = max(sample.widening for sample in samples)
     return Effect(
         mean=round(fmean(means), 12) + 0.0,
-        errors=errors,
+        errors=[(widening * error, freedom) for error, freedom in errors],
         reach=reach,
         bounded=all(sample.score_range for sample in samples),
         episodes=len(episodes),

@@ -33,6 +33,8 @@ class Sample:
     baselines: Sequence[float] = ()
     # What `precision=` stopped a run by. Its interval allows for the stop.
     rule: StoppingRule | None = None
+    # A factor on the margins of error, for scores that vary together more than they show.
+    widening: float = 1.0
 
     @classmethod
     def of(cls, summaries: Sequence[Mapping[str, Any]], trial: int | None = None) -> "Sample":
@@ -65,6 +67,16 @@ class Sample:
         return replace(self, scores={key: each for key, each in self.scores.items() if keep(key)})
 
     def estimate(self) -> Estimate:
+        usual = self._usual_estimate()
+        if self.widening == 1:
+            return usual
+        mean = usual.mean
+        low, high = (mean + self.widening * (end - mean) for end in (usual.low, usual.high))
+        if self.score_range:
+            low, high = max(low, self.score_range[0]), min(high, self.score_range[1])
+        return Estimate(mean, min(low, usual.low), max(high, usual.high))
+
+    def _usual_estimate(self) -> Estimate:
         """With one draw for each seed, the interval is Student's over the seeds' means.
 
         It is widened to that of the episodes where they leave more doubt, as when the seeds agree

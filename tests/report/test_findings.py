@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from lmact.report.findings import finding_sentences, findings
 from lmact.report.latex import escaped
 from lmact.report.leaderboards import leaderboard
 from lmact.results.loading import load_results
+from lmact.results.paired import difference
 from lmact.tasks.grid_world import GridWorld
 from lmact.tasks.tic_tac_toe import TicTacToe
 from tests.report.made_up import rows_of, store_run, tasks_in
@@ -121,6 +123,15 @@ def test_a_lucky_draw_cannot_choose_itself(tmp_path):
             store_run(tmp_path, wins(4 * (shots == seed + 1), 4), shots=shots, variant=variant)
     (best,) = leaderboard(*tasks_in(tmp_path))
     assert (best.score.mean, len(best.sample), best.score_best) == (0, 12, pytest.approx(1 / 3))
+
+
+def test_the_leaderboard_covers_the_truth_when_many_seeds_choose_for_one_another():
+    game, rng = replace(verdicts.GAMES[-1], episodes=3, seeds=12), np.random.default_rng(2)
+    bests = [leaderboard(verdicts.simulate(game, 0, ["a"], rng))[0] for _ in range(60)]
+    assert sum(best.score.low <= game.random <= best.score.high for best in bests) >= 54
+    plain = replace(bests[0].sample, widening=1)
+    other = replace(plain, scores=dict.fromkeys(plain.scores, 0.0))
+    assert difference(bests[0].sample, other).low < difference(plain, other).low
 
 
 def test_runs_that_stopped_early_meet_on_the_episodes_that_they_share(tmp_path):
