@@ -95,8 +95,9 @@ def tenth() -> Iterator[Row]:
         summaries = lmact.sweep(f"{words} {where} {shots.removesuffix('-m')}".split())
     played = [len(each["scores"]) for each in summaries]
     spread = stdev(score for each in summaries for score in each["scores"])
-    figure = f"{min(played)} to {max(played)}; scores vary by {spread:.1f}"
-    yield Row("cheetah sweep, episodes in a run", figure)
+    name = "cheetah sweep, standard deviation of the player's scores"
+    yield Row(name, f"{spread:.1f}", "about 3", round(spread) == 3)
+    yield Row("cheetah sweep, episodes in a run", f"{min(played)} to {max(played)}")
     for seconds in (_SECONDS_PER_REQUEST, 60, 300):
         paid = _input_usd(provider, seconds) + provider.accounts.output_usd
         figure = f"{paid / before:.3f}x (${paid:,.0f}; ${before:,.0f} at {_EARLIER_COMMIT})"
@@ -109,7 +110,7 @@ def _uneven_player(seen: Seen) -> Answer:
     blocks = seen.blocks
     # Each demonstration and each step is a block of its own.
     first = next(block.text for block in blocks[1:] if block.text.count("'position'") == 1)
-    strength = random.Random(re.search(r"\{'position'.*?\}", first)[0]).uniform(0.62, 1.0)
+    strength = random.Random(re.search(r"\{'position'.*?\}", first)[0]).uniform(0.8, 1.0)
     state = ast.literal_eval(re.search(r"\{'position'.*?\}", blocks[-1].text)[0])
     torques = expert.torques(
         expert.shipped_layers(), np.array(state["position"] + state["velocity"])
