@@ -35,18 +35,21 @@ _THINKING_TOKENS = 500
 
 
 def cost(tasks: Sequence[str] = ("cheetah", "phoenix")) -> Iterator[Row]:
-    token_errors, cost_errors = [], []
+    token_errors, cost_errors = {}, {}
     for task in tasks:
         for model in ("gpt", "claude-sonnet", "gemini-pro", _IMPLICIT):
             setting = f"task={task} model={model} episodes=1"
             for shots in (0, 1, min(16, _plan(f"{setting} shots=1").most_shots or 0)):
                 estimate = _plan(f"{setting} shots={shots}").estimate
                 provider, summary = _play(f"{setting} shots={shots}")
-                yield _against_the_floor(f"{task}, {model}, shots={shots}", provider)
-                token_errors.append(abs(estimate.input_tokens / summary["tokens"]["input"] - 1))
-                cost_errors.append(abs(estimate.cost.input_cached / _input_usd(provider) - 1))
-    for name, worst in (("tokens sent", max(token_errors)), ("input cost", max(cost_errors))):
-        yield Row(f"plan against {name}, worst of these", f"{worst:.1%}", "10%", worst <= 0.1)
+                name = f"{task}, {model}, shots={shots}"
+                yield _against_the_floor(name, provider)
+                token_errors[name] = estimate.input_tokens / summary["tokens"]["input"] - 1
+                cost_errors[name] = estimate.cost.input_cached / _input_usd(provider) - 1
+    for measure, errors in (("tokens sent", token_errors), ("input cost", cost_errors)):
+        name, worst = max(errors.items(), key=lambda pair: abs(pair[1]))
+        figure = f"{worst:+.1%} ({name})"
+        yield Row(f"plan against {measure}, worst of these", figure, "10%", abs(worst) <= 0.1)
 
 
 def trials(tasks: Sequence[str] = ("dark_room", "grid_world", "phoenix")) -> Iterator[Row]:

@@ -217,17 +217,21 @@ class Accounts:
 def floor_input_cost(requests):
     """The least that one episode's input can cost: each token is written once and read thereafter.
 
-    Only a start that the provider would cache is read. Nothing is paid for storage.
+    Only a start that the provider would cache is read, and only what will be read is written.
+    Nothing is paid for storage.
     """
+    reads = [0, *(_readable(before, seen) for before, seen in pairwise(requests)), 0]
     cost = 0.0
-    for before, seen in pairwise([None, *requests]):
-        old = 0
-        if before:
-            start = max(len(before.text) - _LONGEST_TAIL, 0)
-            assert seen.text.startswith(before.text[:start]), "the prompt changed before its tail"
-            shared = start + sum(takewhile(bool, map(eq, before.text[start:], seen.text[start:])))
-            old = before.usage["input"] - text_tokens(seen.format, before.text[shared:])
-        old, rate = old if old >= SMALLEST_CACHE[seen.format] else 0, rates_of(seen)
-        new = rate.write if seen.usage["input"] >= SMALLEST_CACHE[seen.format] else rate.input
-        cost += old * rate.read + (seen.usage["input"] - old) * new
+    for seen, (read, read_next) in zip(requests, pairwise(reads), strict=True):
+        rate, written = rates_of(seen), max(read_next - read, 0)
+        plain = seen.usage["input"] - read - written
+        cost += read * rate.read + written * rate.write + plain * rate.input
     return cost / 1e6
+
+
+def _readable(before, seen):
+    start = max(len(before.text) - _LONGEST_TAIL, 0)
+    assert seen.text.startswith(before.text[:start]), "the prompt changed before its tail"
+    shared = start + sum(takewhile(bool, map(eq, before.text[start:], seen.text[start:])))
+    tokens = before.usage["input"] - text_tokens(seen.format, before.text[shared:])
+    return tokens if tokens >= SMALLEST_CACHE[seen.format] else 0
