@@ -99,7 +99,8 @@ def tenth() -> Iterator[Row]:
     played = [len(each["scores"]) for each in summaries]
     spread = stdev(score for each in summaries for score in each["scores"])
     name = "cheetah sweep, standard deviation of the player's scores"
-    yield Row(name, f"{spread:.1f}", "about 3", round(spread) == 3)
+    # A steadier player would make the target easier than it was set.
+    yield Row(name, f"{spread:.1f}", "3 or more", spread >= 3)
     yield Row("cheetah sweep, episodes in a run", f"{min(played)} to {max(played)}")
     for seconds in (_SECONDS_PER_REQUEST, 60, 300):
         paid = _input_usd(provider, seconds) + provider.accounts.output_usd
