@@ -1,6 +1,6 @@
 """Simulates sweeps whose truth is known, and reads them with the report's own code.
 
-python -m benchmarks.verdicts [--sweeps 1000] [--seed 1]
+python -m benchmarks.verdicts [--sweeps 2000] [--seed 1]
 """
 
 import argparse
@@ -139,7 +139,7 @@ def power(game: Game, rise: float, sweeps: int, rng: np.random.Generator) -> flo
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.verdicts", description=__doc__)
-    parser.add_argument("--sweeps", type=int, default=1000)
+    parser.add_argument("--sweeps", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     print(
