@@ -3,12 +3,16 @@
 import asyncio
 import multiprocessing
 import random
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 
 from aiohttp import web
+
+_IMAGE, _TOKENS_PER_IMAGE = b"image/png", 1200
+_CACHE_NAME = re.compile(rb'cachedContents/(\d+)"')
 
 
 @contextmanager
@@ -25,6 +29,19 @@ def sink(replies: Sequence[str], delay: float = 0.0, gather: int = 1) -> Iterato
         process.join()
 
 
+async def _count_tokens(request: web.Request) -> tuple[int, int]:
+    """Those sent, and those of the cache that it names. Rough, but they grow with the prompt."""
+    size, images, cached, last = 0, 0, 0, b""
+    async for chunk in request.content.iter_any():
+        # The overlap finds what lies across two chunks.
+        text = last + chunk
+        size, images = size + len(chunk), images + text.count(_IMAGE) - last.count(_IMAGE)
+        if named := _CACHE_NAME.search(text):
+            cached = int(named[1])
+        last = text[-64:]
+    return images * _TOKENS_PER_IMAGE or size, cached
+
+
 def _openai(reply: str, tokens: int) -> dict[str, object]:
     message = {"role": "assistant", "content": reply}
     return {
@@ -37,33 +54,32 @@ def _openai(reply: str, tokens: int) -> dict[str, object]:
     }
 
 
-def _gemini(reply: str, tokens: int) -> dict[str, object]:
+def _gemini(reply: str, tokens: int, cached: int) -> dict[str, object]:
     content = {"role": "model", "parts": [{"text": reply}]}
-    counts = {"promptTokenCount": tokens, "cachedContentTokenCount": tokens - 1}
+    counts = {"promptTokenCount": tokens + cached, "cachedContentTokenCount": cached}
     return {"candidates": [{"content": content, "finishReason": "STOP"}], "usageMetadata": counts}
 
 
 def _serve(pipe: Connection, replies: Sequence[str], delay: float, gather: int) -> None:
     rng = random.Random(0)
-    cache = {"name": "cachedContents/1", "usageMetadata": {"totalTokenCount": 8}}
     crowd = asyncio.Barrier(gather)
     times: list[float] = []
 
     async def answer(request: web.Request) -> web.Response:
         if request.path == "/span":
             return web.json_response(times[-1] - times[0])
-        async for _ in request.content.iter_any():
-            pass
+        tokens, cached = await _count_tokens(request)
         if "cachedContents" in request.path:
-            return web.json_response(cache)
+            usage = {"totalTokenCount": tokens}
+            return web.json_response({"name": f"cachedContents/{tokens}", "usageMetadata": usage})
         times.append(time.monotonic())
         with suppress(TimeoutError):
             await asyncio.wait_for(crowd.wait(), 120)
         await asyncio.sleep(delay)
         times.append(time.monotonic())
-        wrap = _gemini if "generateContent" in request.path else _openai
-        # More than any prompt and ever growing, so that none seems to have been cut.
-        return web.json_response(wrap(rng.choice(replies), 10**9 + 10**4 * len(times)))
+        if "generateContent" in request.path:
+            return web.json_response(_gemini(rng.choice(replies), tokens, cached))
+        return web.json_response(_openai(rng.choice(replies), tokens))
 
     async def main() -> None:
         application = web.Application()
