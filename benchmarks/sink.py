@@ -16,11 +16,17 @@ _CACHE_NAME = re.compile(rb'cachedContents/(\d+)"')
 
 
 @contextmanager
-def sink(replies: Sequence[str], delay: float = 0.0, gather: int = 1) -> Iterator[str]:
-    """Its address. Each random reply waits `delay` seconds, and until `gather` are in flight."""
+def sink(
+    replies: Sequence[str], delay: float = 0.0, gather: int = 1, counts: bool = True
+) -> Iterator[str]:
+    """Its address. Each random reply waits `delay` seconds, and until `gather` are in flight.
+
+    Unless it `counts`, it reports one token for every prompt.
+    """
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    process = context.Process(target=_serve, args=(theirs, replies, delay, gather), daemon=True)
+    arguments = (theirs, replies, delay, gather, counts)
+    process = context.Process(target=_serve, args=arguments, daemon=True)
     process.start()
     try:
         yield f"http://127.0.0.1:{ours.recv()}"
@@ -60,7 +66,9 @@ def _gemini(reply: str, tokens: int, cached: int) -> dict[str, object]:
     return {"candidates": [{"content": content, "finishReason": "STOP"}], "usageMetadata": counts}
 
 
-def _serve(pipe: Connection, replies: Sequence[str], delay: float, gather: int) -> None:
+def _serve(
+    pipe: Connection, replies: Sequence[str], delay: float, gather: int, counts: bool
+) -> None:
     rng = random.Random(0)
     crowd = asyncio.Barrier(gather)
     times: list[float] = []
@@ -79,7 +87,7 @@ def _serve(pipe: Connection, replies: Sequence[str], delay: float, gather: int) 
         times.append(time.monotonic())
         if "generateContent" in request.path:
             return web.json_response(_gemini(rng.choice(replies), tokens, cached))
-        return web.json_response(_openai(rng.choice(replies), tokens))
+        return web.json_response(_openai(rng.choice(replies), tokens if counts else 1))
 
     async def main() -> None:
         application = web.Application()

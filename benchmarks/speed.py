@@ -92,9 +92,10 @@ def memory(tasks: Sequence[str] = ("cheetah", "phoenix", "chess")) -> Iterator[R
 
 
 def disk() -> Iterator[Row]:
-    # With one reply, both runs play the same episodes.
-    with sink(["fire"]) as address:
-        setting = f"task=phoenix episodes=2 max_steps=20 {WHOLE_PROMPT} model.api_base={address}"
+    # With one reply, both runs play the same episodes. A longer prompt's count has more digits.
+    with sink(["fire"], counts=False) as address:
+        model = f"{WHOLE_PROMPT} model.api_base={address} model.detect_truncation=false"
+        setting = f"task=phoenix episodes=2 max_steps=20 {model}"
         one, sixteen = (run_lmact(f"{setting} shots={shots}").disk_bytes for shots in (1, 16))
     per_id = (sixteen - one) / (2 * 15)
     figure = f"{one:,} and {sixteen:,} bytes: {per_id:.0f} for each id"
