@@ -103,10 +103,13 @@ def disk() -> Iterator[Row]:
 
 
 def start() -> Iterator[Row]:
-    litellm = _seconds("-c", "import litellm")
-    commands = {"--help": "--help", "100 random tic-tac-toe episodes": "wandb.mode=disabled"}
-    for name, word in commands.items():
-        seconds = _seconds("-m", "lmact", word)
+    ours = {"--help": "--help", "100 random tic-tac-toe episodes": "wandb.mode=disabled"}
+    commands = [("-c", "import litellm"), *(("-m", "lmact", word) for word in ours.values())]
+    # In turns, since a machine's speed drifts. The first round writes the bytecode that an
+    # installed package has.
+    rounds = [[_seconds(*words) for words in commands] for _ in range(10)][1:]
+    litellm, *times = map(median, zip(*rounds, strict=True))
+    for name, seconds in zip(ours, times, strict=True):
         figure = f"{seconds / litellm:.2f}x ({seconds:.2f} s; importing litellm {litellm:.2f} s)"
         yield Row(name, figure, "0.33x", seconds < litellm / 3)
 
@@ -116,16 +119,12 @@ def _seconds(*words: str) -> float:
         "LITELLM_LOCAL_MODEL_COST_MAP": "True",
         "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     }
-    times = []
-    # The first run writes the bytecode that an installed package has.
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
-    for _ in range(6):
-        with tempfile.TemporaryDirectory() as folder:
-            started = time.perf_counter()
-            options = {"cwd": folder, "env": environment | offline, "capture_output": True}
-            subprocess.run([sys.executable, *words], check=True, **options)
-            times.append(time.perf_counter() - started)
-    return median(times[1:])
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        options = {"cwd": folder, "env": environment | offline, "capture_output": True}
+        subprocess.run([sys.executable, *words], check=True, **options)
+        return time.perf_counter() - started
 
 
 def _one_episode(task: str) -> tuple[list[str], list[list[str]]]:

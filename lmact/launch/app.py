@@ -9,6 +9,7 @@ from hydra._internal.hydra import Hydra
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import JobRuntime, env_override
+from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from lmact.launch.arguments import first_value
@@ -36,12 +37,15 @@ def main(presets: Presets, words: Sequence[str]) -> None:
     name = presets.arguments.config_name
     argv, sys.argv = sys.argv, ["lmact", *words]
     running, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
+    # Every launch is a multirun. Hydra would compose the whole config once more to find that out.
+    get_mode, Hydra.get_mode = Hydra.get_mode, lambda *_, **__: RunMode.MULTIRUN  # type: ignore
     try:
         # Without this variable Hydra prints any error with a traceback, and exits.
         with searching(presets.arguments.config_dirs), env_override({"HYDRA_FULL_ERROR": "1"}):
             hydra.main(str(CONF), name, version_base="1.3")(run_task)()
     finally:
         sys.argv, GlobalHydra.instance().hydra = argv, running
+        Hydra.get_mode = get_mode  # type: ignore[method-assign]
 
 
 def embedded(presets: Presets, words: Sequence[str]) -> None:
