@@ -105,10 +105,32 @@ def trend(curve: Mapping[float, Sample]) -> Effect | None:
             )
     # A step halfway gives the steepest line, which then rises by up to 1.5 times the step.
     steepest = (1.5 if len(curve) > 2 else 1) / (max(curve) - min(curve) or 1)
-    effect = _effect(lambda keys: _ratio([sums[k] for k in keys]), sums, curve.values(), steepest)
+    outlier = _furthest_slope(curve, [own for own in points.values() if len(own) == len(curve) > 1])
+    effect = _effect(
+        lambda keys: _ratio([sums[k] for k in keys]), sums, curve.values(), steepest, outlier
+    )
     # Episodes that are at only some of the points may give a steeper one.
     balanced = all(len(points[episode]) == len(curve) for episode in sums)
     return effect and replace(effect, bounded=effect.bounded and balanced)
+
+
+def _furthest_slope(
+    curve: Mapping[float, Sample], episodes: Sequence[Sequence[tuple[float, float]]]
+) -> float:
+    """How far the most surprising score would move its episode's slope at an end of the curve.
+
+    In the middle it hardly moves it, and that would pass for certainty.
+    """
+    if not episodes:
+        return 0.0
+    means = {x: fmean(sample.scores.values()) for x, sample in curve.items()}
+    surprise = 0.0
+    for own in episodes:
+        residuals = [score - means[x] for x, score in own]
+        total = math.fsum(residuals)
+        surprise = max(surprise, *(abs(r - (total - r) / (len(own) - 1)) for r in residuals))
+    offsets = [x - fmean(curve) for x in curve]
+    return surprise * max(map(abs, offsets)) / math.fsum(offset**2 for offset in offsets)
 
 
 def share_of_gap(first: Sample, second: Sample, goal: float) -> Effect | None:
@@ -144,6 +166,7 @@ def _effect(
     episodes: Collection[Episode],
     samples: Collection[Sample],
     scale: float,
+    least_outlier: float = 0.0,
 ) -> Effect | None:
     """The mean of a value for each episode. `scale` turns the scores' span into the values'."""
     if not episodes:
@@ -157,7 +180,7 @@ def _effect(
     ]
     reach = scale * (max(marks) - min(marks) or 1.0)
     means = [fmean(values) for values in draws]
-    errors = [_guarded_error([value for values in draws for value in values], reach)]
+    errors = [_guarded_error([value for values in draws for value in values], reach, least_outlier)]
     if len(draws) > 1 and (between := _error(means)):
         errors.append((between, len(draws) - 1))
     widening = max(sample.widening for sample in samples)
@@ -172,14 +195,14 @@ def _effect(
     )
 
 
-def _guarded_error(values: Sequence[float], reach: float) -> tuple[float, int]:
+def _guarded_error(values: Sequence[float], reach: float, least: float) -> tuple[float, int]:
     """As if two more values lay as far out as the furthest, or as far as can be if all agree.
 
     The plain standard error is too small when few episodes differ, and zero when none do.
     """
     mean = fmean(values)
     furthest = max(abs(value - mean) for value in values)
-    furthest = furthest if furthest > 1e-9 * reach else reach
+    furthest = max(furthest, least) if furthest > 1e-9 * reach else reach
     return _error(values, 2 * furthest**2), len(values) - 1
 
 

@@ -90,3 +90,12 @@ def test_the_gain_is_a_share_of_the_gap_and_needs_one():
 def test_margins_of_independent_means_add_in_quadrature():
     mean = mean_of_independent([Estimate(1.0, 0.7, 1.0), Estimate(0.0, -0.4, 0.2)])
     assert (mean.mean, mean.low, mean.high) == pytest.approx((0.5, 0.25, 0.6))
+
+
+def test_a_slope_is_not_sure_because_only_the_middle_of_its_curve_varies():
+    ends = {0: sample([0] * 20), 9: sample([1] * 20)}
+    effect = trend(ends | {5: sample([1] * 2 + [0] * 18)})
+    # Twenty successes are quite likely from a player that fails one episode in ten.
+    plausible = trend(ends | {5: sample([0.1] * 20), 9: sample([0.9] * 20)}).mean
+    assert effect.low < plausible < effect.mean
+    assert effect.verdict == "better"
