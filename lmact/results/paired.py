@@ -105,13 +105,13 @@ def trend(curve: Mapping[float, Sample]) -> Effect | None:
             )
     # A step halfway gives the steepest line, which then rises by up to 1.5 times the step.
     steepest = (1.5 if len(curve) > 2 else 1) / (max(curve) - min(curve) or 1)
-    outlier = _furthest_slope(curve, [own for own in points.values() if len(own) == len(curve) > 1])
+    whole = [points[episode] for episode in sums if len(points[episode]) == len(curve)]
+    outlier = _furthest_slope(curve, whole)
     effect = _effect(
         lambda keys: _ratio([sums[k] for k in keys]), sums, curve.values(), steepest, outlier
     )
     # Episodes that are at only some of the points may give a steeper one.
-    balanced = all(len(points[episode]) == len(curve) for episode in sums)
-    return effect and replace(effect, bounded=effect.bounded and balanced)
+    return effect and replace(effect, bounded=effect.bounded and len(whole) == len(sums))
 
 
 def _furthest_slope(
