@@ -238,6 +238,8 @@ class Reply:
     usage: Usage = Usage()
     # None where the price is unknown.
     cost_usd: float | None = None
+    # Whether the provider reported no usage, so that `usage` and `cost_usd` are estimates.
+    estimated: bool = False
     # As the provider reported it.
     model_version: str | None = None
     # The provider's own word for the kind of a refusal.

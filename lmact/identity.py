@@ -1,8 +1,8 @@
 """Which settings of a task, model or policy can change a result.
 
 Each of them is a frozen dataclass whose fields are its config keys. A field counts only when it
-differs from its default, so a key added in a later release never orphans a paid run. It follows
-that a released default must never change.
+differs from the default that it was first released with, so a key added in a later release never
+orphans a paid run. A field whose default has changed since says so with `first_default`.
 """
 
 import dataclasses
@@ -16,6 +16,11 @@ from lmact.errors import LmactError
 
 # `field(default=..., metadata=OPERATIONAL)` marks a setting that cannot change a result.
 OPERATIONAL: Mapping[str, bool] = MappingProxyType({"operational": True})
+
+
+def first_default(value: Any) -> Mapping[str, Any]:
+    """The metadata of a field whose default was `value` when it was first released."""
+    return {"first_default": value}
 
 
 def identify(component: Any) -> dict[str, Any]:
@@ -52,6 +57,8 @@ def _is_ours(kind: type) -> bool:
 
 
 def _default(field: "dataclasses.Field[Any]") -> Any:
+    if "first_default" in field.metadata:
+        return field.metadata["first_default"]
     if field.default_factory is dataclasses.MISSING:
         return field.default
     return field.default_factory()

@@ -1,6 +1,8 @@
 # @package _global_
 # The paper's prompt ablation: chain of thought and legal actions, on and off, at one shot.
 # prompt=best takes its winner.
+prompt:
+  reading: strict
 hydra:
   sweeper:
     params:

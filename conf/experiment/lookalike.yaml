@@ -1,5 +1,7 @@
 # @package _global_
 # LookALike's three arms, the coach's model imitating in context, and random play, on the same episodes.
+prompt:
+  reading: strict
 hydra:
   sweeper:
     params:

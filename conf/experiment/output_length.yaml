@@ -1,5 +1,7 @@
 # @package _global_
 # How many output tokens does a reasoning model need?
+prompt:
+  reading: strict
 hydra:
   sweeper:
     params:

@@ -1,5 +1,7 @@
 # @package _global_
 # Does the model need to see its own earlier actions? They are shown, and left out.
+prompt:
+  reading: strict
 hydra:
   sweeper:
     params:

@@ -6,6 +6,7 @@ hydra:
       task: zork_plan
       episodes: 1
 prompt:
+  reading: strict
   wording:
     preamble_zero_shot: "You will plan a game before it is played.\n\n"
     current_episode: ""

@@ -1,5 +1,7 @@
 # @package _global_
 # The paper's replay control: can the model copy the one episode that it is shown?
+prompt:
+  reading: strict
 hydra:
   sweeper:
     params:

@@ -1,5 +1,7 @@
 # @package _global_
 # The paper's shot sweep, with the winner of experiment=ablation unless a prompt is given.
+prompt:
+  reading: strict
 hydra:
   sweeper:
     params:

@@ -12,4 +12,4 @@ system: null     # a system message (not in the paper)
 layout: single   # `chat` shows observations and actions as turns (not in the paper)
 past_trials: true       # false plays each of several trials with no memory of the others
 shuffle_rewards: false  # shuffles the rewards among the agent's own steps
-reading: strict  # `lenient` reads Markdown, JSON, letter case and the like (not in the paper)
+reading: lenient # reads Markdown, JSON, letter case and the like; the paper's is `strict`

@@ -1,7 +1,7 @@
 """What every model gives: its settings, what a request would take, and a client that sends one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -67,6 +67,17 @@ class Forecast:
     input_cached: float
     # If every reply is as long as `max_tokens` allows.
     output_at_most: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Served:
+    """What answers to a model's id on a server that the user chose."""
+
+    # Its scheme, host and port, with no secret.
+    address: str
+    # What the server tells of its weights, such as their path or digest. It is the same on any
+    # node, and empty if the server tells nothing or cannot be reached.
+    weights: Mapping[str, str] = field(default_factory=dict)
 
 
 class Client(ABC):
@@ -244,6 +255,15 @@ class Model(ABC):
     def cautions(self) -> list[str]:
         """What to warn of before any money is spent, such as old prices."""
         return []
+
+    @property
+    def is_free(self) -> bool:
+        """Whether its replies are known to cost nothing."""
+        return False
+
+    def served(self) -> Served | None:
+        """Asks its server what it serves under `id`. None if `id` alone says that."""
+        return None
 
     def identity(self) -> dict[str, Any]:
         return identify(self)

@@ -1,13 +1,14 @@
 """A local model that has learned the demonstrations into a LoRA adapter."""
 
 import importlib.util
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from annotated_types import Ge, Gt, Le
 
 from lmact.core import Request
 from lmact.errors import ImpossibleSetting, missing_extra
+from lmact.identity import first_default
 from lmact.models.local import LocalModel
 from lmact.policies.base import Actor, Briefing, Decision, Turn
 from lmact.policies.method import AGENT, Method
@@ -24,7 +25,7 @@ class Finetune(Method):
     epochs: Annotated[int, Ge(1), Le(10_000)] = 2
     # How many of the demonstrations are also kept in the prompt.
     examples: Annotated[int, Ge(0)] = 0
-    history: Annotated[int, Ge(0)] | None = 0
+    history: Annotated[int, Ge(0)] | None = field(default=None, metadata=first_default(0))
 
     one_draw = True
     uses_trials = False

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ from annotated_types import Ge
 from numpy.typing import NDArray
 
 from lmact.core import Demonstration, Step, Trial
+from lmact.identity import first_default
 from lmact.policies.base import Actor, Briefing, Decision, Turn
 from lmact.policies.baselines import NearestSteps
 from lmact.policies.method import AGENT, Method
@@ -23,7 +24,7 @@ class Retrieval(Method):
     unit: Literal["step", "episode"] = "step"
     k: Annotated[int, Ge(1)] = 5
     pick: Literal["nearest", "random", "farthest"] = "nearest"
-    history: Annotated[int, Ge(0)] | None = 0
+    history: Annotated[int, Ge(0)] | None = field(default=None, metadata=first_default(0))
 
     @property
     def most_shown(self) -> int:

@@ -22,7 +22,7 @@ from lmact.core import (
     Trial,
 )
 from lmact.errors import ImpossibleSetting, LmactError
-from lmact.identity import OPERATIONAL
+from lmact.identity import OPERATIONAL, first_default
 from lmact.prompts.replies import read_action, read_leniently
 from lmact.prompts.templates import fill, passage, require_slots
 from lmact.tasks.actions import BoxActions
@@ -62,7 +62,9 @@ class PromptSettings:
     shuffle_rewards: bool = False
     system: str | None = None
     layout: Literal["single", "chat"] = "single"
-    reading: Literal["strict", "lenient"] = "strict"
+    reading: Literal["strict", "lenient"] = field(
+        default="lenient", metadata=first_default("strict")
+    )
     # Only the templates in use count towards a run's identity: see `wording_in_use`.
     wording: dict[str, str | None] = field(default_factory=dict, metadata=OPERATIONAL)
 
@@ -205,6 +207,12 @@ class PromptBuilder:
         if self.settings.reading == "lenient":
             return read_leniently(action, legal_actions, self.action_marker) or action
         return action
+
+    def was_repaired(self, action: str, replies: Sequence[str], legal: LegalActions) -> bool:
+        """Whether `action` was read from one of the `replies`, and the strict reading misses it."""
+        if any(read_action(reply, self.action_marker) == action for reply in replies):
+            return False
+        return any(self.read(reply, legal) == action for reply in replies)
 
     def is_readable(self, action: str, legal_actions: LegalActions) -> bool:
         """Whether the lenient reading finds a legal action in one that was read strictly."""

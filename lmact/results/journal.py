@@ -11,7 +11,8 @@ from lmact.core import Finish, Reply, Usage
 from lmact.errors import LmactError
 
 # Version 2 added `Header.run`, `Call.refusal_category`, `Call.number`, hidden rules and trials.
-FORMAT_VERSION = 2
+# Version 3 added `Move.repaired`.
+FORMAT_VERSION = 3
 
 # Text, or {"image": digest} for a picture in the run's images/ folder.
 StoredObservation: TypeAlias = str | dict[str, str]
@@ -95,6 +96,8 @@ class Move:
     illegal: IllegalKind | None
     # On an illegal step, whether `prompt.reading=lenient` finds a legal action in `proposed`.
     readable: bool | None = None
+    # True where only the lenient reading found the action, so the paper's would call it illegal.
+    repaired: bool | None = None
     # On an illegal step, the legal actions as a prompt would describe them.
     legal: str | None = None
     reward: float
@@ -124,6 +127,7 @@ _LEFT_OUT_IF_NONE = (
     "hidden_rule",
     "refusal_category",
     "readable",
+    "repaired",
     "legal",
     "next_start",
     "final_observation",

@@ -134,12 +134,15 @@ class Episode:
             if observation is not None and move.next_observation is not None:
                 observation = self._as_recorded(move.next_observation, observation, step + 1)
             return move, observation
+        prompts = self._context.prompts
+        replies = [call.reply for call in self._writer.journal.calls if call.step == step]
         move = Move(
             step=step,
             proposed=decision.action,
             action=outcome.action,
             illegal=outcome.illegal,
-            readable=outcome.illegal and self._context.prompts.is_readable(decision.action, legal),
+            readable=outcome.illegal and prompts.is_readable(decision.action, legal),
+            repaired=prompts.was_repaired(decision.action, replies, legal) or None,
             legal=outcome.illegal and legal.describe(),
             reward=outcome.reward,
             done=outcome.done,

@@ -1,7 +1,7 @@
 """What an episode is played against: a live environment, or a demonstration to replay."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from lmact.core import Demonstration, LegalActions, Observation, as_observation, random_stream
@@ -10,6 +10,7 @@ from lmact.policies.base import Decision
 from lmact.results.journal import IllegalKind
 from lmact.run.spec import RunSpec
 from lmact.tasks.actions import ListedActions
+from lmact.tasks.base import Task
 from lmact.tasks.env import TaskEnv
 
 
@@ -116,20 +117,31 @@ class LiveEnv(EpisodeEnv):
         return "illegal" if self._env.task.well_formed(decision.action) else "malformed"
 
 
+class _RecordedActions(ListedActions):
+    """A recording holds no rules, so whatever must pick from a list picks among its actions."""
+
+    def __init__(self, actions: Iterable[str], task: Task) -> None:
+        super().__init__(sorted(set(actions)))
+        self._task = task
+
+    def meanings(self, text: str) -> list[str]:
+        # Text that has an action's form may be another action, as `Bxc3` is beside `bxc3`.
+        alike = [action for action in self if action.casefold() == text.casefold()]
+        return [] if self._task.well_formed(text) else alike
+
+
 class ReplayEnv(EpisodeEnv):
     """The expert's actions are forced, and the rewards add up to the share that was matched."""
 
     def __init__(
-        self, demonstration: Demonstration, max_steps: int, names: Mapping[str, str]
+        self, task: Task, demonstration: Demonstration, max_steps: int, names: Mapping[str, str]
     ) -> None:
         super().__init__(names)
         self._steps = demonstration.steps[:max_steps]
         self._position = 0
         self.observation = self._steps[0].observation
-        # A recording holds no rules, so whatever must pick from a list picks among its actions.
-        self.legal_actions = ListedActions(
-            sorted({self.shown(step.action) for step in demonstration.steps})
-        )
+        actions = (self.shown(step.action) for step in demonstration.steps)
+        self.legal_actions = _RecordedActions(actions, task)
 
     def play(self, decision: Decision) -> Outcome:
         matched = decision.action == self.expert_action()
@@ -149,6 +161,6 @@ def open_env(spec: RunSpec, episode: int, start: str | None = None) -> EpisodeEn
     if spec.replay:
         # As it was recorded, whatever the controls make of the copy that is shown.
         recorded = spec.demonstration(episode, sampler.draw(episode, 1)[0])
-        return ReplayEnv(recorded, spec.max_steps, sampler.action_names(episode))
+        return ReplayEnv(spec.task, recorded, spec.max_steps, sampler.action_names(episode))
     env = spec.task.make_env(spec.modality, spec.max_steps)
     return LiveEnv(env, sampler, episode, start or sampler.start(episode))

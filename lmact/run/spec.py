@@ -87,8 +87,6 @@ class RunSpec:
             raise ImpossibleSetting("this method needs rewards, and demos.path records none")
         if self.replay and (self.shots != 1 or prompt.name != "plain"):
             raise ImpossibleSetting("the replay control is defined for shots=1 and prompt=plain")
-        if self.replay and prompt.reading == "lenient":
-            raise ImpossibleSetting("the replay control knows no legal actions to read leniently")
         if self.replay and self.trials > 1:
             raise ImpossibleSetting("the replay control has no trials")
         if self.trials > 1 and not self.policy.uses_trials:
@@ -118,14 +116,19 @@ class RunSpec:
 
     @cached_property
     def effective_prompt(self) -> PromptSettings:
-        """`prompt` with the rewards that trials or the task imply, and without an idle control."""
+        """`prompt` with the rewards that trials or the task imply, and without idle settings."""
         rewards = self.prompt.rewards or self._implies_rewards
         return replace(
             self.prompt,
+            reading=self.prompt.reading if self._reads_free_text else "strict",
             rewards=rewards,
             past_trials=self.prompt.past_trials or self.trials == 1,
             shuffle_rewards=self.prompt.shuffle_rewards and rewards,
         )
+
+    @property
+    def _reads_free_text(self) -> bool:
+        return not all(model.needs_choices for model in self.policy.models().values())
 
     @property
     def _implies_rewards(self) -> bool:
@@ -218,8 +221,10 @@ class RunSpec:
     def _variant(self) -> dict[str, Any]:
         keys = ("prompt", "demos", "max_steps", "trials", "seed", "replay", "tag")
         settings = flatten({key: self.identity[key] for key in keys if key in self.identity})
-        for toggle in ("prompt.chain_of_thought", "prompt.legal_actions"):
+        for toggle in ("prompt.chain_of_thought", "prompt.legal_actions", "prompt.reading"):
             settings.pop(toggle, None)
+        if self._reads_free_text and self.prompt.reading != PromptSettings.reading:
+            settings["prompt.reading"] = self.prompt.reading
         prompt = {} if self.prompt.name == "plain" else {"prompt": self.prompt.name}
         path = {"demos.path": self.demos.path.name} if self.demos.path else {}
         return {**self._method_label(), **self.changed, **prompt, **path, **settings}

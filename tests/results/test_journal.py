@@ -71,7 +71,7 @@ def test_windows_line_ends_read_alike_and_a_newer_format_is_refused(tmp_path):
     journal = write(path, episode(["a"]))
     path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     assert read_journal(path).moves == journal.moves
-    path.write_text(path.read_text().replace('"format_version": 2', '"format_version": 3'))
+    path.write_text(path.read_text().replace('"format_version": 3', '"format_version": 4'))
     with pytest.raises(LmactError, match="newer lmact"):
         read_journal(path)
 
