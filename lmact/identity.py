@@ -12,10 +12,14 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+from lmact.code import code_digest
+from lmact.core import digest
 from lmact.errors import LmactError
 
 # `field(default=..., metadata=OPERATIONAL)` marks a setting that cannot change a result.
 OPERATIONAL: Mapping[str, bool] = MappingProxyType({"operational": True})
+# The key under which an identity holds the digest of a user's own code.
+CODE = "code"
 
 
 def first_default(value: Any) -> Mapping[str, Any]:
@@ -41,6 +45,8 @@ def identify(component: Any) -> dict[str, Any]:
         counts = field.init and not field.metadata.get("operational")
         if counts and (field.name in foreign or value != _default(field)):
             identity[field.name] = _plain(value)
+    if code := code_digest(kind):
+        identity[CODE] = digest([code, identity[CODE]])[:12] if CODE in identity else code
     return identity
 
 

@@ -8,7 +8,7 @@ LAYERS = [
     ("__init__", "__main__"),
     *[("cli",), ("launch",), ("run", "report"), ("tracking", "training"), ("results",)],
     *[("policies",), ("models",), ("prompts",), ("demos",), ("tasks",)],
-    *[("core", "identity", "text"), ("errors", "png", "system")],
+    *[("identity",), ("code",), ("core", "text"), ("errors", "png", "system")],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

@@ -6,13 +6,13 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from lmact.code import fixed_code
 from lmact.demos.making import Progress, no_progress
 from lmact.demos.pool import EmptyPool
 from lmact.demos.sources import open_pool
 from lmact.errors import ImpossibleSetting, LmactError, redact_tree
 from lmact.launch.arguments import Arguments
 from lmact.launch.best_prompt import with_best_prompt
-from lmact.launch.edits import warn_if_edited
 from lmact.launch.grid import JobConfig, expand
 from lmact.launch.labels import labels_for
 from lmact.launch.settings import Settings, read_settings
@@ -56,9 +56,7 @@ def checked(
     settings = [read_settings(config.values) for config in configs]
     if not any(method_of(each.policy) for each in settings) and any(map(_sets_method, configs)):
         _log.warning("method is for language models, and has no effect on these policies.")
-    for component in {type(c): c for each in settings for c in (each.task, each.policy)}.values():
-        warn_if_edited(component)
-    with ExitStack() as engines:
+    with fixed_code(), ExitStack() as engines:
         with explaining_the_cache():
             for task in {repr(each.task): each.task for each in settings}.values():
                 engines.callback(task.shut_down)

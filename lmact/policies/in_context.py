@@ -11,6 +11,7 @@ from annotated_types import Ge, Le
 
 from lmact.core import Demonstration
 from lmact.errors import ImpossibleSetting
+from lmact.identity import CODE
 from lmact.policies.base import Actor, Briefing, Decision, Turn
 from lmact.policies.method import AGENT, DEFAULT_METHOD, Method
 from lmact.prompts.builder import PromptSettings
@@ -32,7 +33,8 @@ class InContext(Method):
         # Under `model=`, it and its subclasses have always been known by their model.
         own = {} if self.preset else self.own_identity()
         keys = ("history", "order", "return_heading", "votes")
-        return self.model.identity() | {key: own[key] for key in keys if key in own}
+        code = {"method_code": own[CODE]} if CODE in own else {}
+        return self.model.identity() | {key: own[key] for key in keys if key in own} | code
 
     def own_identity(self) -> dict[str, Any]:
         own = super().own_identity()
