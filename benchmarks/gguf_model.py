@@ -6,14 +6,14 @@ from pathlib import Path
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 
 
-def write_gguf(path: Path) -> None:
+def write_gguf(path: Path, model: str = MODEL) -> None:
     import gguf
     from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
 
-    config, tokenizer = (
-        json.loads(Path(hf_hub_download(MODEL, name)).read_text())
-        for name in ("config.json", "tokenizer.json")
+    config, tokenizer, chat = (
+        json.loads(Path(hf_hub_download(model, name)).read_text())
+        for name in ("config.json", "tokenizer.json", "tokenizer_config.json")
     )
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     writer = gguf.GGUFWriter(path, "llama")
@@ -37,9 +37,11 @@ def write_gguf(path: Path) -> None:
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
+    if template := chat.get("chat_template"):
+        writer.add_chat_template(template)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, weight in load_file(hf_hub_download(MODEL, "model.safetensors")).items():
+    for name, weight in load_file(hf_hub_download(model, "model.safetensors")).items():
         if count := heads.get(name.split(".")[-2]):
             # transformers rotates the two halves of a head, and llama.cpp neighbouring pairs.
             weight = weight.unflatten(0, (count, 2, -1)).transpose(1, 2).flatten(0, 2)

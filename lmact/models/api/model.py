@@ -24,9 +24,10 @@ from lmact.models.api.pricing import (
     price_changes,
 )
 from lmact.models.api.route import Caching, Route, find_route
+from lmact.models.api.server import find_served
 from lmact.models.api.settings import ApiSettings, PriceChange, Prices
 from lmact.models.api.tokens import HEADROOM, TokenCounter, token_counter
-from lmact.models.base import Client, Forecast, Size
+from lmact.models.base import Client, Forecast, Served, Size
 
 _MOST_OF_A_PROMPT = 0.75
 _DAYS_UNTIL_PRICES_ARE_OLD = 60
@@ -47,7 +48,8 @@ class ApiModel(ApiSettings):
         if self._pricing() is None and self._has_own_prices:
             raise LmactError(
                 f"litellm has no price for {self.id}, so give both model.prices.input and "
-                "model.prices.output, in dollars per million tokens."
+                "model.prices.output, in dollars per million tokens. If the model is new, run: "
+                "lmact prices --update"
             )
         check_parameters(self, self._route)
 
@@ -70,6 +72,9 @@ class ApiModel(ApiSettings):
     def identity(self) -> dict[str, Any]:
         # A grammar picks token by token, and may choose otherwise than ranking whole actions does.
         return super().identity() | ({"decoding": "legal_by_grammar"} if self.needs_choices else {})
+
+    def served(self) -> Served | None:
+        return find_served(self)
 
     def takes_role(self, role: Role) -> bool:
         # litellm would pass a system message off as the user's where it lists no support.

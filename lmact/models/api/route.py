@@ -26,6 +26,12 @@ KEY_VARIABLES = {
     "gemini": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
     PLAIN_SERVER: ("HOSTED_VLLM_API_KEY",),
 }
+OLLAMA = ("ollama", "ollama_chat")
+_DEFAULT_ADDRESSES = {PLAIN_SERVER: "localhost:8000", "ollama": "localhost:11434"}
+_ADDRESS_VARIABLES = {
+    "openai": ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+    "anthropic": ("ANTHROPIC_API_BASE", "ANTHROPIC_BASE_URL"),
+}
 _CLOUD_LOGINS = ("bedrock", "sagemaker", "vertex_ai")
 _CLAUDE_HOSTS = ("anthropic", "azure_ai", "bedrock", "openrouter", "vertex_ai")
 _ENDPOINT = re.compile(r"/((chat/)?completions|messages|models(/[^/]+:generateContent)?)$")
@@ -129,28 +135,39 @@ class Route:
 
 def find_route(settings: ApiSettings) -> Route:
     provider, model = _provider_and_model(settings)
-    address = (settings.api_base or "").strip()
-    variables = KEY_VARIABLES.get(provider, ())
-    if provider in ("ollama", "ollama_chat"):
-        # Its own API takes images apart from the text; its OpenAI-style one keeps their places.
-        provider, variables = PLAIN_SERVER, ("OLLAMA_API_KEY",)
-        address = address or os.environ.get("OLLAMA_API_BASE") or "localhost:11434"
-        address = re.sub(r"/api(/chat|/generate)?/*(?=\?|$)", "", address)
-    elif provider == PLAIN_SERVER:
-        address = address or os.environ.get("HOSTED_VLLM_API_BASE") or "localhost:8000"
-    elif provider == "gemini":
-        # Its caches must be made where its requests go.
-        address = address or os.environ.get("GEMINI_API_BASE", "")
-    base, _, query = (normalise_address(address, provider) if address else "").partition("?")
+    # Gemini's caches must be made where its requests go. For the others, litellm reads the
+    # variable with the address itself.
+    is_ours = settings.api_base or provider in (PLAIN_SERVER, "gemini", *OLLAMA)
+    base, _, query = (chosen_address(settings, provider) if is_ours else "").partition("?")
+    variables = key_variables(settings, provider)
+    provider = PLAIN_SERVER if provider in OLLAMA else provider
     return Route(
         provider=provider,
         model=model,
         api_base=base or None,
         query=query,
-        key_variables=(settings.api_key_env,) if settings.api_key_env else variables,
+        key_variables=variables,
         header_variables=settings.headers_env,
         facts=_facts(provider, model),
     )
+
+
+def chosen_address(settings: ApiSettings, provider: str) -> str:
+    """From `api_base` or the provider's variable. Empty for a provider at its own address."""
+    name = "ollama" if provider in OLLAMA else provider
+    variables = _ADDRESS_VARIABLES.get(name, (f"{name.upper()}_API_BASE",))
+    given = (settings.api_base, *map(os.environ.get, variables), _DEFAULT_ADDRESSES.get(name))
+    if not (address := next((each.strip() for each in given if each and each.strip()), "")):
+        return ""
+    if provider in OLLAMA:
+        provider, address = PLAIN_SERVER, re.sub(r"/api(/chat|/generate)?/*(?=\?|$)", "", address)
+    return normalise_address(address, provider)
+
+
+def key_variables(settings: ApiSettings, provider: str) -> tuple[str, ...]:
+    if settings.api_key_env:
+        return (settings.api_key_env,)
+    return ("OLLAMA_API_KEY",) if provider in OLLAMA else KEY_VARIABLES.get(provider, ())
 
 
 def gemini_generation(model: str) -> int:
@@ -195,7 +212,7 @@ def _provider_and_model(settings: ApiSettings) -> tuple[str, str]:
     litellm = load_litellm()
     name = settings.id.strip()
     if not name:
-        raise LmactError("model.id is empty. Name the model, as in model.id=gpt-4o.")
+        raise LmactError("model.id is empty. Name the model, as in model.id=provider/model.")
     if settings.provider:
         if settings.provider not in litellm.provider_list:
             raise LmactError(
