@@ -27,6 +27,8 @@ demos:
   permute_actions: false
   noise: 0.0
 
+on_change: stop  # when a stored run had other code, defaults or weights: or continue, or new
+
 # Nothing below can change a score.
 label: null      # the name that tables and figures give to the model
 concurrency: 16

@@ -298,9 +298,6 @@ def _changes(code: types.CodeType, steps: list[dis.Instruction]) -> set[str]:
     if code.co_name in _CONSTRUCTORS:
         return set()
 
-    def start(step: dis.Instruction) -> tuple[int | None, int | None] | None:
-        return (step.positions.lineno, step.positions.col_offset) if step.positions else None
-
     changed, on_self = set(), set()
     # By where an expression begins in the source: the last name loaded there so far.
     last: dict[object, str | None] = {}

@@ -43,7 +43,7 @@ def identify(component: Any) -> dict[str, Any]:
     for field in dataclasses.fields(component):
         value = getattr(component, field.name)
         counts = field.init and not field.metadata.get("operational")
-        if counts and (field.name in foreign or value != _default(field)):
+        if counts and (field.name in foreign or value != released_default(field)):
             identity[field.name] = _plain(value)
     if code := code_digest(kind):
         identity[CODE] = digest([code, identity[CODE]])[:12] if CODE in identity else code
@@ -62,7 +62,8 @@ def _is_ours(kind: type) -> bool:
     return kind.__module__.partition(".")[0] == "lmact"
 
 
-def _default(field: "dataclasses.Field[Any]") -> Any:
+def released_default(field: "dataclasses.Field[Any]") -> Any:
+    """The value that an identity leaves out."""
     if "first_default" in field.metadata:
         return field.metadata["first_default"]
     if field.default_factory is dataclasses.MISSING:

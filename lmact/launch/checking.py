@@ -1,10 +1,14 @@
 """Turns a sweep's configs into jobs, and checks every one before anything is spent."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
+from functools import cache
 from typing import Any
+
+import yaml
 
 from lmact.code import fixed_code
 from lmact.demos.making import Progress, no_progress
@@ -19,11 +23,12 @@ from lmact.launch.settings import Settings, read_settings
 from lmact.launch.sizing import check_precision, check_prices, sized
 from lmact.policies.method import method_of
 from lmact.results.folder import RunFolder
+from lmact.run.changes import StoredRuns
 from lmact.run.finetuning import check_training
 from lmact.run.jobs import Job
 from lmact.run.planning import Planner
 from lmact.run.spec import RunSpec
-from lmact.system import cache_dir
+from lmact.system import CONF, cache_dir
 from lmact.tasks.base import canonical_modality
 
 _log = logging.getLogger(__name__)
@@ -62,6 +67,10 @@ def checked(
                 engines.callback(task.shut_down)
                 task.check()
             unmerged = [make_job(*pair, progress) for pair in zip(configs, settings, strict=True)]
+        stored = cache(StoredRuns)
+        for index, job in enumerate(unmerged):
+            runs = stored(job.options.output_dir, job.options.on_change)
+            unmerged[index] = _beside_stored_runs(job, configs[index], runs, to_run=to_run)
         kept = _one_job_per_run(unmerged)
         jobs = [unmerged[index] for index in kept]
         check_precision(jobs)
@@ -77,6 +86,21 @@ def checked(
         if to_run:
             check_prices(jobs)
         yield CheckedSweep(jobs=jobs, configs=[configs[i] for i in kept], unmerged=unmerged)
+
+
+def _beside_stored_runs(job: Job, config: JobConfig, stored: StoredRuns, *, to_run: bool) -> Job:
+    if job.skipped:
+        return job
+    try:
+        spec = stored.resolve(job.spec)
+    except LmactError as error:
+        if to_run:
+            raise
+        _log.warning("%s The plan is for a new run.", error)
+        return job
+    if to_run:
+        stored.check_servers(spec)
+    return job if spec is job.spec else replace(job, spec=spec, config=_as_run(config, spec))
 
 
 @contextmanager
@@ -137,6 +161,7 @@ def make_job(config: JobConfig, settings: Settings, progress: Progress) -> Job:
         label=options.label,
         concurrency=options.concurrency,
         changed=labels_for(config.changed, settings),
+        given=_given(config),
     )
     skipped = None
     try:
@@ -159,11 +184,43 @@ def make_job(config: JobConfig, settings: Settings, progress: Progress) -> Job:
     return Job(spec=spec, options=options, config=_as_run(config, spec), skipped=skipped)
 
 
+def _given(config: JobConfig) -> frozenset[str]:
+    """The keys that the user set, under the names that they have in an identity."""
+    given = {
+        re.sub(r"(?<=^method\.wording)\..*", "", key)
+        for key in (*config.overrides, *config.changed)
+    }
+    if config.values["prompt"].get("wording") != default_wording():
+        given.add("wording")
+    return frozenset(given)
+
+
 def _as_run(config: JobConfig, spec: RunSpec) -> dict[str, Any]:
     """The config to store: with what `max`, `best` and the defaults came to, and no secret."""
     prompt = {key: getattr(spec.prompt, key) for key in spec.prompt.__dataclass_fields__}
     settled = {"modality": spec.modality, "shots": spec.shots, "max_steps": spec.max_steps}
     settled["seed"] = spec.seed
     settled["method"] = config.values["method"] if spec.method else None
+    components = {"task": spec.task, "model": spec.method.model if spec.method else spec.policy}
+    for group, component in {**components, "method": spec.method}.items() if spec.continues else ():
+        if component:
+            settled[group] = _as_played(config.values[group], component)
     stored: dict[str, Any] = redact_tree({**config.values, **settled, "prompt": prompt})
     return stored
+
+
+def _as_played(node: dict[str, Any], component: object) -> dict[str, Any]:
+    """A config node with the plain settings that a continued run has taken over."""
+    played = dict(node)
+    for key, value in node.items():
+        own = getattr(component, key, value)
+        if is_dataclass(own) and isinstance(value, dict):
+            played[key] = _as_played(value, own)
+        elif isinstance(own, str | int | float | None):
+            played[key] = own
+    return played
+
+
+@cache
+def default_wording() -> Any:
+    return yaml.safe_load((CONF / "prompt" / "wording" / "default.yaml").read_bytes())

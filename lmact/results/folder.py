@@ -71,6 +71,11 @@ class RunFolder:
     def journal(self, episode: int) -> Journal:
         return read_journal(self.journal_path(episode))
 
+    def has_calls(self) -> bool:
+        """Whether any reply is stored. After a kill, the summary may not know of it yet."""
+        paths = [self.shared_journal_path, *map(self.journal_path, self.episodes())]
+        return any(read_journal(path).calls for path in paths)
+
     def image_path(self, digest: str) -> Path:
         if not digest.isalnum():
             raise LmactError(f"A journal in {self.path} names the image {digest!r}: it is damaged.")

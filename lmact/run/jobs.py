@@ -1,6 +1,7 @@
 """One job of a sweep, and all that happens in its run's folder. Cluster jobs enter here too."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from lmact.code import fixed_code
 from lmact.errors import LmactError, redact_tree
 from lmact.models.base import CACHE_IDLE_SECONDS, Size
 from lmact.results.folder import DamagedFile, Diagnosis, RunFolder
@@ -15,9 +17,11 @@ from lmact.results.loading import NO_JOURNALS, lacks_journals, lost_episodes
 from lmact.results.metrics import EpisodeMetrics, total_cost
 from lmact.results.observer import Observer
 from lmact.results.precision import StoppingRule
+from lmact.results.provenance import write_provenance
 from lmact.results.schema import RunDescription, Summary
 from lmact.results.summary import Tally, count_readable, summarize
 from lmact.run.budget import Need
+from lmact.run.changes import provenance_of
 from lmact.run.diagnosis import diagnose_episode
 from lmact.run.finetuning import trained
 from lmact.run.monitor import RunMonitor
@@ -117,7 +121,9 @@ def run_job(job: Job, stop: Stop, observers: Sequence[Observer] = ()) -> Summary
     try:
         if job.skipped:
             return _skip(job)
-        with job.folder.locked():
+        if finished := _finished_and_read_only(job):
+            return finished
+        with fixed_code(), job.folder.locked():
             if (stored := job.stored_summary()) and lacks_journals(job.folder, stored):
                 return _kept(job, stored)
             return _Run(job, stop, [*observers, WandbObserver(job.options.wandb)]).finish()
@@ -127,6 +133,19 @@ def run_job(job: Job, stop: Stop, observers: Sequence[Observer] = ()) -> Summary
         return {**job.summary_without_running(reason), "status": "incomplete", "reason": reason}
     finally:
         job.spec.task.shut_down()
+
+
+def _finished_and_read_only(job: Job) -> Summary | None:
+    """The result of a run that has nothing left to play, in a folder that cannot be written."""
+    if not job.folder.path.is_dir() or os.access(job.folder.path, os.W_OK):
+        return None
+    stored = job.stored_summary()
+    if stored and lacks_journals(job.folder, stored):
+        return _kept(job, stored)
+    summary = job.summary_without_running(f"{job.folder.path} is read-only")
+    if stored and summary["scores"] == stored["scores"]:
+        summary["warnings"], summary["diagnosis"] = stored["warnings"], stored["diagnosis"]
+    return summary
 
 
 def _skip(job: Job) -> Summary:
@@ -187,7 +206,10 @@ class _Run:
 
     def finish(self) -> Summary:
         job, folder = self._job, self._folder
+        # A cluster's job may reach a server that its launcher could not.
+        provenance = provenance_of(job.spec, folder, job.options.on_change)
         self._check_stored()
+        write_provenance(folder, provenance)
         goal = {key: self._description.get(key) for key in ("episodes", "precision")}
         folder.write_config(job.config | goal)
         for warning in job.spec.pool.warnings:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from annotated_types import Ge, Gt, Le
 
@@ -13,8 +13,8 @@ from lmact.core import Demonstration, digest
 from lmact.demos.caching import cached_demonstration
 from lmact.demos.pool import Pool
 from lmact.demos.sampling import DemoSettings, EpisodeSampler
-from lmact.errors import ImpossibleSetting
-from lmact.identity import identify
+from lmact.errors import ImpossibleSetting, redact_tree
+from lmact.identity import identify, released_default
 from lmact.policies.base import Policy
 from lmact.policies.baselines import Ideal
 from lmact.policies.checks import checked_models
@@ -44,11 +44,20 @@ class Options:
     precision: Annotated[float, Gt(0), Le(1)] | None = None
     demos: DemoSettings = field(default_factory=DemoSettings)
     concurrency: Annotated[int, Ge(1), Le(1024)] = 16
+    on_change: Literal["stop", "continue", "new"] = "stop"
     diagnose: bool = True
     budget_usd: Annotated[float, Ge(0)] | None = None
     total_budget_usd: Annotated[float, Ge(0)] | None = None
     output_dir: Path = Path("multirun_outputs")
     wandb: WandbSettings = field(default_factory=WandbSettings)
+
+
+class Continuation(NamedTuple):
+    """A stored run that goes on although its code or defaults have changed."""
+
+    identity: dict[str, Any]
+    # The series that the command would otherwise have begun.
+    series: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +81,9 @@ class RunSpec:
     label: str | None = None
     # The `task.*`, `model.*` and `method.*` settings that differ from their presets, for labels.
     changed: dict[str, Any] = field(default_factory=dict)
+    # The keys that the user set, to whatever value.
+    given: frozenset[str] = frozenset()
+    continues: Continuation | None = None
 
     def check(self) -> None:
         """Raises `ImpossibleSetting` for a combination that does not exist, sizes aside."""
@@ -156,12 +168,14 @@ class RunSpec:
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that can change a result, and nothing else. Defaults are left out."""
+        if self.continues:
+            return self.continues.identity | {"shots": self.shots}
         layout = self.task.modalities.get(self.modality, "inline")
         # `demos.resample` changes nothing for a policy that takes one draw.
         demos = replace(self.demos, resample=True) if self.policy.one_draw else self.demos
         prompt = self.effective_prompt
         optional = {
-            "method": self.method and self.method.own_identity(),
+            "method": self._method_identity(),
             "engine": self.task.engine_version(),
             "prompt": identify(replace(prompt, rewards=False) if self._implies_rewards else prompt),
             "demos": identify(demos),
@@ -180,6 +194,24 @@ class RunSpec:
             "wording": digest(prompt.wording_in_use(layout, self.trials)),
             **{key: value for key, value in optional.items() if value},
         }
+
+    @property
+    def stored_identity(self) -> dict[str, Any]:
+        """The identity as a summary holds it."""
+        stored: dict[str, Any] = redact_tree(self.identity)
+        return stored
+
+    def continuing(self, identity: dict[str, Any], series: str) -> "RunSpec":
+        return replace(self, continues=Continuation(identity, series))
+
+    def _method_identity(self) -> dict[str, Any] | None:
+        if (method := self.method) is None:
+            return None
+        if method.history is None and self.max_steps * self.trials == 1:
+            # One step has no history, so the run is the same under any default.
+            history = released_default(method.__dataclass_fields__["history"])
+            method = replace(method, history=history)
+        return method.own_identity()
 
     @property
     def run_hash(self) -> str:
