@@ -4,12 +4,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --no-warn-conflicts --constraint requirements.lock
 comma := ,
-# .ci/run adds zork and procgen, whose tests are skipped without them.
-TEST_EXTRAS ?= hf,dev,babyai,minari,video
+TEST_EXTRAS := hf,dev,babyai,minari,video
+SLOW_EXTRAS := $(TEST_EXTRAS),zork,procgen
 DEMO_EXTRAS := hf
 installed = $(VENV)/.installed-$(subst $(comma),+,$(1))
 
-.PHONY: demo test lint install
+.PHONY: demo test test-slow lint install
 
 demo: $(call installed,$(DEMO_EXTRAS))
 	@scripts/install-stockfish || echo "Going on without Stockfish, which only chess needs."
@@ -17,7 +17,10 @@ demo: $(call installed,$(DEMO_EXTRAS))
 	$(BIN)/lmact report
 
 test: install
-	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
+
+test-slow: install $(call installed,$(SLOW_EXTRAS))
+	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
 
 lint: $(call installed,$(TEST_EXTRAS))
 	$(BIN)/ruff check .

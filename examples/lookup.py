@@ -10,8 +10,6 @@ class Lookup(lmact.SimplePolicy):
     # The chance of ignoring the demonstrations at a step.
     explore: float = 0.0
 
-    version = 1
-
     def choose(self, turn, briefing):
         shown = [
             step.action

@@ -31,7 +31,6 @@ class NimEnv(lmact.TaskEnv):
 class Nim(lmact.Task):
     most_sticks: int = 40
 
-    version = 1
     modalities: ClassVar = {"text": "inline"}
     fixed_actions = ("1", "2", "3")
 

@@ -13,6 +13,10 @@ settings.load_profile("lmact")
 gc.set_threshold(50_000, 20, 20)
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left to `make test-slow`")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated_environment(tmp_path_factory):
     """No test sees the developer's keys, W&B login or cached pools."""

@@ -31,7 +31,7 @@ GRID = "task=grid_world episodes=2 max_steps=3"
 @pytest.fixture
 def cell(monkeypatch):
     """Runs code as a notebook does: in a module that has no file."""
-    monkeypatch.setitem(sys.modules, "notebook", module := types.ModuleType("notebook"))
+    monkeypatch.setitem(sys.modules, "__main__", module := types.ModuleType("__main__"))
     return lambda source: exec(source, vars(module))
 
 
@@ -47,7 +47,7 @@ def api(provider):
 
 def test_an_edited_policy_is_played_anew(tmp_path, cell):
     def moves():
-        run = evaluate(tmp_path, GRID, "model._target_=notebook.Fixed model.name=fixed")
+        run = evaluate(tmp_path, GRID, "model._target_=__main__.Fixed model.name=fixed")
         return {record.get("proposed") for record in journals(run)[0][1:]}
 
     cell(POLICY)
@@ -58,7 +58,7 @@ def test_an_edited_policy_is_played_anew(tmp_path, cell):
 
 
 def test_an_edited_task_gets_a_new_pool_and_score(tmp_path, cell):
-    setting = "task._target_=notebook.Nim task.name=nim model=expert episodes=5"
+    setting = "task._target_=__main__.Nim task.name=nim model=expert episodes=5"
     cell(NIM)
     before = evaluate(tmp_path, setting)
     cell(NIM.replace("return 1.0, True", "return 7.0, True"))
@@ -68,7 +68,9 @@ def test_an_edited_task_gets_a_new_pool_and_score(tmp_path, cell):
 
 
 def test_an_edited_paid_method_stops_and_can_be_continued_or_begun_anew(tmp_path, cell):
-    method = "method._target_=notebook.PlanFirst ~method.order ~method.return_heading ~method.votes"
+    (presets := tmp_path / "conf" / "method").mkdir(parents=True)
+    (presets / "mine.yaml").write_text("_target_: __main__.PlanFirst")
+    method = f"--config-dir {presets.parent} method=mine"
     with Provider("up") as provider:
         setting = f"{GRID} {api(provider)} {method}"
         cell(PLAN_FIRST)
