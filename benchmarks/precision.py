@@ -79,6 +79,4 @@ def precision(runs: int = RUNS, seed: int = 1) -> Iterator[Row]:
         worst, _, name = min(found)
         episodes = [played for _, played, _ in found]
         figure = f"{worst:.1%} ({name}); {min(episodes):.0f} to {max(episodes):.0f} episodes"
-        # No rule that ends after 15 episodes can know of an event that none of them hints at.
-        target = () if "differ" in family else ("93%", worst >= 0.93)
-        yield Row(f"lowest coverage with precision, {family}", figure, *target)
+        yield Row(f"lowest coverage with precision, {family}", figure, "94%", worst >= 0.94)

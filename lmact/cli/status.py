@@ -105,7 +105,7 @@ def _row(root: Path, folder: RunFolder, standing: _Standing) -> list[str]:
         standing.state,
         standing.note,
         f"{run['episodes_completed']}/{run['episodes']}" * (run["status"] != "skipped"),
-        # Short episodes finish first, so an earlier mean would mislead.
+        # Without its interval, the mean of a few episodes would mislead.
         f"{run['score_mean']:.3f}" if run["status"] == "complete" else "",
         dollars(run["cost_usd"]) if run["calls"] else "",
     ]

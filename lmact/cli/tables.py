@@ -30,6 +30,7 @@ def show_results(summaries: Sequence[Summary]) -> None:
             _number(summary["score_normalized"]),
             _number(gain.get(summary["folder"])),
             _percent(summary["illegal_action_rate"]),
+            _strictly_illegal(summary),
             _percent(summary["repeat_action_fraction"]),
             dollars(summary["cost_usd"]) if paid and summary["calls"] else "",
             *_training(summary),
@@ -38,12 +39,17 @@ def show_results(summaries: Sequence[Summary]) -> None:
         for summary in summaries
     ]
     scores = ("by trial", "score", "95% interval", "norm.", "gain over\nno memory")
-    header = ("episodes", *scores, "illegal", "repeat", "cost")
+    header = ("episodes", *scores, "illegal", "if read\nstrictly", "repeat", "cost")
     show_runs(summaries, (*header, "training\ntime", "training\ntokens", "status"), rows)
     if paid and len(summaries) > 1:
         say(f"Total cost of these runs: {dollars(total_cost(s['cost_usd'] for s in summaries))}")
     for sentence in finding_sentences(summaries):
         say(sentence)
+
+
+def _strictly_illegal(summary: Summary) -> str:
+    rate = summary.get("illegal_action_rate_strict")
+    return "" if rate == summary["illegal_action_rate"] else _percent(rate)
 
 
 def _by_trial(summary: Summary) -> str:
@@ -60,6 +66,11 @@ def _training(summary: Summary) -> list[str]:
 
 def status(summary: Summary) -> str:
     words = [summary["status"]] * (summary["status"] != "complete")
+    counted = summary.get("episodes_counted", summary["episodes_completed"])
+    if counted < summary["episodes_completed"]:
+        words.append(f"{counted} counted")
+    if failed := summary.get("failed_episodes"):
+        words.append(f"{len(failed)} failed")
     return ", ".join(words + ["see warning"] * bool(summary["warnings"]))
 
 

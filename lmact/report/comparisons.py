@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import chain, combinations
 
 from lmact.report.findings import findings
 from lmact.report.leaderboards import leaderboard
 from lmact.report.methods import method_pairs
 from lmact.report.pooling import Pooled, TaskVariant
 from lmact.report.runs import PROMPT_TOGGLES, Run, grouped
+from lmact.results.labels import READING
 from lmact.results.paired import Effect, difference, shared_episodes
 from lmact.results.samples import Sample
 
@@ -43,6 +44,10 @@ class Comparison:
         return replace(self, difference=self.difference.among(tests))
 
     @property
+    def pair(self) -> frozenset[Pooled]:
+        return frozenset((self.own, self.against))
+
+    @property
     def complete(self) -> bool:
         return self.own.complete and self.against.complete
 
@@ -52,24 +57,37 @@ class Comparison:
 
 
 def compare(task: TaskVariant) -> dict[str, list[Comparison]]:
-    """The tables of a task's page. The rows of each are corrected together.
+    """The tables of a task's page, which evenly share what its findings leave of the 5%.
 
     A pair of settings is tested once on a page, so that it cannot get two verdicts.
     """
     found = findings(task)
+    steps = {frozenset(f.settings): f.effect for f in found if f.question == "first_shots"}
     tested = {frozenset(each.settings) for each in found if len(each.settings) == 2}
-    tables = {"demonstrations": _against_zero_shots(task, len(found))}
+    from_zero = _paired(_against_zero_shots(task))
+    tables = {}
     for kind, (rows, tests) in {
-        "controls": (_paired(_against_plain(task)), 0),
+        "demonstrations": (from_zero, 0),
+        "controls": (_paired(chain(_against_plain(task), _strict_against_lenient(task))), 0),
         "prompts": (_paired(_against_the_simplest_prompt(task)), 0),
         "methods": (_paired(method_pairs(task)), 0),
         "same_settings": _against_the_leader(task),
         "best_settings": _best_against_best(task),
     }.items():
-        new = [row for row in rows if frozenset((row.own, row.against)) not in tested]
-        tested |= {frozenset((row.own, row.against)) for row in new}
-        tables[kind] = [row.among(tests or len(new)) for row in new]
-    return tables
+        new = [row for row in rows if row.pair not in tested]
+        tested |= {row.pair for row in new}
+        tables[kind] = new, tests or len(new)
+    shares = sum(bool(rows) for rows, _ in tables.values()) * (2 if found else 1)
+    corrected = {
+        kind: [row.among(shares * tests) for row in rows] for kind, (rows, tests) in tables.items()
+    }
+    # The row of the fewest shots is the finding's own test.
+    others = iter(corrected["demonstrations"])
+    corrected["demonstrations"] = [
+        replace(row, difference=steps[row.pair]) if row.pair in steps else next(others)
+        for row in from_zero
+    ]
+    return corrected
 
 
 def ablations(task: TaskVariant) -> list[dict[str, Pooled]]:
@@ -114,17 +132,18 @@ def _belongs(setting: Pooled, row: Mapping[str, Pooled]) -> bool:
     return alike and setting["prompt"] not in row
 
 
-def _against_zero_shots(task: TaskVariant, findings: int) -> list[Comparison]:
-    """On a curve of two points the row is the finding's own test, and keeps its correction.
+def _against_zero_shots(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]]:
+    for first, *rest in task.curves:
+        if not first["shots"]:
+            yield from ((each, first) for each in rest)
 
-    The other rows share what that leaves of the 5%.
-    """
-    curves = [curve for curve in task.curves if not curve[0]["shots"]]
-    rows = _paired((each, first) for first, *rest in curves for each in rest)
-    short = {curve[0] for curve in curves if len(curve) == 2}
-    same = sum(row.against in short for row in rows)
-    others = math.ceil((len(rows) - same) * findings / max(findings - same, 1))
-    return [row.among(findings if row.against in short else others) for row in rows]
+
+def _strict_against_lenient(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]]:
+    alike = grouped(task.settings, lambda e: (e.entrant, e.first.settings_without(READING, "seed")))
+    for settings in alike.values():
+        by_reading = {each.first.reading: each for each in settings}
+        if by_reading.keys() >= {"strict", "lenient"}:
+            yield by_reading["strict"], by_reading["lenient"]
 
 
 def _against_the_simplest_prompt(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]]:
@@ -144,12 +163,19 @@ def _best_against_best(task: TaskVariant) -> tuple[list[Comparison], int]:
 def _against_the_leader(task: TaskVariant) -> tuple[list[Comparison], int]:
     """The scores pick the leader, so the correction is for all pairs and not only those shown."""
     in_order = sorted(task.plain, key=lambda each: (each["modality"], each["shots"]))
-    ignored = ("model.", "method", "tag", "seed")
-    groups = grouped(in_order, lambda each: each.first.settings_without(*ignored)).values()
+    ignored = ("model.", "method", "tag", "seed", READING)
+    alike = grouped(in_order, lambda each: each.first.settings_without(*ignored)).values()
+    groups = [group for settings in alike for group in _by_reading(settings)]
     # A language model leads if there is one, or all would be set against the expert.
     ranked = [sorted(own, key=lambda each: (not each.calls, -each.sample.mean)) for own in groups]
     rows = _paired((leader, other) for leader, *others in ranked for other in others)
     return rows, sum(math.comb(len(own), 2) for own in ranked)
+
+
+def _by_reading(settings: Sequence[Pooled]) -> Iterator[list[Pooled]]:
+    """Baselines, which no reading changes, join each group."""
+    for reading in sorted({each.first.reading or "" for each in settings} - {""}) or [""]:
+        yield [each for each in settings if each.first.reading in (reading, None)]
 
 
 def _against_plain(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]]:

@@ -19,7 +19,6 @@ from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 from lmact.report.charts import Chart, Curve, Point
 from lmact.report.formats import visible
-from lmact.results.paired import doublings
 
 # Okabe and Ito's colours, which the colour-blind can tell apart, and three of Paul Tol's.
 _COLOURS = (
@@ -129,9 +128,14 @@ def _lay_out(figure: Figure, axes: Axes, chart: Chart, legends: Sequence[_Legend
     figure.text(0.5, 1 - above / total, basis, ha="center", va="top", size=7, color="0.35")
 
 
+def _doublings(shots: float) -> float:
+    """The axis of a curve over shots. The step from none to one is as long as a doubling."""
+    return math.log2(shots) + 1 if shots else 0.0
+
+
 def _curves(axes: Axes, chart: Chart) -> _Legend:
     """Points are joined within a band. A lone point has a bar, and an incomplete one is hollow."""
-    place = float if chart.kind == "trials" else doublings
+    place = float if chart.kind == "trials" else _doublings
     legend: _Legend = []
     alone: defaultdict[float, list[tuple[Point, dict[str, Any]]]] = defaultdict(list)
     for line in (line for line in chart.lines if line.points):

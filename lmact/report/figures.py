@@ -9,7 +9,7 @@ from lmact.report.charts import Chart, Curve, Point, Reference
 from lmact.report.comparisons import Comparison
 from lmact.report.formats import counted, counted_between
 from lmact.report.grouping import file_name
-from lmact.report.leaderboards import leaderboard
+from lmact.report.leaderboards import leaderboard, ranks
 from lmact.report.methods import name_with_method, with_methods
 from lmact.report.paper import paper_curves, paper_scores
 from lmact.report.pooling import Pooled, TaskVariant
@@ -35,6 +35,7 @@ _YARDSTICKS = {
 _OWN_ACTIONS, _OUTPUT_LIMIT = "prompt.past_actions", "model.max_tokens"
 # With more lines than these, controls are left to their own section.
 _MOST_LINES = 8
+_OTHER_READING = "Replies are read leniently here, and were read strictly in the paper."
 _SHOTS = "Expert demonstrations (episodes)"
 
 
@@ -96,7 +97,7 @@ class TaskCharts:
                 yield self._over_output_limits(modality, varied)
 
     def best_scores(self) -> Iterator[Chart]:
-        bests = leaderboard(self._task)
+        bests = [best for best, (rank, _) in ranks(leaderboard(self._task)).items() if rank]
         lines = [
             Curve(
                 _YARDSTICKS.get(best.chosen.role or "", best.entrant),
@@ -144,7 +145,8 @@ class TaskCharts:
 
     def controls(self, comparisons: Sequence[Comparison]) -> Iterator[Chart]:
         """One figure for each setting that has several controls."""
-        for plain, rows in grouped(comparisons, lambda each: each.against).items():
+        tested = (each for each in comparisons if not each.difference.untested)
+        for plain, rows in grouped(tested, lambda each: each.against).items():
             if len(rows) > 1:
                 episodes = counted_between([each.difference.episodes for each in rows], "episode")
                 yield Chart(
@@ -161,6 +163,9 @@ class TaskCharts:
     def _over_shots(self, modality: str, curves: Sequence[_Series]) -> Chart:
         chart = self._scores("score", modality, "against demonstrations", curves, _score)
         theirs = paper_curves(curves[0][0]["task"], modality) if self._paper else {}
+        if self._task.reads_leniently and (theirs or self._task.paper):
+            chart = replace(chart, caption=f"{chart.caption} {_OTHER_READING}")
+        strictly = ", read strictly" if self._task.reads_leniently else ""
         overlay = [
             Curve(f"{name} (Ruoss et al.)", 0, nth, [Point(*p) for p in points.items()], "paper")
             for nth, (name, points) in enumerate(theirs.items())
@@ -172,7 +177,7 @@ class TaskCharts:
             )
             return replace(chart, lines=[*chart.lines, *overlay], caption=caption)
         if paper := self._task.paper:
-            best = Reference("paper", "best in Ruoss et al.", paper.best)
+            best = Reference("paper", f"best in Ruoss et al.{strictly}", paper.best)
             caption = f"{chart.caption} The paper's best is over all modalities."
             return replace(chart, references=[*chart.references, best], caption=caption)
         return chart

@@ -1,24 +1,33 @@
 """Does it learn? One test for each curve, and its answer in a sentence."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Literal
 
 from lmact.report.formats import counted, counted_between, number, signed, visible
 from lmact.report.grouping import group_runs
 from lmact.report.pooling import Pooled, TaskVariant
 from lmact.results.gain import gains
-from lmact.results.paired import Effect, doublings, trend
+from lmact.results.paired import Effect, difference, trend
 from lmact.results.samples import Sample
 from lmact.results.schema import Summary
 
 _CLAIMS = {
+    "first_shots": ("gains from", "is harmed by", "shows no clear gain from"),
     "shots": ("improves with", "gets worse with", "shows no clear trend with"),
     "trials": ("improves over", "gets worse over", "shows no clear trend over"),
     "memory": ("gains from", "is harmed by", "shows no clear gain from"),
 }
-_SUBJECTS = {"shots": "more demonstrations", "trials": "trials", "memory": "remembering its trials"}
+_SUBJECTS = {
+    "first_shots": "its first demonstrations",
+    "shots": "more demonstrations",
+    "trials": "trials",
+    "memory": "remembering its trials",
+}
 UNITS = {
+    "first_shots": "against none",
     "shots": "for each doubling",
     "trials": "for each trial",
     "memory": "of the gap to the expert",
@@ -27,8 +36,9 @@ UNITS = {
 
 @dataclass(frozen=True)
 class Finding:
-    # `memory` is the gain over the same trials with no memory.
-    question: Literal["shots", "trials", "memory"]
+    # `first_shots` is the step from no demonstration to the fewest, and `shots` the slope from
+    # there on. `memory` is the gain over the same trials with no memory.
+    question: Literal["first_shots", "shots", "trials", "memory"]
     # Of the entrant and its setting.
     name: str
     settings: Sequence[Pooled]
@@ -46,6 +56,8 @@ class Finding:
 
     @property
     def claim(self) -> str:
+        if self.effect.untested:
+            return f"gets no verdict on {_SUBJECTS[self.question]}"
         verb = _CLAIMS[self.question][("better", "worse", "unclear").index(self.verdict)]
         return f"{verb} {_SUBJECTS[self.question]}"
 
@@ -53,15 +65,17 @@ class Finding:
     def evidence(self) -> str:
         mean, low, high = signed(self.effect)
         ends = (f"{number(self.points[x].mean)} {self._at(x)}" for x in self.ends)
-        return f"{mean} {UNITS[self.question]} ({low} to {high}), from {' to '.join(ends)}"
+        doubt = self.effect.untested or f"{low} to {high}"
+        return f"{mean} {UNITS[self.question]} ({doubt}), from {' to '.join(ends)}"
 
     @property
     def basis(self) -> str:
         effect = self.effect
         words = [counted_between([len(each) for each in self.points.values()], "episode")]
+        if failed := sum(len(each.sample.failed) for each in self.settings):
+            words.append(f"{failed:,} failed")
         if effect.one_draw:
-            draws = f"{effect.seeds} draws" if effect.seeds > 1 else "only one draw"
-            words.append(f"{draws} of demonstrations")
+            words.append(f"{counted(effect.seeds, 'draw')} of demonstrations")
         elif effect.seeds > 1:
             words.append(f"{effect.seeds} seeds")
         return ", ".join(words + ["incomplete"] * (not self.complete))
@@ -73,14 +87,18 @@ class Finding:
     def _at(self, x: int) -> str:
         if self.question == "memory":
             return "with" if x else "without"
-        return f"at {counted(x, 'shot')}" if self.question == "shots" else f"in trial {x}"
+        return f"in trial {x}" if self.question == "trials" else f"at {counted(x, 'shot')}"
 
 
 def findings(task: TaskVariant) -> list[Finding]:
-    """The task's findings, corrected together. Language models come first, yardsticks last."""
+    """The task's findings. Language models come first, and yardsticks last.
+
+    They share half of their page's 5%, and less where the first page shows those of many tasks.
+    """
     found = [*_over_shots(task), *_over_trials(task), *_from_memory(task)]
     found.sort(key=lambda each: _place(each.settings[0]))
-    return [replace(each, effect=each.effect.among(len(found))) for each in found]
+    tests = len(found) * max(task.tasks_with_curves, 2)
+    return [replace(each, effect=each.effect.among(tests)) for each in found]
 
 
 def finding_sentences(summaries: Sequence[Summary]) -> list[str]:
@@ -90,7 +108,7 @@ def finding_sentences(summaries: Sequence[Summary]) -> list[str]:
         for task in group_runs(summaries)
         for each in findings(task)
     ]
-    note = "In brackets are 95% intervals, corrected for the number of findings on the task."
+    note = "In brackets are 95% intervals, corrected for the number of findings."
     return [line.replace("\N{MINUS SIGN}", "-") for line in [*lines, note]] if lines else []
 
 
@@ -100,9 +118,23 @@ def _place(setting: Pooled) -> tuple[bool, bool, str, bool]:
 
 def _over_shots(task: TaskVariant) -> Iterator[Finding]:
     for curve in task.curves:
-        points = {each["shots"]: each.sample for each in curve}
-        if effect := trend({doublings(shots): sample for shots, sample in points.items()}):
-            yield Finding("shots", _name(curve[0]), curve, points, effect)
+        shown = [each for each in curve if each["shots"]]
+        if not curve[0]["shots"]:
+            yield from islice(_from_zero(curve[0], shown), 1)
+        points = {each["shots"]: each.sample for each in shown}
+        if len(points) > 1 and (effect := trend({math.log2(n): s for n, s in points.items()})):
+            yield Finding("shots", _name(curve[0]), shown, points, effect)
+
+
+def _from_zero(zero: Pooled, shown: Sequence[Pooled]) -> Iterator[Finding]:
+    """A point that played other episodes, as that of `prompt=best` does, is passed over."""
+    for each in shown:
+        if effect := difference(each.sample, zero.sample):
+            points = {
+                0: zero.sample.where(each.sample.scores.__contains__),
+                each["shots"]: each.sample.where(zero.sample.scores.__contains__),
+            }
+            yield Finding("first_shots", _name(zero), [zero, each], points, effect)
 
 
 def _over_trials(task: TaskVariant) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from typing import Any
 from lmact.core import digest
 from lmact.report.pooling import TaskVariant
 from lmact.report.runs import IMPORT_KEYS, PROMPT_TOGGLES, TASK_KEYS, Run, grouped
-from lmact.results.labels import in_words, variant_settings, variants
+from lmact.results.labels import in_words, variant_settings, variants, with_todays_defaults
 from lmact.results.schema import Summary
 
 _OF_THE_TASK = TASK_KEYS + IMPORT_KEYS
@@ -20,7 +20,7 @@ def group_runs(
     summaries: Sequence[Summary], keep: Callable[[Run], bool] = lambda run: True
 ) -> list[TaskVariant]:
     """Names and ablations are worked out from all the runs, before `keep` leaves some out."""
-    scored = [summary for summary in summaries if summary["scores"]]
+    scored = with_todays_defaults([summary for summary in summaries if summary["scores"]])
     titles = _names(scored, "task", _OF_THE_TASK, _games(scored))
     described = _described([_without_seed(summary) for summary in scored], titles)
     titled = [
@@ -32,7 +32,8 @@ def group_runs(
         runs = list(filter(keep, _with_choosers_marked([run for _, run in own])))
         runs.sort(key=lambda r: (r["modality"], r.entrant, r.detail, r["shots"], r.seed))
         tasks += [TaskVariant(title, file_name(title), runs)] if runs else []
-    return tasks
+    with_curves = sum(task.has_curves for task in tasks)
+    return [replace(task, tasks_with_curves=with_curves) for task in tasks]
 
 
 def _with_choosers_marked(runs: Sequence[Run]) -> list[Run]:
@@ -102,7 +103,7 @@ def file_name(text: str) -> str:
     return f"{re.sub(r'[^a-z0-9_]', '_', text.partition(' ')[0].lower())[:40]}-{digest(text)[:6]}"
 
 
-def _games(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
+def _games(summaries: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """What decides each run's episodes, the seed aside, and the scale of its scores."""
     games = [
         {key: s["identity"].get(key) for key in ("task", "engine", "max_steps")}

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 from pathlib import Path
 
 from lmact.report.comparisons import Comparison
 from lmact.report.findings import UNITS
 from lmact.report.formats import counted_between, number, p_value, signed, visible
-from lmact.report.leaderboards import Best, Overall
+from lmact.report.leaderboards import Best, Overall, ranks
 from lmact.report.pages import TaskPage
 from lmact.results.paired import Effect
 from lmact.results.samples import Estimate
@@ -30,6 +31,7 @@ _EFFECT = ["95% interval", "p", "Verdict"]
 
 # The columns' alignment, and the rows with the headings first.
 _Table = tuple[str, list[list[str]]]
+_Places = tuple[int | None, int | None]
 
 
 def write_tables(site: Path, pages: Sequence[TaskPage], overall: Sequence[Overall]) -> None:
@@ -54,7 +56,7 @@ def _of_task(page: TaskPage) -> Iterator[tuple[str, _Table]]:
         yield "findings", ("lllrrrl", [["Model", "Unit", "Basis", "Change", *_EFFECT], *rows])
     if page.bests:
         head = ["Model", "Setting", "Episodes", "Score (95% interval)", "Settings", "Best of all"]
-        yield "leaderboard", ("llrrrr", [head, *map(_standing, page.bests)])
+        yield "leaderboard", ("llrrrr", [head, *starmap(_standing, ranks(page.bests).items())])
     if page.task.curves:
         yield "scores", _scores(page)
     for kind, comparisons in page.comparisons.items():
@@ -76,14 +78,23 @@ def _scores(page: TaskPage) -> _Table:
 
 def _overall(table: Overall) -> _Table:
     rows = [["Model", "Normalised (95% interval)", *(task.title for task in table.tasks)]]
-    for each in table.standings:
+    for each, places in ranks(table.standings).items():
         by_task = (number(best.normalized.mean) for best in each.bests if best.normalized)
-        rows.append([each.entrant, _estimate(each.score), *by_task])
+        rows.append([_name(each.entrant, places), _estimate(each.score), *by_task])
     return "l" + "r" * (len(table.tasks) + 1), rows
 
 
-def _standing(best: Best) -> list[str]:
-    own = [best.entrant, best.chosen.setting, str(len(best.sample)), _estimate(best.score)]
+def _name(entrant: str, places: _Places) -> str:
+    return entrant if places[0] else f"{entrant} (no rank)"
+
+
+def _standing(best: Best, places: _Places) -> list[str]:
+    own = [
+        _name(best.entrant, places),
+        best.chosen.setting,
+        str(len(best.sample)),
+        _estimate(best.score),
+    ]
     return [*own, str(best.best_of), number(best.score_best)]
 
 
@@ -98,4 +109,4 @@ def _estimate(score: Estimate) -> str:
 
 def _effect(effect: Effect) -> list[str]:
     mean, low, high = signed(effect)
-    return [mean, f"{low} to {high}", p_value(effect.p), effect.verdict]
+    return [mean, effect.untested or f"{low} to {high}", p_value(effect.p), effect.verdict]

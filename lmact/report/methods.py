@@ -5,6 +5,7 @@ from itertools import combinations
 
 from lmact.report.pooling import Pooled, TaskVariant
 from lmact.report.runs import grouped
+from lmact.results.labels import READING
 
 # A fine-tuned run takes one draw whatever `demos.resample` says, so it stands beside both kinds.
 _NOT_THE_SETTING = ("model.", "method", "tag", "seed", "shots", "demos.resample", "wording")
@@ -34,9 +35,10 @@ def method_pairs(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]]:
         for own, other in combinations(ranked, 2):
             same_model = own["identity"]["model"] == other["identity"]["model"]
             differ = own["identity"].get("method") != other["identity"].get("method")
-            if own["method"] and (not other["method"] or (same_model and differ)):
+            read_alike = len({own.first.reading, other.first.reading} - {None}) < 2
+            if own["method"] and read_alike and (not other["method"] or (same_model and differ)):
                 yield own, other
 
 
 def _setting(pooled: Pooled) -> str:
-    return pooled.first.settings_without(*_NOT_THE_SETTING)
+    return pooled.first.settings_without(*_NOT_THE_SETTING, READING)

@@ -74,8 +74,14 @@ class Pooled:
     def mean_of(self, key: str, part: str | None = None) -> float | None:
         """A measure of the summaries, or a part of one. Each is weighed by its episodes."""
         values = ((run[key].get(part) if part else run[key], run) for run in self.runs)
-        known = [(value, run["episodes_completed"]) for value, run in values if value is not None]
+        known = [(value, run.usable_episodes) for value, run in values if value is not None]
         return fmean(*zip(*known, strict=True)) if known else None
+
+    @property
+    def strict_illegal_rate(self) -> float | None:
+        """Under the paper's reading. None unless it is known for every seed."""
+        known = all(run["illegal_action_rate_strict"] is not None for run in self.runs)
+        return self.mean_of("illegal_action_rate_strict") if known else None
 
     def count_of(self, key: str) -> int:
         return sum(run["counts"].get(key, 0) for run in self.runs)
@@ -126,6 +132,8 @@ class TaskVariant:
     slug: str
     # Only those that have finished an episode.
     runs: Sequence[Run]
+    # In the whole report, whose first page shows the findings of them all.
+    tasks_with_curves: int = 1
 
     @cached_property
     def pooled(self) -> list[Pooled]:
@@ -148,6 +156,15 @@ class TaskVariant:
         """Each series in the order of its shots. Some have only one point."""
         series = grouped(self.settings, lambda each: each.first.series).values()
         return [sorted(own, key=lambda each: each["shots"]) for own in series]
+
+    @property
+    def has_curves(self) -> bool:
+        return any(len(curve) > 1 or curve[0].first.trials > 1 for curve in self.curves)
+
+    @property
+    def reads_leniently(self) -> bool:
+        """Whether any run does, unlike the paper."""
+        return any(run.reading == "lenient" for run in self.runs)
 
     @property
     def standard(self) -> bool:

@@ -20,6 +20,11 @@ def publishing(site: Path) -> Iterator[Path]:
     site = site.resolve()
     if site.exists() and not (site / _MANIFEST).is_file() and (site.is_file() or _files(site)):
         raise LmactError(f"{site} was not written by lmact and is left as it is. Move it away.")
+    if not os.access(site.parent, os.W_OK):
+        raise LmactError(
+            f"The report cannot be written, because {site.parent} is read-only for you. Copy the "
+            "results to a folder of your own. `lmact status` and lmact.load_results need no copy."
+        )
     draft, old = (site.with_name(f".{site.name}.lmact-{end}") for end in ("draft", "old"))
     with FileLock(site.with_name(f".{site.name}.lock")):
         if old.exists() and not site.exists():

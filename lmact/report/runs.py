@@ -12,9 +12,10 @@ import yaml
 from lmact.core import digest
 from lmact.errors import LmactError
 from lmact.report.formats import counted
+from lmact.results.counting import counted_episodes
 from lmact.results.folder import RunFolder
-from lmact.results.labels import flatten
-from lmact.results.samples import Estimate, Sample, seed_of, unbroken_episodes
+from lmact.results.labels import READING, flatten, reading_of
+from lmact.results.samples import Estimate, Sample, seed_of
 from lmact.results.summary import normalize
 
 _T = TypeVar("_T")
@@ -24,7 +25,7 @@ PROMPT_TOGGLES = ("prompt.chain_of_thought", "prompt.legal_actions")
 # The beginnings of the keys that change the game itself, and of those that import demonstrations.
 TASK_KEYS = ("task.", "max_steps")
 IMPORT_KEYS = ("demos.path", "demos.action_map")
-_NO_CONTROLS = (*PROMPT_TOGGLES, *IMPORT_KEYS, "demos.resample")
+_NO_CONTROLS = (*PROMPT_TOGGLES, *IMPORT_KEYS, "demos.resample", READING)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +97,11 @@ class Run:
             if key.startswith(("demos.", "prompt.")) and not key.startswith(_NO_CONTROLS)
         }
 
+    @cached_property
+    def reading(self) -> str | None:
+        """None where the reading cannot matter. Such a run stands beside those of either."""
+        return reading_of(self.summary)
+
     def trained(self, measure: str) -> float:
         """The `tokens` or `seconds` of its training, which are zero if it had none."""
         return float((self.summary.get("training") or {}).get(measure, 0))
@@ -106,7 +112,7 @@ class Run:
 
     @property
     def usable_episodes(self) -> int:
-        return unbroken_episodes(self.summary)
+        return len(counted_episodes(self.summary))
 
     @property
     def normalized(self) -> float | None:

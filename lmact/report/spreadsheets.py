@@ -19,6 +19,7 @@ _RESULTS = (
     *("reason", "episodes", "episodes_completed", "score_mean", "score_sem", "score_ci95_low"),
     *("score_ci95_high", "score_normalized", "success_rate", "illegal_action_rate"),
     *("repeat_action_fraction", "replay_accuracy", "steps", "calls", "cost_usd", "series"),
+    *("illegal_action_rate_strict", "episodes_counted", "flaw"),
 )
 _NESTED = (
     *("variant", "baselines", "illegal_action_rates", "tokens", "training"),
@@ -27,10 +28,12 @@ _NESTED = (
 _COMPARISONS = (
     *("kind", "label", "against", "mean", "low", "high"),
     *("wins", "ties", "losses", "verdict", "seeds", "episodes", "p", "tests", "complete"),
+    "untested",
 )
 _FINDINGS = (
     *("task", "model", "label", "question", "estimate", "low", "high", "p", "verdict"),
     *("modality", "shots", "episodes", "seeds", "one_draw", "tests", "complete", "game"),
+    "untested",
 )
 _LEADERBOARD = (
     *("task", "model", "label", "score", "low", "high", "best_of", "score_best"),
@@ -71,10 +74,10 @@ def _comparisons(page: TaskPage) -> Iterator[dict[str, Any]]:
 
 
 def _findings(page: TaskPage) -> Iterator[dict[str, Any]]:
-    for each in (each for each in page.findings if each.question != "memory"):
+    for each in page.findings:
         first = each.settings[0]
         own = {"question": each.question, "estimate": each.effect.mean, "complete": each.complete}
-        shots = {"shots": first["shots"]} if each.question == "trials" else {}
+        shots = {} if each.question == "shots" else {"shots": each.settings[-1]["shots"]}
         yield _named(page, first) | {"label": first.name} | own | shots | _effect(each.effect)
 
 
@@ -108,7 +111,7 @@ def _pair(*settings: Pooled) -> dict[str, Any]:
 
 def _effect(effect: Effect) -> dict[str, Any]:
     keys = ("mean", "low", "high", "p", "verdict", "episodes", "seeds", "one_draw", "tests")
-    return {key: getattr(effect, key) for key in keys}
+    return {key: getattr(effect, key) for key in (*keys, "untested")}
 
 
 def _result(summary: Mapping[str, Any]) -> dict[str, Any]:

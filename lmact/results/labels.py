@@ -30,6 +30,9 @@ _IN_WORDS = {
 }
 
 
+READING, _HISTORY = "prompt.reading", "method.history"
+
+
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings under dotted keys."""
     flat: dict[str, Any] = {}
@@ -56,6 +59,40 @@ def _in_words(key: str, value: Any) -> str:
     return _IN_WORDS[key].format(value) if key in _IN_WORDS else as_overrides({key: value})
 
 
+def reads_leniently(identity: Mapping[str, Any]) -> bool:
+    return bool(identity.get("prompt", {}).get("reading") == "lenient")
+
+
+def reading_of(summary: Mapping[str, Any]) -> str | None:
+    """How its replies were read. None where it cannot matter, as for baselines."""
+    if reads_leniently(summary["identity"]):
+        return "lenient"
+    model = flatten(summary["identity"]["model"])
+    ids = [key.removesuffix("id") for key in model if key.rpartition(".")[2] == "id"]
+    picks = bool(ids) and all(model.get(f"{prefix}decoding") == "legal" for prefix in ids)
+    return "strict" if summary["calls"] and not picks else None
+
+
+def with_todays_defaults(summaries: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Each `variant` as if all had been run today, for the settings whose default has changed.
+
+    An earlier default is named only where one of the runs speaks of that setting.
+    """
+    spoken = {key for each in summaries for key in (*each["variant"], *flatten(each["identity"]))}
+    found = []
+    for summary in summaries:
+        variant, method = dict(summary["variant"]), summary["identity"].get("method", {})
+        variant.pop(READING, None)
+        if READING in spoken and reading_of(summary) == "strict":
+            variant[READING] = "strict"
+        if _HISTORY in spoken and method.get("preset") in ("retrieval", "finetune"):
+            variant.pop(_HISTORY, None)
+            if (history := method.get("history", 0)) is not None:
+                variant[_HISTORY] = history
+        found.append({**summary, "variant": variant})
+    return found
+
+
 def variants(summaries: Sequence[Mapping[str, Any]]) -> list[str]:
     return [as_overrides(settings) for settings in variant_settings(summaries)]
 
@@ -75,7 +112,7 @@ def variant_settings(summaries: Sequence[Mapping[str, Any]]) -> list[dict[str, A
         differing = {
             key: value
             for key, value in own.items()
-            if key != "shots" and any(other.get(key) != value for other in others)
+            if key != "shots" and any(other.get(key, ...) != value for other in others)
         }
         labels.append({**summary["variant"], **differing})
     return labels

@@ -1,20 +1,22 @@
 """Reads every run under a results folder, for the report and for notebooks."""
 
 import logging
+import math
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from lmact.core import digest
 from lmact.demos.means import exact_random_mean
 from lmact.errors import LmactError
 from lmact.results.folder import DamagedFile, Diagnosis, RunFolder, find_runs
-from lmact.results.labels import variants
+from lmact.results.labels import reads_leniently, variants, with_todays_defaults
 from lmact.results.memo import remembered
 from lmact.results.problems import from_earlier_release
 from lmact.results.schema import Summary
-from lmact.results.summary import ForeignJournal, Tally, normalize, summarize
+from lmact.results.summary import ForeignJournal, Tally, normalize, score_statistics, summarize
 
 _log = logging.getLogger(__name__)
 NO_JOURNALS = (
@@ -74,17 +76,19 @@ def _from_journals(folder: RunFolder) -> tuple[Summary, list[str]]:
         raise DamagedFile(
             "it has no summary.json. The run's command rebuilds it from the journals."
         )
+    if not all(map(math.isfinite, (stored["baselines"] or {}).values())):
+        stored = {**stored, "baselines": None}
     stored = with_exact_baselines(stored)
     if stored["status"] == "skipped" and not folder.episodes():
         return stored, []
     if lacks_journals(folder, stored):
-        return _warned(stored, NO_JOURNALS)
+        return _without_journals(stored, NO_JOURNALS)
     try:
         tally = Tally.read(folder, stored)
     except LmactError as error:
         if isinstance(error, ForeignJournal) or stored["status"] != "complete":
             raise
-        return _warned(stored, f"These figures are those of summary.json alone. {error}")
+        return _without_journals(stored, f"These figures are those of summary.json alone. {error}")
     for episode, score in zip(stored["episode_numbers"], stored["scores"], strict=True):
         if episode in tally.unnamed and tally.finished[episode].score != score:
             sign = "its score is not the summary's; the run's command checks which is right"
@@ -93,6 +97,9 @@ def _from_journals(folder: RunFolder) -> tuple[Summary, list[str]]:
     with suppress(DamagedFile):
         diagnosis = folder.read_diagnosis()
     episodes = max(stored["episodes"], tally.finished_in_a_row())
+    if stored["status"] == "complete" and tally.missing(stored) and stored.get("precision"):
+        # It ended by the rule of an earlier release.
+        episodes = stored["episodes_completed"]
     lost = lost_episodes(stored, tally)
     summary = summarize(
         {**stored, "episodes": episodes},
@@ -126,7 +133,8 @@ def lacks_journals(folder: RunFolder, stored: Summary | None) -> bool:
 
 def lost_episodes(stored: Summary | None, tally: Tally) -> str | None:
     """What to tell the user if the summary lists episodes that the journals no longer hold."""
-    lost = sorted({*stored["episode_numbers"]} - tally.finished.keys()) if stored else []
+    held = tally.finished.keys() | tally.unscorable.keys()
+    lost = sorted({*stored["episode_numbers"]} - held) if stored else []
     if not lost:
         return None
     numbers = ", ".join(map(str, lost[:5])) + ", ..." * (len(lost) > 5)
@@ -136,8 +144,12 @@ def lost_episodes(stored: Summary | None, tally: Tally) -> str | None:
     )
 
 
-def _warned(summary: Summary, warning: str) -> tuple[Summary, list[str]]:
-    return {**summary, "warnings": [*summary["warnings"], warning]}, [warning]
+def _without_journals(stored: Summary, warning: str) -> tuple[Summary, list[str]]:
+    if not all(map(math.isfinite, stored["scores"])):
+        raise DamagedFile(f"a score is no finite number. {warning}")
+    strict = None if reads_leniently(stored["identity"]) else stored["illegal_action_rate"]
+    summary = {"illegal_action_rate_strict": strict, **stored, **score_statistics(stored)}
+    return cast(Summary, summary | {"warnings": [*stored["warnings"], warning]}), [warning]
 
 
 def _labelled(summaries: list[Summary]) -> list[Summary]:
@@ -148,7 +160,10 @@ def _labelled(summaries: list[Summary]) -> list[Summary]:
         if seen[identity] > 1:
             summary["variant"] = {**summary["variant"], "copy": seen[identity]}
     labelled: list[Summary] = []
-    named = [{**each, "model": each.get("given_label") or each["model"]} for each in summaries]
+    named = [
+        {**each, "model": each.get("given_label") or each["model"]}
+        for each in with_todays_defaults(summaries)
+    ]
     for summary, shown, variant in zip(summaries, named, variants(named), strict=True):
         series = f"{summary['task']} {shown['model']} {summary['modality']} {variant}".rstrip()
         label = f"{series} shots={summary['shots']}"

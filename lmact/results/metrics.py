@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
-from lmact.results.journal import Journal
+from lmact.errors import LmactError
+from lmact.results.journal import Header, Journal
 from lmact.results.problems import ReplyCounts
 
 
@@ -35,6 +36,8 @@ class EpisodeMetrics:
     illegal: Counter[str]
     # The illegal steps that the lenient reading would read. None if the journal does not say.
     readable: int | None = None
+    # The legal steps that only the lenient reading found. None if the journal does not say.
+    repaired: int | None = 0
     # None for an episode of one step.
     repeat_action_fraction: float | None
     # How many actions fell in runs of each length.
@@ -71,9 +74,22 @@ def measure_spending(journal: Journal) -> Spending:
     )
 
 
+def unusable_reward(journal: Journal) -> str | None:
+    """Names a reward that is no finite number, as an earlier release may have stored it."""
+    for move in journal.moves:
+        if journal.header and not math.isfinite(move.reward):
+            return (
+                f"the reward at step {move.step} of episode {journal.header.episode} is "
+                f"{move.reward}, and a reward must be a finite number"
+            )
+    return None
+
+
 def measure_episode(journal: Journal) -> EpisodeMetrics:
     if journal.header is None or not journal.finished:
         raise ValueError("the episode is not finished")
+    if problem := unusable_reward(journal):
+        raise LmactError(problem)
     moves, names = journal.moves, journal.header.action_names
     trials = journal.trials()
     # Rounded so that a replay's equal shares add up to exactly 1.
@@ -95,9 +111,19 @@ def measure_episode(journal: Journal) -> EpisodeMetrics:
         steps=len(moves),
         illegal=Counter(move.illegal for move in moves if move.illegal),
         readable=None if None in readable else readable.count(True),
+        repaired=_repaired(journal, journal.header),
         repeat_action_fraction=sum(repeats) / len(repeats) if repeats else None,
         actions_by_run_length=by_run_length,
         matches=tuple(move.proposed == names.get(move.action, move.action) for move in moves),
         counts=counts,
         spending=measure_spending(journal),
     )
+
+
+def _repaired(journal: Journal, header: Header) -> int | None:
+    if header.format_version >= 3:
+        return sum(bool(move.repaired) for move in journal.moves)
+    # An older journal does not say, but a reply that is the action alone needed no repair.
+    bare = {(call.step, call.reply.strip()) for call in journal.calls}
+    legal = (move for move in journal.moves if not move.illegal)
+    return 0 if all((move.step, move.proposed) in bare for move in legal) else None

@@ -4,13 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean
 from typing import Literal, TypeAlias
 
-from lmact.results.samples import Episode, Sample, by_draw
+from lmact.results.samples import Episode, Sample, by_draw, obstacle
 
 LEVEL = 0.05
+ONE_DRAW = "only one draw of demonstrations was tested"
 
 Verdict: TypeAlias = Literal["better", "worse", "unclear"]
 
@@ -30,28 +31,34 @@ class Effect:
     one_draw: bool
     # How many tests share the 5% chance of a false verdict (Bonferroni's correction).
     tests: int = 1
+    # The lowest and the highest effect that the scores of failed episodes could give.
+    extremes: Sequence["Effect"] = ()
+    # Why there is no test. The interval then holds every effect that there could be.
+    untested: str | None = None
 
     def among(self, tests: int) -> "Effect":
-        return replace(self, tests=tests)
+        return replace(self, tests=tests, extremes=[each.among(tests) for each in self.extremes])
 
     @property
     def low(self) -> float:
-        return self._clipped(self.mean - self._margin)
+        return min([self._clipped(self.mean - self._margin), *(e.low for e in self.extremes)])
 
     @property
     def high(self) -> float:
-        return self._clipped(self.mean + self._margin)
+        return max([self._clipped(self.mean + self._margin), *(e.high for e in self.extremes)])
 
     @property
     def p(self) -> float:
         """Two-sided, and corrected like the interval."""
         from scipy.special import stdtr
 
+        if self.untested or any(each.mean * self.mean <= 0 for each in self.extremes):
+            return 1.0
         tails = (
             float(stdtr(freedom, -abs(self.mean) / error)) if freedom else 1.0
             for error, freedom in self.errors
         )
-        return min(2 * max(tails) * self.tests, 1.0)
+        return max([min(2 * max(tails) * self.tests, 1.0), *(each.p for each in self.extremes)])
 
     @property
     def verdict(self) -> Verdict:
@@ -62,6 +69,8 @@ class Effect:
         # Imported late, which spares a run with nothing to compare a quarter of its start-up.
         from scipy.special import stdtrit
 
+        if self.untested:
+            return math.inf
         share = 1 - LEVEL / 2 / self.tests
         return max(
             error * float(stdtrit(freedom, share)) if freedom else math.inf
@@ -83,7 +92,8 @@ def difference(first: Sample, second: Sample) -> Effect | None:
     def gaps(episodes: Sequence[Episode]) -> list[float]:
         return [first.scores[each] - second.scores[each] for each in episodes]
 
-    return _effect(gaps, shared_episodes(first, second), [first, second], 1.0)
+    effect = _effect(gaps, shared_episodes(first, second), [first, second], 1.0)
+    return _with_extremes(effect, first, second, difference)
 
 
 def trend(curve: Mapping[float, Sample]) -> Effect | None:
@@ -110,8 +120,41 @@ def trend(curve: Mapping[float, Sample]) -> Effect | None:
     effect = _effect(
         lambda keys: _ratio([sums[k] for k in keys]), sums, curve.values(), steepest, outlier
     )
+    if effect and any(sample.failed for sample in curve.values()):
+        extremes = (trend(_tilted(curve, rising=each)) for each in (False, True))
+        effect = replace(effect, extremes=[*filter(None, extremes)])
     # Episodes that are at only some of the points may give a steeper one.
     return effect and replace(effect, bounded=effect.bounded and len(whole) == len(sums))
+
+
+def _tilted(curve: Mapping[float, Sample], *, rising: bool) -> dict[float, Sample]:
+    """Gives the failed episodes the scores that make the slope highest, or lowest."""
+
+    def filled(x: float, sample: Sample) -> Sample:
+        low, high = sample.span
+
+        def score_of(episode: Episode) -> float:
+            begun = [at for at, s in curve.items() if episode in s.scores or episode in s.failed]
+            return high if (x > fmean(begun)) == rising else low
+
+        return sample.filled(score_of)
+
+    return {x: filled(x, sample) for x, sample in curve.items()}
+
+
+def _with_extremes(
+    effect: Effect | None,
+    first: Sample,
+    second: Sample,
+    test: Callable[[Sample, Sample], Effect | None],
+) -> Effect | None:
+    if not effect or not (first.failed or second.failed):
+        return effect
+    (own_worst, own_best), (other_worst, other_best) = first.extremes(), second.extremes()
+    lowest, highest = test(own_worst, other_best), test(own_best, other_worst)
+    if not (lowest and highest):
+        return replace(effect, untested=effect.untested or "too many episodes failed")
+    return replace(effect, extremes=[lowest, highest])
 
 
 def _furthest_slope(
@@ -147,12 +190,8 @@ def share_of_gap(first: Sample, second: Sample, goal: float) -> Effect | None:
         return [mean + (own - other - mean * (goal - other)) / gap for own, other in pairs]
 
     effect = _effect(shares, shared, [first, second], 1 / (goal - base.mean))
-    return effect and replace(effect, bounded=False)
-
-
-def doublings(shots: float) -> float:
-    """The axis of a curve over shots. The step from none to one counts as a doubling."""
-    return math.log2(shots) + 1 if shots else 0.0
+    effect = effect and replace(effect, bounded=False)
+    return _with_extremes(effect, first, second, partial(share_of_gap, goal=goal))
 
 
 def _ratio(parts: Sequence[tuple[float, float]]) -> list[float]:
@@ -192,6 +231,7 @@ def _effect(
         episodes=len(episodes),
         seeds=len({seed for seed, _ in episodes}),
         one_draw=one_draw,
+        untested=obstacle(samples) or (ONE_DRAW if one_draw and len(draws) == 1 else None),
     )
 
 

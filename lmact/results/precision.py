@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from lmact.results.intervals import interval95, student_interval
+from lmact.results.intervals import interval95
+from lmact.results.scales import score_range_of
 
 FEWEST_EPISODES = 15
 # An interval over n episodes is widened by this over n.
@@ -42,31 +43,20 @@ class StoppingRule:
         if not (precision := description.get("precision")) or not (unit := unit_of(description)):
             return None
         baselines = [*(description["baselines"] or {}).values()]
-        return cls(precision * unit, description["score_range"], baselines)
+        return cls(precision * unit, score_range_of(description), baselines)
 
     def interval(self, scores: Sequence[float]) -> tuple[float, float]:
         """A 95% interval that allows for the stop.
 
-        A run stops when its scores happen to lie close, so the usual interval is stretched. For
-        graded scores it also reaches at least the margin, as in Chow and Robbins (1965). Where
-        most of them agree, it instead allows for unseen ones as far off as the baselines.
+        A run stops when its scores happen to lie close, so the usual interval is stretched.
         """
         mean, stretch = fmean(scores), 1 + _STRETCH_EPISODES / len(scores)
-        bounds = [*interval95(scores, self.score_range, self.baselines)]
-        if len(set(scores)) == 2:
-            # Wilson's lower bound is too high after one or two wins.
-            bounds += student_interval(scores)
-        low, high = (mean + stretch * (bound - mean) for bound in (min(bounds), max(bounds)))
+        usual = interval95(scores, self.score_range, self.baselines)
+        low, high = (mean + stretch * (bound - mean) for bound in usual)
         if self.score_range:
             span = [*scores, *self.score_range]
             return max(low, min(span)), min(high, max(span))
-        if mostly_agree(scores):
-            span = [*scores, *self.baselines]
-            least = interval95(scores, (min(span), max(span)))
-        else:
-            # A hair less, so that rounding cannot take it past the margin.
-            least = mean - self.margin * (1 - 1e-9), mean + self.margin * (1 - 1e-9)
-        return min(low, least[0]), max(high, least[1])
+        return low, high
 
     def settled_at(self, scores: Sequence[float]) -> int | None:
         """The number of episodes with which the run ends, or None if these are too few."""

@@ -1,14 +1,16 @@
 """What a run's journals show to be wrong with its replies."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 from math import sqrt
+from typing import Any
 
 from lmact.errors import excerpt, redact
 from lmact.prompts.thinking import read_answer
-from lmact.results.journal import Call, Journal, Move
+from lmact.results.journal import Call, Header, Journal, Move
 
 _LONGEST_QUOTE = 120
 _FEWEST_FOR_AN_EARLY_WARNING = 10
@@ -19,14 +21,21 @@ _REMEDIES = {
     "malformed": "The action must stand alone or after 'Action:'. Try more shots or prompt=legal, "
     "or for a local model model.decoding=legal.",
 }
-# The faults of releases that wrote version 1, by the trace that each leaves.
+# The faults of earlier releases, by the trace that each leaves.
 _OLD_FAULTS = {
     "thinking": "took the model's thinking for its answer",
     "failure": "scored an empty reply that may have been a failure of the provider",
+    "blocked": "played a random move for a request that the provider blocked",
     "truncation": "went on although the count of input tokens stopped growing, as it does when a "
     "server cuts prompts short",
 }
+# The first version of the journal whose releases failed a blocked or cut request's episode.
+_WITHOUT_OLD_FAULTS = 3
 _STEPS_OF_SURE_GROWTH = 4
+_CUT_UNNOTICED = "The server cut a prompt short"
+_APOLOGY = re.compile(
+    r"\bI (can.?t|cannot|won.t|will not|must decline)\b|\bI(.m| am) (sorry|unable|not able)\b"
+)
 # Warnings that begin like this are worked out anew from the journals, and not carried over.
 _BAD_REPLIES, _OLD_RELEASE = "Most replies cannot be played", "An earlier lmact"
 _BAD_NOTES = "Most notes on the demonstrations are not whole"
@@ -45,6 +54,8 @@ class ReplyCounts:
     readable: int = 0
     # Episodes that show each fault of an earlier release.
     old_faults: Counter[str] = field(default_factory=Counter)
+    # The steps whose last reply was a refusal, by the provider's word or in the model's own.
+    refused_steps: int = 0
 
     @classmethod
     def of(cls, journal: Journal) -> "ReplyCounts":
@@ -54,12 +65,16 @@ class ReplyCounts:
                 if step < len(journal.moves):
                     replay = journal.header.start is None
                     counts.add_step(list(calls), journal.moves[step], replay=replay)
-            if journal.header.format_version == 1:
-                counts.old_faults.update(_old_faults(journal))
+            if journal.header.format_version < _WITHOUT_OLD_FAULTS:
+                counts.old_faults.update(_old_faults(journal, journal.header))
         return counts
 
     def add_step(self, calls: Sequence[Call], move: Move, *, replay: bool) -> None:
         self.readable += bool(move.readable)
+        if calls and (not move.reward if replay else move.illegal and not move.readable):
+            last = calls[-1]
+            apology = last.finish == "stop" and _APOLOGY.search(last.reply[:_LONGEST_QUOTE])
+            self.refused_steps += bool(last.finish == "refusal" or apology)
         for call in calls:
             self.totals[call.role] += 1
             if call.is_copy:
@@ -104,24 +119,39 @@ class ReplyCounts:
 
 
 def journal_warnings(
-    episodes: Iterable[ReplyCounts], *, growing_prompts: bool, readable: int = 0
+    episodes: Iterable[ReplyCounts], identity: Mapping[str, Any], readable: int = 0
 ) -> list[str]:
-    """A run's warnings. `growing_prompts` says that each prompt holds all earlier steps."""
+    # A lone model, unlike a policy of several, is by default shown the whole episode at each step.
+    growing = "id" in identity["model"] and "method" not in identity
+    # A list of legal actions may shrink by more than the episode grows.
+    always_growing = growing and not identity.get("prompt", {}).get("legal_actions")
     run = ReplyCounts()
     for each in episodes:
         run.totals += each.totals
         run.failed += each.failed
         run.writers |= each.writers
         run.readable += each.readable
-        run.old_faults += each.old_faults
+        faults = {*each.old_faults} - {"stall", "truncation"}
+        if (growing and each.old_faults["truncation"]) or (
+            always_growing and each.old_faults["stall"]
+        ):
+            faults.add("truncation")
+        run.old_faults.update(faults)
         run.examples = each.examples | run.examples
     run.readable = max(run.readable, readable)
     return [*run.problems().values()] + [
         f"{_OLD_RELEASE} {_OLD_FAULTS[fault]}, in {count:,} of these episodes, so the score may be "
-        "too low. To play the run again, add a new tag to its command, such as tag=again."
+        "too low, and gets no rank or verdict. To play the run again, add a new tag to its "
+        "command, such as tag=again."
         for fault, count in sorted(run.old_faults.items())
-        if growing_prompts or fault != "truncation"
     ]
+
+
+def flaw_in(warnings: Iterable[str]) -> str | None:
+    """Why a run with these warnings gets no rank and no verdict."""
+    if any(each.startswith((_OLD_RELEASE, _CUT_UNNOTICED)) for each in warnings):
+        return "some moves were not the model's answer to the whole prompt"
+    return None
 
 
 def carried_over(warnings: Iterable[str]) -> list[str]:
@@ -146,16 +176,25 @@ def _failure(call: Call, move: Move, replay: bool) -> str | None:
     return "malformed" if chosen and move.illegal == "malformed" else None
 
 
-def _old_faults(journal: Journal) -> set[str]:
+def _old_faults(journal: Journal, header: Header) -> set[str]:
     faults = set()
-    replay = journal.header is not None and journal.header.start is None
+    replay, first_version = header.start is None, header.format_version == 1
     misplayed = {m.step for m in journal.moves if m.illegal or (replay and not m.reward)}
     for call in journal.calls:
-        if call.step in misplayed and read_answer(call.reply) != call.reply:
+        own_words = call.reply.strip() and call.refusal_category in (None, "refusal")
+        if call.finish == "refusal" and not own_words:
+            faults.add("blocked")
+        if first_version and call.step in misplayed and read_answer(call.reply) != call.reply:
             faults.add("thinking")
-        if call.finish == "stop" and not call.reply and not call.usage.get("output"):
+        if first_version and call.finish == "stop" and not (call.reply or call.usage.get("output")):
             faults.add("failure")
-    read = [call.usage["input"] for call in journal.calls if call.usage.get("input")]
-    if any(late <= early for early, late in zip(read, read[_STEPS_OF_SURE_GROWTH:], strict=False)):
-        faults.add("truncation")
+    tokens = {call.step: call.usage["input"] for call in journal.calls if call.usage.get("input")}
+    for trial in journal.trials():
+        read = [tokens[move.step] for move in trial if move.step in tokens]
+        if any(late <= early for early, late in pairwise(read)):
+            faults.add("stall")
+        spans = zip(read, read[_STEPS_OF_SURE_GROWTH:], strict=False)
+        level = any(len(list(same)) > 2 for _, same in groupby(read))
+        if level or (first_version and any(late <= early for early, late in spans)):
+            faults.add("truncation")
     return faults

@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from lmact.results.training import Training
 
-_STRICT = ConfigDict(strict=True, allow_inf_nan=False, protected_namespaces=())
+_STRICT = ConfigDict(strict=True, protected_namespaces=())
 
 
 class RunDescription(TypedDict):
@@ -50,6 +50,11 @@ class Summary(RunDescription):
     episodes_completed: int
     episode_numbers: list[int]
     scores: list[float]
+    # How many of those are in the means, and the episodes that could not be played to their end.
+    episodes_counted: NotRequired[int]
+    failed_episodes: NotRequired[list[int]]
+    # Why the run gets no rank and no verdict, although it has a score.
+    flaw: NotRequired[str | None]
     # The mean at each trial, and with several trials each episode's scores in them.
     trial_scores: NotRequired[list[float]]
     episode_trial_scores: NotRequired[list[list[float]]]
@@ -60,6 +65,7 @@ class Summary(RunDescription):
     success_rate: float | None
     steps: int
     illegal_action_rate: float | None
+    illegal_action_rate_strict: NotRequired[float | None]
     illegal_action_rates: dict[str, float | None]
     illegal_replies: NotRequired[int]
     illegal_replies_readable: NotRequired[int | None]
@@ -101,7 +107,7 @@ def damage_in(summary: Any) -> str | None:
     if not len(scores) == len(summary["episode_numbers"]) == summary["episodes_completed"]:
         return "its scores and episodes differ in number"
     scored = scores and summary["score_mean"] is not None and len(summary["score_ci95"] or ()) == 2
-    if (scores or summary["status"] == "complete") and not scored:
+    if summary["status"] == "complete" and not scored:
         return "it lacks its scores, their mean or their interval"
     if not all(length.isdecimal() for length in summary["run_length_histogram"]):
         return "a run length is not a number"

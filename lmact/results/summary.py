@@ -1,5 +1,6 @@
 """Puts a run's episodes together into its summary."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,23 +9,31 @@ from typing import Any, cast, get_args
 
 from lmact.core import derive_seed, digest
 from lmact.errors import LmactError
+from lmact.results.counting import counted_episodes, failed_episodes
 from lmact.results.folder import FORMAT_VERSION, Diagnosis, RunFolder
-from lmact.results.intervals import interval95, standard_error
+from lmact.results.intervals import standard_error
 from lmact.results.journal import Header, IllegalKind, read_journal
+from lmact.results.labels import reads_leniently
 from lmact.results.metrics import (
     EpisodeMetrics,
     Spending,
     measure_episode,
     measure_spending,
     total_cost,
+    unusable_reward,
 )
 from lmact.results.precision import StoppingRule
-from lmact.results.problems import carried_over, journal_warnings
+from lmact.results.problems import carried_over, flaw_in, journal_warnings
+from lmact.results.samples import Sample
+from lmact.results.scales import score_range_of
 from lmact.results.schema import Summary
 from lmact.results.training import Training, read_training
 
 # A step's entry in the diagnosis that stands in for `Move.readable`.
 READABLE = "readable_leniently"
+_REFUSED = (
+    "every request was refused, so there is no score. Try another prompt, such as prompt=plain"
+)
 
 
 class ForeignJournal(LmactError):
@@ -45,6 +54,8 @@ class Tally:
     # The finished episodes whose journals, in version 1, do not name their run.
     unnamed: set[int] = field(default_factory=set)
     training: Training | None = None
+    # Why each episode with an unusable reward can have no score.
+    unscorable: dict[int, str] = field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: RunFolder, description: Mapping[str, Any]) -> "Tally":
@@ -56,7 +67,9 @@ class Tally:
             if journal.header and (sign := _foreign(journal.header, episode, description)):
                 raise ForeignJournal(folder, episode, sign)
             try:
-                if journal.header and journal.finished:
+                if problem := unusable_reward(journal):
+                    tally.unscorable[episode] = problem
+                if journal.header and journal.finished and not problem:
                     tally.finished[episode] = measure_episode(journal)
                     tally.unnamed |= set() if journal.header.run else {episode}
                 else:
@@ -72,6 +85,7 @@ class Tally:
             {number: each for number, each in self.other_spending.items() if number < episodes},
             {number for number in self.unnamed if number < episodes},
             self.training,
+            {number: each for number, each in self.unscorable.items() if number < episodes},
         )
 
     def finished_in_a_row(self) -> int:
@@ -119,29 +133,45 @@ def summarize(
 ) -> Summary:
     """Builds a summary. `description` says what was run, and may be an earlier summary."""
     wanted = tally.episodes_wanted(description)
-    episodes = [each for _, each in sorted(tally.first(wanted).finished.items())]
+    own = tally.first(wanted)
+    finished = [each for _, each in sorted(own.finished.items())]
     spending = tally.spending()
-    # A lone model, unlike a policy of several, is by default shown the whole episode at each step.
-    identity = description["identity"]
-    lone_model = "id" in identity["model"] and "method" not in identity
-    counts = [count_readable(each, diagnosis or {}) for each in episodes]
+    counts = [count_readable(each, diagnosis or {}) for each in finished]
     readable = None if None in counts else sum(filter(None, counts))
     replies = (each.replies for each in spending)
-    found = journal_warnings(replies, growing_prompts=lone_model, readable=readable or 0)
-    complete = len(episodes) >= wanted and not skipped
+    found = journal_warnings(replies, description["identity"], readable or 0)
+    begun = own.other_spending.keys() - own.finished.keys() - {-1}
+    failed = failed_episodes(own.finished, begun, reason) | own.unscorable.keys()
+    complete = len(finished) >= wanted and not skipped
+    if own.unscorable:
+        reason = own.unscorable[min(own.unscorable)]
+    if finished and all(each.spending.replies.refused_steps == each.steps for each in finished):
+        failed |= own.finished.keys()
+        reason, complete = _REFUSED if complete else reason, False
     summary = {
         "format_version": FORMAT_VERSION,
         **description,
         "status": "skipped" if skipped else "complete" if complete else "incomplete",
         "reason": None if complete else reason or "still running, or its process was killed",
         "warnings": list(dict.fromkeys([*carried_over(warnings), *found])),
-        "episodes_completed": len(episodes),
-        "episode_numbers": [each.episode for each in episodes],
-        **_scores([each.score for each in episodes], description),
-        **_trial_scores([each.trial_scores for each in episodes]),
+        "episodes_completed": len(finished),
+        "episode_numbers": [each.episode for each in finished],
+        "failed_episodes": sorted(failed),
+        "scores": [each.score for each in finished],
+    }
+    episodes = [own.finished[number] for number in counted_episodes(summary)]
+    if any(len(each.trial_scores) > 1 for each in finished):
+        summary["episode_trial_scores"] = [list(each.trial_scores) for each in finished]
+    by_trial = zip(*(each.trial_scores for each in episodes), strict=True)
+    summary |= {
+        **score_statistics(summary),
+        "trial_scores": [fmean(trial) for trial in by_trial],
         "success_rate": _mean(_success(each, description["success_score"]) for each in episodes),
-        **_behaviour(episodes, replay=description["replay"]),
-        "illegal_replies": sum(each.illegal.total() for each in episodes),
+        "steps": sum(each.steps for each in finished),
+        # In a replay the actions are forced and no reply is tested for legality.
+        **_behaviour([] if description["replay"] else episodes, description["identity"]),
+        "counts": dict(sum((Counter(each.counts) for each in finished), Counter())),
+        "illegal_replies": sum(each.illegal.total() for each in finished),
         "illegal_replies_readable": readable,
         **_replay_accuracy(episodes if description["replay"] else []),
         "diagnosis": _diagnosis([(diagnosis or {}).get(each.episode, []) for each in episodes]),
@@ -149,6 +179,22 @@ def summarize(
         **({"training": tally.training} if tally.training else {}),
     }
     return cast(Summary, summary)
+
+
+def score_statistics(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of a summary that follow from its scores, by the report's own rules."""
+    sample = Sample.of([summary])
+    score = sample.estimate() if sample else None
+    score_range = score_range_of(summary)
+    return {
+        "score_range": score_range and list(score_range),
+        "episodes_counted": len(sample),
+        "flaw": flaw_in(summary["warnings"]),
+        "score_mean": score and score.mean,
+        "score_sem": standard_error([*sample.scores.values()]),
+        "score_ci95": score and [score.low, score.high],
+        "score_normalized": score and normalize(score.mean, summary["baselines"]),
+    }
 
 
 def normalize(score: float, baselines: Mapping[str, float] | None) -> float | None:
@@ -171,41 +217,22 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return fmean(present) if present else None
 
 
-def _scores(scores: Sequence[float], description: Mapping[str, Any]) -> dict[str, Any]:
-    baselines = description["baselines"]
-    landmarks = (baselines or {}).values()
-    if rule := StoppingRule.of(description):
-        interval = scores and rule.interval(scores)
-    else:
-        interval = scores and interval95(scores, description["score_range"], landmarks)
-    return {
-        "scores": scores,
-        "score_mean": _mean(scores),
-        "score_sem": standard_error(scores),
-        "score_ci95": list(interval) or None,
-        "score_normalized": normalize(fmean(scores), baselines) if scores else None,
-    }
-
-
-def _trial_scores(episodes: Sequence[Sequence[float]]) -> dict[str, Any]:
-    means = [fmean(trial) for trial in zip(*episodes, strict=True)]
-    each = {"episode_trial_scores": list(map(list, episodes))} if len(means) > 1 else {}
-    return {"trial_scores": means, **each}
-
-
 def _success(episode: EpisodeMetrics, goal: float | None) -> bool | None:
     if episode.success is None and goal is not None:
         return episode.score >= goal
     return episode.success
 
 
-def _behaviour(episodes: Sequence[EpisodeMetrics], *, replay: bool) -> dict[str, Any]:
-    # In a replay the actions are forced and no reply is tested for legality.
-    played = [] if replay else episodes
+def _behaviour(played: Sequence[EpisodeMetrics], identity: Mapping[str, Any]) -> dict[str, Any]:
+    repaired = [each.repaired if reads_leniently(identity) else 0 for each in played]
+    strict = (
+        (each.illegal.total() + (more or 0)) / each.steps
+        for each, more in zip(played, repaired, strict=True)
+    )
     by_run_length: Counter[int] = sum((each.actions_by_run_length for each in played), Counter())
     return {
-        "steps": sum(each.steps for each in episodes),
         "illegal_action_rate": _mean(each.illegal_action_rate for each in played),
+        "illegal_action_rate_strict": None if None in repaired else _mean(strict),
         "illegal_action_rates": {
             kind: _mean(each.illegal[kind] / each.steps for each in played)
             for kind in get_args(IllegalKind)
@@ -215,7 +242,6 @@ def _behaviour(episodes: Sequence[EpisodeMetrics], *, replay: bool) -> dict[str,
             str(length): count / by_run_length.total()
             for length, count in sorted(by_run_length.items())
         },
-        "counts": dict(sum((Counter(each.counts) for each in episodes), Counter())),
     }
 
 
@@ -235,7 +261,8 @@ def _diagnosis(episodes: Sequence[Sequence[Mapping[str, float]]]) -> dict[str, f
     for steps in episodes:
         for step in steps:
             for name, value in step.items():
-                measures[name].append(value)
+                if math.isfinite(value):
+                    measures[name].append(value)
     return {name: fmean(values) for name, values in sorted(measures.items()) if name != READABLE}
 
 

@@ -18,7 +18,8 @@ _NOT_RESULTS = (
 _COLUMNS = (
     "task model method modality shots trials prompt replay status reason episodes_completed "
     "score_mean score_sem score_ci95_low score_ci95_high score_normalized success_rate "
-    "illegal_action_rate repeat_action_fraction replay_accuracy cost_usd"
+    "illegal_action_rate illegal_action_rate_strict repeat_action_fraction replay_accuracy "
+    "cost_usd episodes_counted flaw"
 )
 
 
@@ -89,7 +90,7 @@ def sweep_rows(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
         rows.append(
             {
                 "series": names[summary["series"]],
-                **{key: known[key] for key in _COLUMNS.split()},
+                **{key: known.get(key) for key in _COLUMNS.split()},
                 **trials,
                 **flatten({key: known.get(key, {}) for key in ("tokens", "training", "diagnosis")}),
             }

@@ -33,6 +33,9 @@ def store_run(
     reply="up",
     notes=None,
     cost=0.25,
+    version=None,
+    failed=(),
+    score_range=None,
 ):
     """`scores` is a list or a dict by episode. `variant` also goes into the identity."""
     scores = scores if isinstance(scores, dict) else dict(enumerate(scores))
@@ -58,20 +61,26 @@ def store_run(
         "variant": variant | ({} if prompt == "plain" else {"prompt": prompt}),
         "series": digest(whole),
         "identity": {**whole, "shots": shots},
-        "episodes": episodes or len(scores),
+        "episodes": episodes or len(scores) + len(failed),
         "baselines": baselines and dict(zip(("random", "expert"), baselines, strict=True)),
-        "score_range": None,
+        "score_range": score_range,
         "success_score": 1.0,
     }
     folder = RunFolder(Path(root, "runs", digest(description["identity"])))
     folder.write_config({"prompt": {"wording": wording or {"ask": "Act."}}})
+    played = {"start": start, "reply": reply, "notes": notes, "cost": cost}
     for episode, score in scores.items():
-        store_episode(folder, episode, score, start=start, reply=reply, notes=notes, cost=cost)
-    folder.write_summary(summarize(description, Tally.read(folder, description)))
+        store_episode(folder, episode, score, version=version, **played)
+    for episode in failed:
+        folder.journal_path(episode).touch()
+    reason = "episodes could not go on" if failed else None
+    folder.write_summary(summarize(description, Tally.read(folder, description), reason=reason))
     return folder
 
 
-def store_episode(folder, episode, score, *, start="start", reply="up", notes=None, cost=0.25):
+def store_episode(
+    folder, episode, score, *, start="start", reply="up", notes=None, cost=0.25, version=None
+):
     writer = JournalWriter(folder.journal_path(episode))
     start = f"{start} {episode}"
     writer.append(
@@ -84,7 +93,13 @@ def store_episode(folder, episode, score, *, start="start", reply="up", notes=No
             observation=reply,
         )
     )
-    call = {"role": "agent", "request": "", "finish": "stop", "model_version": None, "seconds": 1}
+    call = {
+        "role": "agent",
+        "request": "",
+        "finish": "stop",
+        "model_version": version,
+        "seconds": 1,
+    }
     writer.append(Call(step=0, reply=reply, usage={"input": 9}, cost_usd=cost, **call))
     illegal = None if reply == "up" else "malformed"
     move = {"action": "up", "illegal": illegal, "done": True, "next_observation": "end"}

@@ -51,9 +51,9 @@ def test_each_curve_gets_one_verdict_also_without_zero_shots(tmp_path):
     assert {
         m: (r["question"], r["estimate"], r["verdict"], r["tests"]) for m, r in rows.items()
     } == {
-        "up": ("shots", "0.25", "better", "3"),
-        "down": ("shots", "-0.25", "worse", "3"),
-        "flat": ("shots", "0.0", "unclear", "3"),
+        "up": ("shots", "0.25", "better", "6"),
+        "down": ("shots", "-0.25", "worse", "6"),
+        "flat": ("shots", "0.0", "unclear", "6"),
     }
     sentence = "down (coords) gets worse with more demonstrations: -0.25 for each doubling ("
     assert sentence in finding_sentences(load_results(tmp_path))[0]
@@ -73,9 +73,12 @@ def test_a_curve_of_two_points_has_the_same_verdict_in_both_places(tmp_path):
         for count in shots:
             store_run(tmp_path, wins(2 * count), model=model, shots=count)
     (task,) = tasks_in(tmp_path)
-    *long, short = (row.difference for row in compare(task)["demonstrations"])
-    assert short.p == pytest.approx(findings(task)[1].effect.p)
-    assert sum(1 / each.tests for each in (*long, short)) == 1
+    tables, found = compare(task), findings(task)
+    assert [each.question for each in found] == ["first_shots", "shots", "first_shots"]
+    first, _, short = (row.difference for row in tables["demonstrations"])
+    assert (first, short) == (found[0].effect, found[2].effect)
+    tested = {row.pair: row.difference for rows in tables.values() for row in rows}
+    assert sum(1 / each.tests for each in (*tested.values(), found[1].effect)) <= 1
 
 
 def test_trials_their_gain_and_the_ceiling(tmp_path):
@@ -84,7 +87,7 @@ def test_trials_their_gain_and_the_ceiling(tmp_path):
     sweep(tmp_path, common, "shots=0,2")
     (task,) = tasks_in(tmp_path)
     assert [(each.question, each.verdict) for each in findings(task)] == [
-        ("shots", "better"),
+        ("first_shots", "better"),
         ("trials", "better"),
         ("memory", "better"),
         ("trials", "unclear"),
@@ -126,7 +129,7 @@ def test_a_lucky_draw_cannot_choose_itself(tmp_path):
 
 
 def test_the_leaderboard_covers_the_truth_when_many_seeds_choose_for_one_another():
-    game, rng = replace(verdicts.GAMES[-1], episodes=3, seeds=12), np.random.default_rng(2)
+    game, rng = replace(verdicts.GAMES[6], episodes=3, seeds=12), np.random.default_rng(2)
     bests = [leaderboard(verdicts.simulate(game, 0, ["a"], rng))[0] for _ in range(60)]
     assert sum(best.score.low <= game.random <= best.score.high for best in bests) >= 54
     plain = replace(bests[0].sample, widening=1)
@@ -218,7 +221,7 @@ def test_the_table_of_means_is_that_of_the_shipped_pools():
 def test_the_simulation_tells_a_learner_from_a_policy_that_learns_nothing():
     game, rng = verdicts.GAMES[1], np.random.default_rng(0)
     measured = verdicts.measure(game, 10, rng)
-    assert measured["curve"] < 0.2 and abs(measured["bias"]) < 0.03 < measured["bias_best"]
+    assert measured["page"] < 0.3 and abs(measured["bias"]) < 0.03 < measured["bias_best"]
     assert verdicts.power(game, 0.4, 3, rng) == 1
 
 

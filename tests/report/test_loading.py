@@ -51,7 +51,6 @@ def test_a_summary_copied_without_its_journals_stands(tmp_path):
         {"format_version": 99},
         {"scores": ["1"]},
         {"scores": []},
-        {"score_mean": float("nan")},
         {"score_ci95": None},
         {"identity": {}},
         {"run_length_histogram": {"long": 1.0}},

@@ -1,19 +1,23 @@
 from statistics import fmean
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from lmact.launch.api import make_task
 from lmact.results.intervals import interval95
 from lmact.results.journal import Header, Journal, Move
 from lmact.results.labels import variants
 from lmact.results.metrics import measure_episode
+from lmact.results.scales import score_range_of
 from lmact.results.summary import Tally, summarize
 from tests.support.running import evaluate, sweep
 
 DESCRIPTION = {
     "identity": {"model": {}},
+    "shots": 0,
     "episodes": 3,
     "replay": False,
     "baselines": {"random": 1.0, "expert": 5.0},
@@ -46,19 +50,44 @@ def test_rates_are_averaged_over_episodes_and_the_histogram_over_actions():
 
 
 @given(st.integers(0, 60), st.integers(0, 60))
-def test_wins_and_losses_get_wilsons_interval(wins, losses):
+def test_wins_and_losses_get_the_exact_interval(wins, losses):
     losses += wins + losses == 0
-    expected = stats.binomtest(wins, wins + losses).proportion_ci(method="wilson")
+    expected = tuple(stats.binomtest(wins, wins + losses).proportion_ci(method="exact"))
     assert interval95([1] * wins + [0] * losses, (0, 1)) == pytest.approx(expected, abs=1e-9)
     scaled = interval95([1] * wins + [-1] * losses, (-1, 1))
     assert scaled == pytest.approx([2 * bound - 1 for bound in expected], abs=1e-9)
 
 
 @pytest.mark.parametrize("count", [2, 3, 8, 9, 10, 30, 100])
-def test_graded_scores_get_students_interval(count):
+def test_graded_scores_get_at_least_students_interval(count):
     scores = [2.0 + index**1.5 for index in range(count)]
     expected = stats.t.interval(0.95, count - 1, fmean(scores), stats.sem(scores))
-    assert interval95(scores) == pytest.approx(expected, rel=1e-4)
+    low, high = interval95(scores)
+    assert low <= expected[0] + 1e-9 and expected[1] - 1e-9 <= high
+    assert high - low < 1.1 * (expected[1] - expected[0])
+
+
+@pytest.mark.parametrize("episodes", [10, 20, 50])
+@pytest.mark.parametrize("chance", [0.02, 0.05, 0.15])
+def test_the_interval_covers_a_rare_large_reward(episodes, chance):
+    rng = np.random.default_rng(0)
+    runs = (rng.random((300, episodes)) < chance) * rng.integers(1, 16, (300, episodes))
+    for scale in ({"score_range": (0, 20)}, {"landmarks": (0.2, 14.4)}):
+        found = [interval95(scores, **scale) for scores in runs.tolist()]
+        assert fmean(low <= 8 * chance <= high for low, high in found) >= 0.94
+
+
+def test_an_interval_stays_within_the_scale_of_a_hidden_rule_task(tmp_path):
+    run = evaluate(tmp_path, "task=cue model=ideal shots=3 episodes=20 diagnose=false")
+    assert run["score_ci95"][0] < run["score_mean"] < run["score_ci95"][1] <= 1
+
+
+@pytest.mark.parametrize("name", ["bandit", "dark_room"])
+@pytest.mark.parametrize("settings", [{}, {"steps": 7}])
+def test_the_scale_of_a_stored_run_is_its_tasks(name, settings):
+    task = make_task(name, **settings)
+    stored = {"task": name, "identity": {"task": task.identity()}, "score_range": None}
+    assert score_range_of(stored) == [0, task.max_steps]
 
 
 @given(st.sampled_from([-1, 0, 1, 20.5]), st.integers(1, 200), st.sampled_from([None, (-1, 1)]))

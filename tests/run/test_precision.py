@@ -1,3 +1,4 @@
+import json
 import random
 import zlib
 
@@ -6,6 +7,7 @@ import pytest
 import lmact
 from benchmarks.precision import FAMILIES, simulate
 from lmact.results.precision import StoppingRule
+from tests.report.made_up import store_run
 from tests.support.jobs import run_one, sized_jobs
 from tests.support.provider import Answer, Provider
 from tests.support.running import evaluate, gpt, only_summary, quiet, stumble_to_target
@@ -66,11 +68,20 @@ def test_precision_needs_a_scale(tmp_path):
 
 def test_scores_that_agree_do_not_end_a_run_as_soon_as_scores_that_lie_close():
     rule, rng = StoppingRule(0.05, None, (0, 1)), random.Random(0)
-    assert rule.settled_at([rng.gauss(0.4, 0.05) for _ in range(100)]) == 15
+    assert rule.settled_at([rng.gauss(0.4, 0.05) for _ in range(100)]) < 50
     assert rule.settled_at([0.0] * 100) > 70
     assert rule.settled_at([0.1] + [0.0] * 99) > 70
 
 
-def test_the_interval_covers_a_rare_reward():
-    covered, _ = simulate(FAMILIES["rare events"][2], 0.1, 100, runs=100, seed=0)
-    assert covered >= 0.93
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name.startswith("rare")])
+def test_the_interval_covers_a_rare_reward(family):
+    covered, _ = simulate(FAMILIES[family][1], 0.1, 100, runs=100, seed=0)
+    assert covered >= 0.94
+
+
+def test_a_run_that_an_earlier_rule_ended_stays_complete(tmp_path):
+    path = store_run(tmp_path, [0.4, 0.41, 0.42] * 5).path / "summary.json"
+    ended = {"episodes": 100, "precision": 0.05}
+    path.write_text(json.dumps(json.loads(path.read_text()) | ended))
+    (run,) = lmact.load_results(tmp_path)
+    assert (run["status"], run["episodes_counted"]) == ("complete", 15)
