@@ -1,7 +1,7 @@
-# Anthropic's Claude Opus 5.5. Needs ANTHROPIC_API_KEY.
+# Anthropic's Claude Opus 5.6. Needs ANTHROPIC_API_KEY.
 _target_: lmact.models.api.ApiModel
 name: claude-opus
-id: claude-opus-5-5
+id: claude-opus-5-6
 # A reasoning model keeps its own temperature and gets 8,192 tokens.
 temperature: null
 max_tokens: 8192

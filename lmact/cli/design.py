@@ -15,8 +15,9 @@ from lmact.launch.arguments import Arguments
 from lmact.launch.checking import CheckedSweep
 from lmact.launch.grid import JobConfig, expand
 from lmact.launch.placeholders import as_written
-from lmact.results.bills import stored_cost
+from lmact.results.bills import stored_costs
 from lmact.results.power import detectable, episodes_to_detect
+from lmact.run.budget import TOTAL_LEDGER, total_used
 from lmact.run.jobs import Job
 from lmact.run.pilots import ENOUGH_EPISODES, reply_settings
 from lmact.run.projection import ASSUMED_REPLY_SHARE, ASSUMED_SPREAD, Projection
@@ -31,6 +32,8 @@ def show_design(sweep: CheckedSweep, arguments: Arguments, detect: float | None)
     runs = projections(asking or jobs)
     if any(each.episodes for each in projections(asking)):
         _show_subtotals(asking)
+        if words := _if_cache_fails(runs):
+            say(words)
         _show_assumptions(sweep, arguments, asking)
         _show_budget(asking)
     if difference := _detects(runs, None):
@@ -47,7 +50,8 @@ def expected_in_words(jobs: Sequence[Job]) -> str:
     runs = projections(jobs)
     cost = f"{_cost(runs)} ({_range(runs)}) and " if any(each.usd for each in runs) else ""
     basis = "from stored runs" if all(each.pilot_episodes for each in runs) else "without a pilot"
-    return f"Expected, {basis}: {cost}{duration(sum(each.seconds for each in runs))}."
+    expected = f"Expected, {basis}: {cost}{duration(sum(each.seconds for each in runs))}."
+    return f"{expected} {_if_cache_fails(runs)}".rstrip()
 
 
 def duration(seconds: float) -> str:
@@ -66,6 +70,15 @@ def _cost(runs: Sequence[Projection]) -> str:
 def _range(runs: Sequence[Projection]) -> str:
     low, high = sum(each.low for each in runs), sum(each.high for each in runs)
     return f"{dollars(low)} to {dollars(high)}" if high else ""
+
+
+def _if_cache_fails(runs: Sequence[Projection]) -> str:
+    """Empty where the range does not count on a cache."""
+    top = dollars(sum(each.uncached_high for each in runs))
+    if top == dollars(sum(each.high for each in runs)):
+        return ""
+    alone = dollars(sum(each.uncached_input for each in runs))
+    return f"If the cache fails, the input alone costs {alone}, and the range ends at {top}."
 
 
 def _show_subtotals(jobs: Sequence[Job]) -> None:
@@ -134,7 +147,9 @@ def _show_budget(jobs: Sequence[Job]) -> None:
     runs, caps, root = projections(jobs), jobs[0].caps, jobs[0].options.output_dir
     if not caps or not any(each.usd for each in runs):
         return
-    left = {key: cap - (stored_cost(root) if "total" in key else 0) for key, cap in caps.items()}
+    left = dict(caps)
+    if "total_budget_usd" in left:
+        left["total_budget_usd"] -= total_used(root / TOTAL_LEDGER, stored_costs(root))
     key = min(left, key=left.__getitem__)
     name = f"{key}={caps[key]:g}"
     if left[key] < caps[key]:
@@ -142,7 +157,11 @@ def _show_budget(jobs: Sequence[Job]) -> None:
     # The last request needs room for its worst case.
     usable = left[key] - max((job.price.last_request for job in jobs if job.price), default=0.0)
     if sum(each.usd for each in runs) <= usable:
-        end = "." if sum(each.high for each in runs) <= usable else ", but not the range's top."
+        end = "."
+        if sum(each.high for each in runs) > usable:
+            end = ", but not the range's top."
+        elif sum(each.uncached_high for each in runs) > usable:
+            end = ", but not the range's top if the cache fails."
         say(f"{name} covers the expected cost{end}")
         return
     levels = range(1, max(each.played + each.episodes for each in runs))

@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from contextvars import ContextVar
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +29,11 @@ from lmact.launch.launchers import JobLauncher
 from lmact.launch.placeholders import literal, map_leaves, withhold
 from lmact.launch.presets import Presets
 from lmact.launch.rounds import run_in_rounds
-from lmact.results.bills import stored_cost
+from lmact.results.bills import stored_costs
 from lmact.results.folder import RunFolder
 from lmact.results.observer import Observer
 from lmact.results.schema import Summary
+from lmact.run.budget import TOTAL_LEDGER, count_stored
 from lmact.run.jobs import Job
 from lmact.run.runner import Allowance
 from lmact.run.stopping import Stop, stopping_on_signals
@@ -166,9 +166,9 @@ class Launch:
         if not any(job.price for job in jobs) or not (budget := allowance.open_budget()):
             return self.launcher.run(jobs, configs)
         with closing(budget):
-            if not self._counted and (total := replace(allowance, ledger=None).open_budget()):
-                with closing(total):
-                    total.recount(partial(stored_cost, self._options.output_dir))
+            if not self._counted and allowance.total_budget_usd is not None:
+                root = self._options.output_dir.absolute()
+                count_stored(root / TOTAL_LEDGER, stored_costs(root))
                 self._counted = True
             return run_in_rounds(jobs, budget, launch, self.stop)
 
@@ -205,7 +205,7 @@ class Launch:
             allowance=Allowance(
                 ledger=ledger,
                 budget_usd=self._options.budget_usd,
-                total_ledger=self._options.output_dir.absolute() / ".budget",
+                total_ledger=self._options.output_dir.absolute() / TOTAL_LEDGER,
                 total_budget_usd=self._options.total_budget_usd,
             ),
         )

@@ -15,12 +15,16 @@ from lmact.results.schema import Summary
 from lmact.results.summary import Tally
 from lmact.run.budget import Budget, Need, names_a_cap
 from lmact.run.jobs import Job
+from lmact.run.pilots import ENOUGH_EPISODES
+from lmact.run.runner import names_episodes
 from lmact.run.stopping import Stop
 
 _log = logging.getLogger(__name__)
 # Where a round goes by the mean cost so far, it takes this share of what is left at most, and
 # multiplies the episodes by this at most.
 _SHARE, _GROWTH = 2 / 3, 4
+# While a run has few episodes, a later one may cost this much more than they suggest.
+_EARLY_MARGIN = 2
 
 
 @dataclass(frozen=True)
@@ -28,21 +32,30 @@ class _Standing:
     missing: list[int]
     need: Need
     mean_usd: float
+    # What an episode is sure to cost at most. The plan's tokens are not trusted before a bill.
+    sure_usd: float
 
     @classmethod
-    def of(cls, job: Job) -> "_Standing | None":
-        """None for a run with nothing left to pay for, or one that will refuse its journals."""
+    def of(cls, job: Job, tried: int = 0) -> "_Standing | None":
+        """None for a run with nothing left to pay for, or one that will refuse its journals.
+
+        The episodes before `tried` that were begun have failed, and are not waited for.
+        """
         if not job.price:
             return None
         try:
             tally = Tally.read(job.folder, job.description)
         except (LmactError, OSError):
             return None
-        if not (missing := tally.missing(job.description)):
+        failed = {number for number in tally.other_spending if number < tried}
+        if not (missing := [n for n in tally.missing(job.description) if n not in failed]):
             return None
         need = job.price.need(tally, missing[-1])
         costs = [each.spending.cost_usd or 0.0 for each in tally.finished.values()]
-        return cls(missing, need, fmean(costs) if costs else need.least)
+        if not costs:
+            return cls(missing, need, need.least, max(job.price.worst, need.most))
+        margin = 1 if len(costs) >= ENOUGH_EPISODES else _EARLY_MARGIN
+        return cls(missing, need, fmean(costs), margin * need.most)
 
 
 def run_in_rounds(
@@ -73,7 +86,8 @@ def run_in_rounds(
         summaries.update(zip(batch, launch(batch), strict=True))
         if not level or stop.reason:
             break
-        standings = {index: each for index in sharing if (each := _Standing.of(jobs[index]))}
+        tried = {index: level for index in sharing if names_episodes(summaries[index]["reason"])}
+        standings = {i: each for i in sharing if (each := _Standing.of(jobs[i], tried.get(i, 0)))}
         sharing = {index: each for index, each in standings.items() if each.missing[0] >= level}
         # A run that failed for a cause of its own drops out, and the others go on.
         if any(names_a_cap(summaries[index]["reason"]) for index in standings.keys() - sharing):
@@ -96,7 +110,7 @@ def _next_level(runs: Sequence[_Standing], left_usd: float) -> int | None:
         return bisect_right(range(highest + 1), usd, key=cost) - 1
 
     left_usd -= max(run.need.last_request for run in runs)
-    if (surely := bought(left_usd, (run.need.most for run in runs))) == highest:
+    if (surely := bought(left_usd, (run.sure_usd for run in runs))) == highest:
         return None
     spare = left_usd - max(run.need.most for run in runs)
     likely = min(bought(_SHARE * spare, (run.mean_usd for run in runs)), _GROWTH * lowest)

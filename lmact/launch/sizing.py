@@ -75,5 +75,6 @@ def check_prices(jobs: Sequence[Job]) -> None:
         if (caps := job.caps) and job.estimate and job.estimate.cost is None:
             raise LmactError(
                 f"{min(caps)} needs prices, and those of model={job.spec.policy.name} are unknown. "
-                "Give model.prices.input and model.prices.output in dollars per million tokens."
+                "For a new model, run: lmact prices --update. Or give model.prices.input and "
+                "model.prices.output in dollars per million tokens."
             )

@@ -130,6 +130,9 @@ class PromptBuilder:
         self, settings: PromptSettings, layout: Layout, rules: str | None = None, trials: int = 1
     ) -> None:
         self.settings = settings
+        # Set by a dry run for the steps that it does not measure: prompts then leave out the
+        # episode so far, and replies are not searched for an action.
+        self.skimming = False
         self._wording = wording = settings.wording_in_use(layout, trials)
         self._observation = wording[f"observation_{layout}"]
         stated = fill(wording["rules"], rules=rules or "") if settings.rules else []
@@ -204,7 +207,7 @@ class PromptBuilder:
     def read(self, reply: str, legal_actions: LegalActions) -> str:
         """The action that the text of a `reply` names. It may be an illegal one."""
         action = read_action(reply, self.action_marker)
-        if self.settings.reading == "lenient":
+        if self.settings.reading == "lenient" and not self.skimming:
             return read_leniently(action, legal_actions, self.action_marker) or action
         return action
 
@@ -259,6 +262,8 @@ class PromptBuilder:
         self, trials: Sequence[Trial], history: Sequence[Step], limit: int | None, transcript: bool
     ) -> list[Passage]:
         """The latest `limit` steps, with a mark after each attempt that is over."""
+        if self.skimming:
+            return []
         if limit is not None:
             history = history[max(0, len(history) - limit) :]
             limit -= len(history)

@@ -1,4 +1,4 @@
-"""What all the runs under a folder have cost, for `total_budget_usd`."""
+"""What the stored runs count against `total_budget_usd`: their bills, and what may be billed."""
 
 import logging
 import math
@@ -9,17 +9,23 @@ from lmact.results.folder import RunFolder, find_runs
 from lmact.results.journal import read_journal
 
 
-def stored_cost(root: Path) -> float:
-    """Calls without a price cannot be counted, and get a warning."""
+def stored_costs(root: Path) -> dict[str, float]:
+    """By the name of each run's folder. Calls without a price get a warning."""
     try:
-        costs = [cost for folder in find_runs(root) for cost in _costs(folder)]
+        runs = [(folder.path.name, _costs(folder)) for folder in find_runs(root)]
     except LmactError as error:
         raise LmactError(f"total_budget_usd cannot tell what was spent. {error}") from None
-    if None in costs:
+    if any(None in costs for _, costs in runs):
         logging.getLogger(__name__).warning(
             "Some stored calls in %s have no price, and total_budget_usd leaves them out.", root
         )
-    return math.fsum(filter(None, costs))
+    # Of a run and its copy, the dearer one comes last and counts.
+    totals = ((name, math.fsum(filter(None, costs))) for name, costs in runs)
+    return dict(sorted(totals, key=lambda pair: pair[1]))
+
+
+def stored_cost(folder: RunFolder) -> float:
+    return math.fsum(filter(None, _costs(folder)))
 
 
 def _costs(folder: RunFolder) -> list[float | None]:
@@ -30,5 +36,5 @@ def _costs(folder: RunFolder) -> list[float | None]:
     costs: list[float | None] = []
     for journal in journals:
         costs += [call.cost_usd for call in journal.calls]
-        costs += [charge.cost_usd for charge in journal.charges]
+        costs += [charge.cost_usd + (charge.uncertain_usd or 0.0) for charge in journal.charges]
     return costs

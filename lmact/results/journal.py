@@ -11,7 +11,7 @@ from lmact.core import Finish, Reply, Usage
 from lmact.errors import LmactError
 
 # Version 2 added `Header.run`, `Call.refusal_category`, `Call.number`, hidden rules and trials.
-# Version 3 added `Move.repaired`.
+# Version 3 added `Move.repaired`, `Call.estimated` and `Charge.uncertain_usd`.
 FORMAT_VERSION = 3
 
 # Text, or {"image": digest} for a picture in the run's images/ folder.
@@ -49,6 +49,8 @@ class Call:
     refusal_category: str | None = None
     # How often its role had been asked before in this step.
     number: int = 0
+    # True where the provider reported no usage: `usage` is a guess and `cost_usd` the worst case.
+    estimated: bool | None = None
 
     @property
     def is_copy(self) -> bool:
@@ -71,6 +73,7 @@ class Call:
             seconds=round(seconds, 3),
             refusal_category=reply.refusal_category,
             number=number,
+            estimated=reply.estimated or None,
         )
 
     def as_reply(self) -> Reply:
@@ -79,6 +82,7 @@ class Call:
             finish=self.finish,
             usage=Usage(**self.usage),
             cost_usd=self.cost_usd,
+            estimated=bool(self.estimated),
             model_version=self.model_version,
             refusal_category=self.refusal_category,
         )
@@ -116,9 +120,11 @@ class Move:
 
 @dataclass(frozen=True, kw_only=True)
 class Charge:
-    """Money that belongs to no one call, such as the storage of a provider's cache."""
+    """Money that belongs to no stored reply: a failed request, or the storage of a cache."""
 
     cost_usd: float
+    # The most that may have been billed on top, for a request whose reply was lost.
+    uncertain_usd: float | None = None
 
 
 Record: TypeAlias = Header | Call | Move | Charge
@@ -126,6 +132,8 @@ _TYPES: dict[str, type[Record]] = {"episode": Header, "call": Call, "step": Move
 _LEFT_OUT_IF_NONE = (
     "hidden_rule",
     "refusal_category",
+    "estimated",
+    "uncertain_usd",
     "readable",
     "repaired",
     "legal",

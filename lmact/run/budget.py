@@ -4,7 +4,7 @@ import asyncio
 import json
 import math
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +13,14 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from lmact.errors import LmactError
+from lmact.results.journal import check_format
 from lmact.run.stopping import Stop
 from lmact.system import write_atomically
 
-_FORMAT_VERSION = 1
+# Version 2 added "runs".
+_FORMAT_VERSION = 2
+# In `output_dir`.
+TOTAL_LEDGER = ".budget"
 _WAIT_SECONDS = 0.05
 
 
@@ -40,12 +44,18 @@ class Budget:
     A request's worst case is reserved before it is sent, and replaced by its real cost afterwards.
     A request whose reply was lost may have been billed, so its worst case counts as "uncertain".
     Those keep the cap. Apart from them, each episode under way has its whole cost "held", so that
-    the money goes to episodes that finish.
+    the money goes to episodes that finish. `run` names the run that spends.
     """
 
     def __init__(
-        self, folder: Path, cap_usd: float, key: str = "budget_usd", within: "Budget | None" = None
+        self,
+        folder: Path,
+        cap_usd: float,
+        key: str = "budget_usd",
+        within: "Budget | None" = None,
+        run: str | None = None,
     ) -> None:
+        self._run = run
         self._folder = folder
         self._cap = cap_usd
         self.name = f"{key}={cap_usd:g}"
@@ -86,22 +96,15 @@ class Budget:
             raise
 
     def release(self, episode: int) -> None:
-        with self._ledger() as ledger:
+        with _ledger(self._folder) as ledger:
             ledger["held"].get(self._owner, {}).pop(str(episode), None)
         if self._within:
             self._within.release(episode)
 
-    def recount(self, stored_usd: Callable[[], float]) -> None:
-        """Takes what is stored for what was billed. Other launches may go on spending meanwhile."""
-        with self._ledger() as ledger:
-            before = ledger["spent"]
-        stored = stored_usd()
-        with self._ledger() as ledger:
-            ledger["correction"] = stored - before
-
     def tightest(self) -> tuple[float, str]:
         """The dollars that are left under the nearest cap, and its name."""
-        with self._ledger() as ledger:
+        with _ledger(self._folder) as ledger:
+            self._clear_the_dead(ledger)
             own = self._cap - _used(ledger), self.name
         return min(own, self._within.tightest()) if self._within else own
 
@@ -112,7 +115,7 @@ class Budget:
             self._within.close()
 
     def _try_to_reserve(self, worst_usd: float) -> bool:
-        with self._ledger() as ledger:
+        with _ledger(self._folder) as ledger:
             reserved = ledger["reserved"]
             if _used(ledger) + _total(reserved) + worst_usd <= self._cap:
                 reserved.setdefault(self._owner, []).append(worst_usd)
@@ -123,7 +126,7 @@ class Budget:
         raise self._spent(ledger, f"the next request could cost up to ${worst_usd:.4g}")
 
     def _try_to_hold(self, episode: int, need: Need) -> bool:
-        with self._ledger() as ledger:
+        with _ledger(self._folder) as ledger:
             self._clear_the_dead(ledger)
             held = [amount for own in ledger["held"].values() for amount in own.values()]
             free = self._cap - _used(ledger) - math.fsum(held) - need.last_request
@@ -144,31 +147,20 @@ class Budget:
         )
 
     def _settle(self, reserved_usd: float, spent_usd: float, uncertain_usd: float) -> None:
-        with self._ledger() as ledger:
+        with _ledger(self._folder) as ledger:
             own = ledger["reserved"].get(self._owner, [])
             if reserved_usd in own:
                 own.remove(reserved_usd)
             ledger["spent"] += spent_usd
             ledger["uncertain"] += uncertain_usd
+            if self._run in ledger.get("runs", {}):
+                ledger["runs"][self._run] += spent_usd + uncertain_usd
 
     def _clear_the_dead(self, ledger: dict[str, Any]) -> None:
         for owner in ledger["reserved"].keys() | ledger["held"].keys():
             if not self._is_alive(owner):
                 ledger["uncertain"] += math.fsum(ledger["reserved"].pop(owner, []))
                 ledger["held"].pop(owner, None)
-
-    @contextmanager
-    def _ledger(self) -> Iterator[dict[str, Any]]:
-        path = self._folder / "budget.json"
-        with FileLock(self._folder / "budget.lock").acquire(poll_interval=0.002):
-            ledger: dict[str, Any] = {"format_version": _FORMAT_VERSION, "reserved": {}, "held": {}}
-            ledger |= {"spent": 0, "correction": 0, "uncertain": 0}
-            try:
-                ledger |= json.loads(path.read_text()) if path.exists() else {}
-            except (ValueError, TypeError):
-                raise LmactError(f"{path} is damaged. Delete it, and launch again.") from None
-            yield ledger
-            write_atomically(path, json.dumps(ledger))
 
     def _sign_of_life(self, owner: str) -> FileLock:
         return FileLock(self._folder / f"{owner}.lock", thread_local=False)
@@ -185,9 +177,57 @@ class Budget:
             return True
 
 
+def count_stored(folder: Path, stored_usd: Mapping[str, float], *, locked: bool = False) -> None:
+    """Adds to the ledger what these runs' journals hold and it has not yet counted.
+
+    Nothing is ever taken off. A caller that has the runs `locked` sees all of their journals, so
+    that what is then paid to fill a shortened one counts as new.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with _ledger(folder) as ledger:
+        _count(ledger, stored_usd, locked)
+
+
+def total_used(folder: Path, stored_usd: Mapping[str, float]) -> float:
+    """What the ledger would count with these runs. Nothing is written."""
+    _count(ledger := _read_ledger(folder), stored_usd, False)
+    return _used(ledger) + _total(ledger["reserved"])
+
+
 def names_a_cap(reason: str | None) -> bool:
     """Whether a run's `reason` is one of a budget's."""
     return (reason or "").startswith(("budget_usd=", "total_budget_usd="))
+
+
+def _count(ledger: dict[str, Any], stored_usd: Mapping[str, float], locked: bool) -> None:
+    if "runs" not in ledger:
+        # Version 1 did not tell whose money it had counted, so the journals say that anew.
+        ledger |= {"runs": {}, "spent": 0, "correction": 0}
+    for run, stored in stored_usd.items():
+        counted = ledger["runs"].get(run, 0.0)
+        ledger["correction"] += max(stored - counted, 0.0)
+        if locked or stored > counted:
+            ledger["runs"][run] = stored
+
+
+@contextmanager
+def _ledger(folder: Path) -> Iterator[dict[str, Any]]:
+    with FileLock(folder / "budget.lock").acquire(poll_interval=0.002):
+        ledger = _read_ledger(folder)
+        yield ledger
+        write_atomically(folder / "budget.json", json.dumps(ledger))
+
+
+def _read_ledger(folder: Path) -> dict[str, Any]:
+    path = folder / "budget.json"
+    ledger: dict[str, Any] = {"reserved": {}, "held": {}}
+    ledger |= {"spent": 0, "correction": 0, "uncertain": 0}
+    try:
+        ledger |= json.loads(path.read_text()) if path.exists() else {}
+        check_format(path, ledger, _FORMAT_VERSION)
+    except (ValueError, TypeError):
+        raise LmactError(f"{path} is damaged. Delete it, and launch again.") from None
+    return ledger | {"format_version": _FORMAT_VERSION}
 
 
 def _billed(ledger: dict[str, Any]) -> float:

@@ -62,9 +62,15 @@ class RunCalls:
             if reply.cost_usd != 0:
                 await asyncio.to_thread(writer.sync)
 
+        def charge(failure: Charge) -> None:
+            self.spare.append(writer, failure)
+            writer.sync()
+            if failure.uncertain_usd:
+                self.monitor.note_lost_reply(caller.model)
+
         caller = self.callers[place.role]
         try:
-            reply = await caller.call(request, record, first=first)
+            reply = await caller.call(request, record, charge, first=first)
         except PromptTruncated:
             self.monitor.note_truncation()
             raise

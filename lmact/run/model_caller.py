@@ -3,13 +3,15 @@
 import asyncio
 import logging
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 from lmact.core import Reply, Request
 from lmact.errors import LmactError
 from lmact.models.base import Model, Outage
+from lmact.results.journal import Charge
 from lmact.run.budget import Budget
 from lmact.run.stopping import Stop
 from lmact.run.throttle import Throttle
@@ -22,6 +24,8 @@ _RETRIES_IF_NEVER_REACHED = 4
 _PATIENCE_WITH_SHEDDING = 3600.0
 # Stores a reply and the seconds that it took.
 _Record: TypeAlias = Callable[[Reply, float], Awaitable[None]]
+# Stores what a failed attempt cost.
+_RecordCharge: TypeAlias = Callable[[Charge], None]
 
 
 class RequestFailed(LmactError):
@@ -39,12 +43,12 @@ class ModelCaller:
         # The dearest reply that broke its bound, which is reserved on top of every later one's.
         self._overrun = 0.0
         self._prefix_users: Counter[str] = Counter()
-        # By prefix: already counted against the budget, but not yet in any journal.
-        self._failure_costs: defaultdict[str, float] = defaultdict(float)
         self._last_success = self._last_notice = -float("inf")
 
-    async def call(self, request: Request, record: _Record, *, first: bool) -> Reply:
-        """Tries until a reply arrives, and has `record` store it before anything else is done."""
+    async def call(
+        self, request: Request, record: _Record, charge: _RecordCharge, *, first: bool
+    ) -> Reply:
+        """Tries until a reply arrives. What an attempt cost is stored before anything else."""
         failures, excused, first_failure = 0, 0, float("inf")
         while True:
             try:
@@ -52,13 +56,14 @@ class ModelCaller:
                 # many requests rely on it.
                 async with self._first_attempt:
                     if self._budget and self._last_success == -float("inf"):
-                        return await self._attempt(request, record, first)
-                return await self._attempt(request, record, first)
+                        return await self._attempt(request, record, charge, first)
+                return await self._attempt(request, record, charge, first)
             except Outage as outage:
                 failures, first_failure = failures + 1, min(first_failure, time.monotonic())
                 too_long = (outage.retry_after or 0) > _LONGEST_RETRY_AFTER
                 waited = time.monotonic() - first_failure
-                excused += outage.shed and waited < _PATIENCE_WITH_SHEDDING
+                if outage.shed and waited < _PATIENCE_WITH_SHEDDING:
+                    excused += 1
                 if failures - excused > self._retries(outage) or too_long:
                     others_work = self._last_success > first_failure and not too_long
                     error = RequestFailed if others_work else LmactError
@@ -80,20 +85,20 @@ class ModelCaller:
         Returns what that changed in cost.
         """
         cost = await self._client.end_episode(frozen_digest, episode)
-        failures = 0.0
         self._prefix_users[frozen_digest] -= 1
         if not self._prefix_users[frozen_digest]:
             del self._prefix_users[frozen_digest]
             cost += await self._client.release(frozen_digest)
-            failures = self._failure_costs.pop(frozen_digest, 0.0)
         if cost and self._budget:
             await self._budget.settle(0.0, cost)
-        return cost + failures
+        return cost
 
     async def close(self) -> None:
         await self._client.close()
 
-    async def _attempt(self, request: Request, record: _Record, first: bool) -> Reply:
+    async def _attempt(
+        self, request: Request, record: _Record, charge: _RecordCharge, first: bool
+    ) -> Reply:
         model, worst, seconds = self.model, 0.0, 0.0
         if (bound := model.worst_cost(request) if self._budget else 0.0) is None:
             raise LmactError(f"budget_usd needs prices, and those of {model.id} are unknown")
@@ -109,13 +114,17 @@ class ModelCaller:
             uncertain, sent = worst, time.monotonic()
             try:
                 reply = await self._client.complete(request)
-            except (Outage, LmactError) as error:
+            except BaseException as error:
                 spent = self._client.cost_of_failure(request)
-                self._failure_costs[request.prompt.frozen_digest] += spent
-                lost = isinstance(error, Outage) and error.maybe_billed
-                uncertain = max(worst - spent, 0.0) if lost else 0.0
+                most = (worst or model.worst_cost(request) or 0.0) if _is_lost(error) else 0.0
+                uncertain = max(most - spent, 0.0)
+                if spent or uncertain:
+                    charge(Charge(cost_usd=spent, uncertain_usd=uncertain or None))
                 raise
             self._last_success = time.monotonic()
+            if reply.estimated and reply.cost_usd is not None:
+                most = worst or model.worst_cost(request) or 0.0
+                reply = replace(reply, cost_usd=max(reply.cost_usd, most))
             if reply.cost_usd is not None:
                 spent, uncertain = reply.cost_usd, 0.0
                 if spent > worst or model.passes_max_tokens(reply.usage):
@@ -133,3 +142,8 @@ class ModelCaller:
         if outage.unreachable and self._last_success == -float("inf"):
             return min(self.model.retries, _RETRIES_IF_NEVER_REACHED)
         return self.model.retries
+
+
+def _is_lost(error: BaseException) -> bool:
+    """Whether the attempt may have been billed for more than the client knows."""
+    return error.maybe_billed if isinstance(error, Outage) else not isinstance(error, LmactError)

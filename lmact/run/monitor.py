@@ -68,7 +68,12 @@ class RunMonitor:
                 f"{model.max_tokens:,}, so the run may cost more than planned. Under a budget, "
                 "more is now reserved for each request."
             )
-        if "bill" in self._said:
+        if reply.estimated and reply.cost_usd:
+            self.warn(
+                f"{model.id} reported no usage for some replies, so cost_usd is an upper bound and "
+                "not the bill: each of them counts at its worst case, also against a budget."
+            )
+        if reply.estimated or "bill" in self._said:
             return
         bill.calls += 1
         if reply.cost_usd and (planned := model.planned_cost(request, usage.output, first=first)):
@@ -82,6 +87,12 @@ class RunMonitor:
         dear = bill.billed - bill.planned > _DOLLARS_FOR_AN_EARLIER_WARNING
         if dear or bill.calls >= _CALLS_BEFORE_AN_EARLY_WARNING:
             self.judge_bill()
+
+    def note_lost_reply(self, model: Model) -> None:
+        self.warn(
+            f"Some requests to {model.id} got no reply and may have been billed. cost_usd leaves "
+            "them out, and a budget counts them at their worst case."
+        )
 
     def note_step(self, calls: Sequence[Call], move: Move, *, replay: bool) -> None:
         self._replies.add_step(calls, move, replay=replay)

@@ -26,6 +26,8 @@ class EpisodePrice:
     # Of making each of its replies one token longer.
     reply_token: float
     last_request: float
+    # If each of its requests costs all that a budget reserves for the dearest.
+    worst: float
     # How long an episode is taken to be before any was played: as long as the expert's.
     first_guess: float
 
@@ -45,6 +47,7 @@ class EpisodePrice:
             most=(cost.input_cached + cost.output_at_most) / count,
             reply_token=cost.output_at_most / count * estimate.requests / estimate.output_tokens,
             last_request=short.dearest_request,
+            worst=estimate.dearest_request * estimate.requests / count,
             first_guess=spec.trials * fmean(lengths) if lengths else estimate.steps,
         )
 

@@ -35,6 +35,8 @@ class Pilot:
     same_series: bool
     same_length: bool
     same_service: bool
+    # Whether the provider counted all its tokens.
+    has_usage: bool
 
 
 def find_pilot(folder: RunFolder, run: RunDescription, config: Mapping[str, Any]) -> Pilot | None:
@@ -69,10 +71,11 @@ def _read(
     folder: RunFolder, stored: Summary, run: RunDescription, config: Mapping[str, Any]
 ) -> Pilot | None:
     episodes: list[EpisodeMetrics] = []
-    seconds = 0.0
+    seconds, has_usage = 0.0, True
     while len(episodes) < _MOST_READ and (journal := folder.journal(len(episodes))).finished:
         episodes.append(measure_episode(journal))
         seconds += math.fsum(call.seconds for call in journal.calls)
+        has_usage &= not any(call.estimated for call in journal.calls)
     if not episodes:
         return None
     own, other = flatten(config["model"]), flatten(folder.read_config()["model"])
@@ -86,4 +89,5 @@ def _read(
             for key in ("max_steps", "trials")
         ),
         same_service=all(own[key] == other.get(key) for key in own if key.endswith(_SERVICE)),
+        has_usage=has_usage,
     )

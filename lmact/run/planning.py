@@ -6,15 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 from statistics import fmean
-from weakref import WeakKeyDictionary, WeakSet
 
 from lmact.core import Demonstration, LegalActions, Reply, Request, Step
 from lmact.errors import ImpossibleSetting
 from lmact.models.base import CACHE_IDLE_SECONDS, Forecast, Model, Size
 from lmact.policies.base import Briefing
 from lmact.policies.checks import check_request, checked_actor
+from lmact.run.asked import WHOLE_STEPS, Asked, sample_of
 from lmact.run.episode_env import open_env
 from lmact.run.experience import Experience
 from lmact.run.finetuning import training_tokens
@@ -22,6 +21,8 @@ from lmact.run.spec import RunSpec
 from lmact.run.stopping import run_to_end
 
 _Script = list[tuple[Step, LegalActions]]
+# By role, and by whether the requests are paid for only once in a run.
+_DryRun = dict[tuple[str, bool], Asked]
 # Under a hidden rule, each episode's demonstrations must be played to learn their length.
 _EPISODES_PLAYED_TO_PLAN = 4
 _NO_COST = Forecast(input_uncached=0.0, input_cached=0.0, output_at_most=0.0)
@@ -75,9 +76,9 @@ class Planner:
         self._models = spec.policy.models()
         self._prompts = spec.prompt_builder()
         self._fits: dict[int, Fit] = {}
-        # Of the dry runs' requests: those paid for once in a run, and the step that made each.
-        self._shared: WeakSet[Request] = WeakSet()
-        self._steps: WeakKeyDictionary[Request, int] = WeakKeyDictionary()
+        # The later steps whose requests the dry runs keep.
+        self._sampled: set[int] = set()
+        self._sample_costs: dict[tuple[Request, float | None], Forecast | None] = {}
         self._step = 0
 
     def fit(self, shots: int) -> Fit:
@@ -121,7 +122,8 @@ class Planner:
         if not estimate.requests:
             return estimate
         asked, _ = self._usual_episode
-        worst = (self._models[role].worst_cost(r) for role in asked for r in asked[role][-2:])
+        last = ((role, each) for (role, _), own in asked.items() for each in own.kept()[-2:])
+        worst = (self._models[role].worst_cost(request) for role, request in last)
         return replace(
             estimate,
             training_tokens=training_tokens(self._spec),
@@ -142,22 +144,25 @@ class Planner:
         cost: Forecast | None = _NO_COST
         count = tokens = output = 0
         seconds = per_step = waiting = 0.0
-        for role, shared in product(asked, (False, True)):
-            made = [each for each in asked[role] if self._steps[each] < steps]
-            if not (requests := [each for each in made if (each in self._shared) == shared]):
+        for (role, shared), own in asked.items():
+            if not (made := own.count_before(steps)):
                 continue
             model = self._models[role] if pace is None else self._models[role].at_pace(pace)
             repeats = 0 if shared else warm
             times = episodes - warm + repeats
-            count += times * len(requests)
-            output += times * len(requests) * model.max_tokens
-            waiting += times * len(requests) * model.seconds_per_request
-            tokens += times * sum(model.measure(each.prompt).tokens for each in requests)
+            count += times * made
+            output += times * made * model.max_tokens
+            waiting += times * made * model.seconds_per_request
+            weighted, requests = [*own.weighted_before(steps)], own.first_before(steps)
+            sizes = (weight * model.measure(each.prompt).tokens for _, each, weight in weighted)
+            tokens += round(times * sum(sizes))
             cost = _add(cost, model.forecast(requests), episodes - warm)
             if repeats:
                 cost = _add(cost, model.forecast(requests, warm=True), repeats)
+            for _, request, weight in own.samples_before(steps):
+                cost = _add(cost, self._sample_cost(model, request, pace), times * weight)
             if model.tokens_per_minute or model.requests_per_minute:
-                whole, largest_step = self._rate_limited_seconds(model, requests)
+                whole, largest_step = self._rate_limited_seconds(model, weighted)
                 seconds += times * whole
                 per_step += 0.0 if shared else largest_step
         return Estimate(
@@ -174,11 +179,14 @@ class Planner:
 
     def cached_share(self, lengths: Sequence[int]) -> float:
         """The share of their input that episodes of these lengths should read from a cache."""
-        sent = cached = 0
-        for role, requests in self._usual_episode[0].items():
-            for each in requests:
-                usage = self._models[role].planned_usage(each, first=each is requests[0])
-                times = sum(self._steps[each] < length for length in lengths)
+        sent = cached = 0.0
+        for (role, _), own in self._usual_episode[0].items():
+            weights: defaultdict[Request, float] = defaultdict(float)
+            for length in lengths:
+                for _, request, weight in own.weighted_before(length):
+                    weights[request] += weight
+            for number, (request, times) in enumerate(weights.items()):
+                usage = self._models[role].planned_usage(request, first=not number)
                 sent, cached = sent + times * usage.input, cached + times * usage.cached
         return cached / (sent or 1)
 
@@ -204,19 +212,31 @@ class Planner:
     ) -> dict[str, list[Request]]:
         """Each role's requests in a full-length episode, every reply being as long as it may.
 
-        `shown` takes the place of the episode's own demonstrations.
+        `shown` takes the place of the episode's own demonstrations. Past the first steps of a long
+        episode, only a sample is returned.
         """
+        requests: dict[str, list[Request]] = {}
+        for (role, _), own in self._asked(episode, shots, script, short_replies, shown).items():
+            requests.setdefault(role, []).extend(own.kept())
+        return requests
+
+    def _asked(
+        self,
+        episode: int,
+        shots: int,
+        script: _Script | None = None,
+        short_replies: bool = False,
+        shown: Sequence[Demonstration] | None = None,
+    ) -> _DryRun:
         spec = self._spec
-        requests: defaultdict[str, list[Request]] = defaultdict(list)
+        asked: _DryRun = {}
 
         async def ask(role: str, request: Request, *, shared: bool = False) -> Reply:
             check_request(role, request, self._models)
             left = 0 if shared else spec.max_steps * spec.trials - 1 - self._step
             # A copy, since a policy may send one request several times.
-            requests[role].append(request := replace(request, steps_left=left))
-            self._steps[request] = self._step
-            if shared:
-                self._shared.add(request)
+            request, kept = replace(request, steps_left=left), not self._prompts.skimming
+            asked.setdefault((role, shared), Asked()).add(self._step, request, kept=kept)
             # No two roles agree, since a policy may show equal replies only once.
             words = 0 if short_replies else self._models[role].max_tokens
             return Reply(text=f"<{role}>" + " word" * words)
@@ -234,56 +254,74 @@ class Planner:
             (replayed,) = spec.demonstrations(episode, 1)
             script = [(step, legal) for step in replayed.steps[: spec.max_steps]]
         trials = [script] if script else [self._longest_episode] * spec.trials
+        self._sampled |= sample_of(range(WHOLE_STEPS, sum(map(len, trials))))
         run_to_end(self._act_out(briefing, trials))
-        return dict(requests)
+        if more := {step for own in asked.values() for step in own.unsampled()}:
+            self._sampled |= more
+            asked.clear()
+            run_to_end(self._act_out(replace(briefing, rng=random.Random(0)), trials))
+        return asked
 
     async def _act_out(self, briefing: Briefing, trials: Sequence[_Script]) -> None:
         act = checked_actor(self._spec.policy, briefing)
-        experience = Experience(briefing.prompts.settings, seed=0)
+        # Shuffled rewards would make every step anew, and are no longer than the true ones.
+        experience = Experience(replace(self._prompts.settings, shuffle_rewards=False), seed=0)
         for script in trials:
             for number, (step, legal) in enumerate(script, 1):
-                self._step = experience.steps
+                self._step = now = experience.steps
+                self._prompts.skimming = now >= WHOLE_STEPS and now not in self._sampled
                 await act(experience.turn(step.observation, legal, step.action.__str__))
                 # A copy, since caches tell an episode's steps apart by their identity.
                 experience.add(replace(step), ends_trial=number == len(script))
 
-    def _largest_requests(self, shots: int) -> dict[str, list[Request]]:
+    def _largest_requests(self, shots: int) -> _DryRun:
         spec, most = self._spec, self._spec.policy.most_shown
         if most is None:
             lengths = self._demonstration_lengths(shots)
-            return self.dry_run(lengths.index(max(lengths)), shots)
+            return self._asked(lengths.index(max(lengths)), shots)
         # Which demonstrations a prompt will hold is not known before play, so the longest stand in.
         longest = [sorted(drawn, reverse=True)[:most] for drawn in self._lengths_drawn(shots)]
         episode = max(range(len(longest)), key=lambda e: sum(length for length, _ in longest[e]))
         shown = [spec.demonstration(episode, index) for _, index in longest[episode]]
-        return self.dry_run(episode, shots, shown=shown)
+        return self._asked(episode, shots, shown=shown)
 
-    def _measure(self, asked: dict[str, list[Request]]) -> Fit:
-        models = self._models
-        sizes = [(models[r], models[r].measure(each.prompt)) for r in asked for each in asked[r]]
+    def _measure(self, asked: _DryRun) -> Fit:
+        kept = ((self._models[r], each) for (r, _), own in asked.items() for each in own.kept())
+        sizes = [(model, model.measure(each.prompt)) for model, each in kept]
         sizes.sort(key=lambda pair: -pair[1].tokens)
         reasons = (model.why_too_large(size) for model, size in sizes)
         largest = sizes[0][1] if sizes else None
         return Fit(largest=largest, too_large=next(filter(None, reasons), None))
 
-    def _rate_limited_seconds(self, model: Model, requests: list[Request]) -> tuple[float, float]:
+    def _sample_cost(self, model: Model, request: Request, pace: float | None) -> Forecast | None:
+        """Of one request in the middle of an episode, where the cache holds the steps before."""
+        if (request, pace) not in self._sample_costs:
+            cost = model.forecast([request], warm=True)
+            if cost and (cached := model.planned_cost(request, 0, first=False)) is not None:
+                cost = replace(cost, input_cached=cached)
+            self._sample_costs[request, pace] = cost
+        return self._sample_costs[request, pace]
+
+    def _rate_limited_seconds(
+        self, model: Model, weighted: Sequence[tuple[int, Request, float]]
+    ) -> tuple[float, float]:
         """Of all the requests, and of the largest step's, the very first request aside."""
+        whole = 0.0
         by_step: defaultdict[int, float] = defaultdict(float)
-        first, *later = (
-            model.rate_limited_seconds(model.planned_usage(each, first=each is requests[0]))
-            for each in requests
-        )
-        for request, seconds in zip(requests[1:], later, strict=True):
-            by_step[self._steps[request]] += seconds
-        return first + sum(later), max(by_step.values(), default=0.0)
+        for number, (step, request, weight) in enumerate(weighted):
+            seconds = model.rate_limited_seconds(model.planned_usage(request, first=not number))
+            whole += weight * seconds
+            if number:
+                by_step[step] += seconds
+        return whole, max(by_step.values(), default=0.0)
 
     @cached_property
-    def _usual_episode(self) -> tuple[dict[str, list[Request]], int]:
-        """Its requests by role, and its number of steps."""
+    def _usual_episode(self) -> tuple[_DryRun, int]:
+        """Its requests, and its number of steps."""
         lengths = self._demonstration_lengths(self._spec.shots)
         mean = fmean(lengths)
         usual = min(range(len(lengths)), key=lambda episode: abs(lengths[episode] - mean))
-        asked = self.dry_run(usual, self._spec.shots, short_replies=self._short_replies)
+        asked = self._asked(usual, self._spec.shots, short_replies=self._short_replies)
         return asked, self._step + 1
 
     @cached_property
@@ -302,7 +340,7 @@ class Planner:
             yield [(pool.length(index), index) for index in spec.sampler.draw(episode, shots)]
 
 
-def _add(total: Forecast | None, one: Forecast | None, times: int) -> Forecast | None:
+def _add(total: Forecast | None, one: Forecast | None, times: float) -> Forecast | None:
     if total is None or one is None:
         return None
     return replace(

@@ -41,6 +41,9 @@ class Projection:
     # The range of the dollars for them all.
     low: float = 0.0
     high: float = 0.0
+    # If the provider's cache fails: the input alone, and the range's top.
+    uncached_input: float = 0.0
+    uncached_high: float = 0.0
     # The standard deviation of the normalised scores, or None where there is no such scale.
     spread: float | None
     # How many stored episodes this rests on, and whether they are the run's own.
@@ -98,15 +101,27 @@ def project(
     )
     if whole.cost is None:
         return projection
-    if not (pilot and whole.requests):
-        low, output = float(planned.input_cached[0]), float(planned.output_at_most[0])
+    if not (pilot and pilot.has_usage and whole.requests):
+        low, output = fmean(planned.input_cached), fmean(planned.output_at_most)
         usd, high = low + ASSUMED_REPLY_SHARE * output, low + output
+        uncached = fmean(planned.input_uncached)
+        uncached_high = uncached + output
     else:
-        costs = _costs(spec, planner, pilot, planned, own)
+        cached, whole_prompts, replies = _costs(spec, planner, pilot, planned, own)
+        costs = (cached + replies).tolist()
         usd, error = fmean(costs), _OWN_ERROR if own else _OTHER_ERROR
         low, high = _mean_of_more(costs, count)
         low, high = low * (1 - error), high * (1 + error)
-    return replace(projection, episode_usd=usd, low=fewest * low, high=most * high)
+        uncached = fmean(whole_prompts)
+        uncached_high = _mean_of_more((whole_prompts + replies).tolist(), count)[1] * (1 + error)
+    return replace(
+        projection,
+        episode_usd=usd,
+        low=fewest * low,
+        high=most * high,
+        uncached_input=expected * uncached,
+        uncached_high=most * max(uncached_high, high),
+    )
 
 
 def _episodes_left(
@@ -141,8 +156,11 @@ def _at_lengths(
 
 def _costs(
     spec: RunSpec, planner: Planner, pilot: Pilot, planned: _Planned, own: bool
-) -> list[float]:
-    """What each of the pilot's episodes would cost in this run, at today's prices."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What each of the pilot's episodes would cost in this run, at today's prices.
+
+    These are its input, its input without a cache, and its output.
+    """
     lengths = [each.steps for each in pilot.episodes]
     calls = np.array([max(each.spending.calls, 1) for each in pilot.episodes])
     sent, hits, written = (
@@ -154,11 +172,13 @@ def _costs(
     if hits.sum() < _POOR_HITS * expected_hits:
         usd = planned.input_uncached - hits.sum() / expected_hits * (planned.input_uncached - usd)
     # The provider's tokenizer and the model's own play make other prompts than the dry run's.
+    scale = np.ones(1)
     if pilot.same_series and sent.all():
         theirs = planner if own else Planner(replace(spec, shots=pilot.shots))
-        usd = usd * sent / _at_lengths(theirs, spec.episodes, lengths, None).input_tokens
+        scale = sent / _at_lengths(theirs, spec.episodes, lengths, None).input_tokens
     replies = written / calls * planned.requests
-    return [*map(float, usd + replies * planned.output_at_most / planned.output_tokens)]
+    output = replies * planned.output_at_most / planned.output_tokens
+    return scale * usd, scale * planned.input_uncached, output
 
 
 def _mean_of_more(costs: Sequence[float], episodes: int) -> tuple[float, float]:

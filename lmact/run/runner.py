@@ -3,19 +3,21 @@
 import asyncio
 import gc
 import logging
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from lmact.errors import LmactError, redact
 from lmact.models.base import RequestRejected
+from lmact.results.bills import stored_cost
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Call, Charge, JournalWriter, Record
 from lmact.results.metrics import EpisodeMetrics, measure_episode
-from lmact.run.budget import Budget, Need
+from lmact.run.budget import Budget, Need, count_stored
 from lmact.run.calls import RunCalls
 from lmact.run.episode import Episode, RunContext
 from lmact.run.model_caller import ModelCaller, RequestFailed
@@ -26,6 +28,8 @@ from lmact.run.stopping import Stop, Stopped, run_to_end
 
 _log = logging.getLogger(__name__)
 _FAILED_EPISODES_BEFORE_GIVING_UP = 3
+# A rejection is quick and cheap, and a filter may block many episodes yet let the others through.
+_REJECTED_EPISODES_BEFORE_GIVING_UP = 25
 _POLL_SECONDS = 0.05
 
 
@@ -48,10 +52,10 @@ class Allowance:
     def allowed(self, episodes: Sequence[int]) -> list[int]:
         return [number for number in episodes if self.episodes is None or number < self.episodes]
 
-    def open_budget(self) -> Budget | None:
+    def open_budget(self, run: str | None = None) -> Budget | None:
         total = None
         if self.total_ledger and self.total_budget_usd is not None:
-            total = Budget(self.total_ledger, self.total_budget_usd, "total_budget_usd")
+            total = Budget(self.total_ledger, self.total_budget_usd, "total_budget_usd", run=run)
         if self.ledger and self.budget_usd is not None:
             return Budget(self.ledger, self.budget_usd, within=total)
         return total
@@ -115,7 +119,12 @@ def play_episodes(
     allowance, hooks = allowance or Allowance(), hooks or Hooks()
     workers = min(len(episodes), most_at_once(spec) if models else 1)
     with ExitStack() as cleanup:
-        if budget := allowance.open_budget() if models else None:
+        if allowance.total_ledger and not all(model.is_free for model in models.values()):
+            # With or without a cap, so that a later one knows of journals that are gone by then.
+            count = partial(_count_run, allowance.total_ledger, folder)
+            count()
+            cleanup.callback(count)
+        if budget := allowance.open_budget(folder.path.name) if models else None:
             cleanup.callback(budget.close)
         spare = _CountingSpace(folder.path, workers * len(models), stop)
         spare.on_cost = hooks.on_cost
@@ -146,6 +155,18 @@ def play_episodes(
     return f"episode{'s' * (len(numbers) > 1)} {which} could not go on: {failed[numbers[0]]}"
 
 
+def names_episodes(reason: str | None) -> bool:
+    """Whether a run's `reason` is the failure of single episodes, which let the others go on."""
+    return bool(re.match(r"episodes? [\d,. ]+ could not go on", reason or ""))
+
+
+def _count_run(ledger: Path, folder: RunFolder) -> None:
+    # The journals hold it too, so a full disk loses nothing here.
+    with suppress(OSError):
+        if (cost := stored_cost(folder)) or ledger.exists():
+            count_stored(ledger, {folder.path.name: cost}, locked=True)
+
+
 async def _play_all(
     context: RunContext,
     episodes: Sequence[int],
@@ -156,14 +177,19 @@ async def _play_all(
     """Returns the reason for each episode that failed without stopping the whole run."""
     waiting, begun = iter(episodes), set(context.folder.episodes())
     failed: dict[int, str] = {}
+    rejected: set[int] = set()
     finished, working = 0, workers
     playing: set[int] = set()
     in_order = asyncio.Lock()
 
+    def must_wait(number: int) -> bool:
+        many = len(rejected - begun) >= _REJECTED_EPISODES_BEFORE_GIVING_UP
+        return (many and not finished) or not hooks.worth_starting(number)
+
     async def take() -> int | None:
         async with in_order:
             number = next(waiting, None)
-            while number is not None and not hooks.worth_starting(number):
+            while number is not None and must_wait(number):
                 if not playing:
                     return None
                 await context.stop.sleep(_POLL_SECONDS)
@@ -191,12 +217,16 @@ async def _play_all(
                 finished += 1
             except Stopped:
                 return
-            except (RequestFailed, RequestRejected) as error:
+            except RequestRejected as error:
+                assert number is not None
+                failed[number] = redact(str(error))
+                rejected.add(number)
+            except RequestFailed as error:
                 assert number is not None
                 failed[number] = redact(str(error))
                 # While most fail, the cause is probably common to all, so fewer are begun. Those
                 # that an earlier launch left do not count, or they would hold up the rest for ever.
-                new = len(failed.keys() - begun)
+                new = len(failed.keys() - rejected - begun)
                 if new > finished and (working > 1 or new >= _FAILED_EPISODES_BEFORE_GIVING_UP):
                     working -= 1
                     return

@@ -180,6 +180,14 @@ def test_a_small_prefix_is_not_offered_for_caching(caplog):
     assert (provider.count, provider.cache_calls, len(caplog.records)) == (4, [], 0)
 
 
+def test_a_minimum_that_google_does_not_publish_is_learned_from_its_refusal(caplog):
+    requests = [episode(shots=1, steps=1, demonstration_steps=5, seed=n)[0] for n in range(3)]
+    with Provider() as provider:
+        send(preset("gemini-flash-lite", provider), *requests, REQUESTS[0])
+    assert all(1024 < seen.usage["input"] < 4096 for seen in provider.seen[:3])
+    assert (provider.cache_calls, caplog.records) == (["POST", "POST", "DELETE"], [])
+
+
 def test_an_outage_while_making_a_cache_is_an_outage():
     faults = [Answer(status=429, headers={"retry-after": "3"})]
 

@@ -87,6 +87,14 @@ def test_plan_shows_its_prices_and_warns_of_a_change_an_old_table_and_a_retireme
     assert "72 days old" in err and "lmact prices --update" in err and "From" not in err
 
 
+@pytest.mark.parametrize("tier", ["sonnet", "opus"])
+def test_a_preset_newer_than_the_table_has_its_prices_and_its_checks(tier):
+    new, old = preset(f"claude-{tier}"), preset(f"claude-{tier}", id=f"claude-{tier}-5-5")
+    assert new.id != old.id and new.worst_cost(question()) == old.worst_cost(question())
+    with pytest.raises(LmactError, match=r"does not take model\.temperature"):
+        preset(f"claude-{tier}", temperature=0, api_base="127.0.0.1:1").check()
+
+
 def test_a_newer_table_is_taken_from_an_address_or_a_file(set_day, capsys, tmp_path, monkeypatch):
     price = {"input_cost_per_token": 9e-6, "output_cost_per_token": 1e-5}
     later = [{"effective_at": "2027-04-01T08:00:00Z", "input_cost_per_token": 1e-6}]

@@ -192,7 +192,7 @@ def test_what_cannot_finish_is_incomplete_and_the_other_jobs_go_on(tmp_path, cle
         result = run(provider, "model.retries=2", "model.max_tokens=101,102,103,104")
         assert result.returncode == 1 and "3 of 4 runs are incomplete" in result.stderr
         sent = Counter(map(limit, provider.seen))
-        assert 3 <= sent[101] <= 9 and 1 <= sent[102] <= 3 and 1 <= sent[103] <= 3
+        assert 3 <= sent[101] <= 9 and sent[102] == 6 and 1 <= sent[103] <= 3
         assert sent[104] == clean["calls"]
         faults.clear()
         for tokens in (101, 102, 103, 104):

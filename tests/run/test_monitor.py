@@ -173,11 +173,15 @@ def test_episodes_that_always_get_a_400_hold_up_no_other(tmp_path, concurrency):
         summary = evaluate(tmp_path, setting, gpt(provider))
         assert summary["episodes_completed"] == 10
         assert re.match(r"episodes 0, 5 could not go on: .*Odd input", summary["reason"])
-        # With the first four refused, a launch takes it for a common cause, and the next goes on.
-        refused = {0, 1, 2, 3}
-        for _ in range(2):
-            summary = evaluate(tmp_path, setting, gpt(provider), "tag=four")
-    assert summary["episode_numbers"] == [*range(4, 12)]
+        refused = {*range(6)}
+        summary = evaluate(tmp_path, setting, gpt(provider), "tag=half")
+    assert summary["episode_numbers"] == [*range(6, 12)]
+
+
+def test_a_run_whose_every_episode_is_rejected_gives_up(tmp_path):
+    with Provider(Answer(status=400, text="Odd input.")) as provider:
+        summary = evaluate(tmp_path, "task=grid_world episodes=60 concurrency=1", gpt(provider))
+    assert (summary["status"], provider.count) == ("incomplete", 25)
 
 
 def test_nothing_secret_from_an_address_or_a_header_is_stored_or_shown(

@@ -1,5 +1,6 @@
 import re
 import shlex
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -9,7 +10,9 @@ from lmact.cli.main import main
 from lmact.launch.arguments import parse_arguments
 from lmact.launch.checking import prepared
 from lmact.results.power import episodes_to_detect
+from lmact.run import asked, planning
 from lmact.run.planning import Planner
+from tests.support.api_models import question
 from tests.support.provider import Answer, Provider
 from tests.support.running import evaluate, gpt, only_summary, quiet, sweep
 
@@ -72,6 +75,46 @@ def test_what_cannot_fit_is_skipped_and_max_is_the_largest_power_of_two_that_can
 def planned(capsys, tmp_path, overrides):
     assert main(["plan", *quiet(tmp_path), *overrides.split()]) == 0
     return capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("setting", "error"),
+    [
+        ("model=claude-sonnet model.tokens_per_minute=900000", 0.01),
+        ("model=gpt method.votes=2 prompt.rewards=true prompt.shuffle_rewards=true", 0.02),
+        ("model=gemini-pro", 0.15),
+    ],
+)
+def test_a_sample_of_a_long_episodes_steps_gives_the_plan_of_them_all(
+    tmp_path, monkeypatch, setting, error
+):
+    (job,) = plan(tmp_path, f"task=grid_world shots=1 trials=16 episodes=1 {setting}")
+    kept = len(Planner(job.spec).dry_run(0, 1)["agent"])
+    for module in (asked, planning):
+        monkeypatch.setattr(module, "WHOLE_STEPS", 400)
+    sampled, whole = job.estimate, Planner(job.spec).estimate(1)
+    assert kept < 0.6 * sampled.requests
+    assert (sampled.requests, sampled.largest) == (whole.requests, whole.largest)
+    assert sampled.input_tokens == pytest.approx(whole.input_tokens, rel=0.002)
+    assert sampled.rate_limited_seconds == pytest.approx(whole.rate_limited_seconds, rel=0.01)
+    assert astuple(sampled.cost) == pytest.approx(astuple(whole.cost), rel=error)
+
+
+def test_a_role_that_is_seldom_asked_gets_samples_of_its_own():
+    seldom = asked.Asked()
+    for step in (225, 250):
+        seldom.add(step, question(), kept=False)
+    assert seldom.unsampled() == {225, 250} and seldom.count_before(250) == 1
+
+
+def test_a_plan_says_what_it_costs_if_the_cache_fails(tmp_path, capsys):
+    setting = "task=cheetah model=gemini-pro shots=1 episodes=2 max_steps=4 model.max_tokens=9"
+    words = re.search(
+        r"alone costs .(\S+), and the range ends at .(\S+)\.\n", planned(capsys, tmp_path, setting)
+    )
+    with Provider("x", on_cache=lambda _: Answer(status=404)) as provider:
+        evaluate(tmp_path, setting, f"model.api_base={provider.url}")
+    assert [*map(float, words.groups())] == pytest.approx([provider.billed_usd] * 2, rel=0.05)
 
 
 def test_the_pilot_that_a_plan_offers_brings_it_near_the_bill(tmp_path, capsys):

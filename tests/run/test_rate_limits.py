@@ -73,7 +73,8 @@ def test_each_episode_writes_its_cache_once_and_the_limit_is_kept_and_used(
 
     async def play(caller, requests):
         for request in requests:
-            await caller.call(request, lambda *_: asyncio.sleep(0), first=request is requests[0])
+            first = request is requests[0]
+            await caller.call(request, lambda *_: asyncio.sleep(0), pytest.fail, first=first)
 
     async def play_all():
         caller = ModelCaller(model, Stop(), None, share)

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -123,14 +122,19 @@ class EpisodeCaches:
         prompt, end, name = request.prompt, layout.users_turn_before(layout.history_end), None
         self._made += 1
         key = episode.coming = f"history {self._made}"
-        # The old cache still serves, so an outage need not hold up the step.
-        with suppress(Outage):
+        outage = None
+        try:
             if layout.frozen_end < end < len(layout.blocks):
                 held = (*prompt.frozen, *prompt.history)
                 name = await self._caches.name_for(key, held, layout.blocks[:end])
+        except Outage as error:
+            outage = error
         if name is None:
             episode.remaking.failed(prompt)
             episode.owed += await self._caches.release(key)
+            # The old cache still serves, so only an outage that may have cost money is reported.
+            if outage and outage.maybe_billed:
+                raise outage
             return
         await self._drop(episode)
         episode.key, episode.end, episode.coming = key, end, None

@@ -23,6 +23,10 @@ from lmact.models.base import Outage
 log = logging.getLogger(__name__)
 
 _CLEAN_UP_SECONDS = 10.0
+# An outage gets about a minute of tries. Prompts then go whole for a while, as they do at once if
+# the provider asks for a long wait.
+_TRIES, _LONGEST_WAIT, _SECONDS_WITHOUT_CACHES = 5, 120.0, 300.0
+_STATED_MINIMUM = re.compile(r"min_total_token_count=(\d+)")
 _GOOGLE = "https://generativelanguage.googleapis.com"
 
 
@@ -38,8 +42,9 @@ class _Cache:
     due: float = 0.0
     owed: float = 0.0
     has_served: bool = False
+    failures: int = 0
     unavailable: bool = False
-    upkeep: asyncio.Task[Fault | None] | None = None
+    upkeep: asyncio.Task[Outage | None] | None = None
 
 
 class NamedCaches:
@@ -62,6 +67,8 @@ class NamedCaches:
         self._base = route.api_base or f"{_GOOGLE}/{version}"
         self._caches: dict[str, _Cache] = {}
         self._offered = True
+        self._down_until = 0.0
+        self._smallest = route.smallest_cache
         self._warned: set[str] = set()
 
     async def name_for(self, key: str, held: Sequence[Passage], blocks: list[Block]) -> str | None:
@@ -71,13 +78,13 @@ class NamedCaches:
             return None
         if cache.name and cache.expires - time.time() > self._lifetime - CACHE_SECONDS / 2:
             return cache.name
-        if not (cache.name or self._offered):
+        if not (cache.name or (self._offered and time.time() >= self._down_until)):
             return None
         # A task of its own, so that episodes share it and a cancelled one loses no cache's name.
         if cache.upkeep is None or cache.upkeep.done():
             cache.upkeep = asyncio.create_task(self._keep_alive(cache, held, blocks))
-        if fault := await asyncio.shield(cache.upkeep):
-            raise classify(fault, self._route)
+        if outage := await asyncio.shield(cache.upkeep):
+            raise outage
         return cache.name
 
     def forget(self, key: str, name: str) -> None:
@@ -130,7 +137,7 @@ class NamedCaches:
 
     async def _keep_alive(
         self, cache: _Cache, held: Sequence[Passage], blocks: list[Block]
-    ) -> Fault | None:
+    ) -> Outage | None:
         lifetime = {"ttl": f"{self._lifetime:g}s"}
         now = time.time()
         if cache.name and now < cache.expires:
@@ -145,7 +152,7 @@ class NamedCaches:
         if cache.name:
             cache.owed += self._storage(cache, now)
             cache.name = None
-        smallest = self._route.smallest_cache
+        smallest = self._smallest
         doubtful = self._counter.rough_tokens(held) < 2 * smallest
         if doubtful and await self._estimate(held) < smallest:
             # That is usual at few shots, and `plan` expects it.
@@ -159,6 +166,7 @@ class NamedCaches:
             return self._not_made(cache, Fault(200, "the answer names no cache"))
         cache.name, cache.counted_until = answer["name"], time.time()
         cache.expires, cache.has_served = cache.counted_until + self._lifetime, False
+        cache.failures = 0
         usage = answer.get("usageMetadata")
         reported = usage.get("totalTokenCount") if isinstance(usage, dict) else None
         cache.tokens = reported if isinstance(reported, int) else await self._estimate(held)
@@ -169,17 +177,34 @@ class NamedCaches:
     async def _estimate(self, held: Sequence[Passage]) -> int:
         return await asyncio.to_thread(self._counter.tokens, held)
 
-    def _not_made(self, cache: _Cache, fault: Fault) -> Fault | None:
-        passing = isinstance(classify(fault, self._route), Outage)
-        if passing and fault.status not in (200, 501):
-            return fault
+    def _not_made(self, cache: _Cache, fault: Fault) -> Outage | None:
+        error = classify(fault, self._route)
+        if isinstance(error, Outage) and fault.status not in (200, 501):
+            return self._outage(cache, error)
         # If the key or the prompt is at fault, the request itself will say so next.
         cache.unavailable = True
+        if stated := _STATED_MINIMUM.search(fault.text):
+            # Google publishes none for some models.
+            self._smallest = int(stated[1])
+            return None
         if fault.status in (200, 404, 405, 501) or re.search("(not |un)supported", fault.text):
             self._offered = False
         said = f"HTTP {fault.status}: {quote(fault.text, self._route.secrets())}"
         self._warn("refused", f"No cache could be made, so prompts go at full price ({said}).")
         return None
+
+    def _outage(self, cache: _Cache, outage: Outage) -> Outage:
+        """Its tries are counted here and not against the request, which can do without a cache."""
+        if outage.unreachable:
+            # A whole prompt would not arrive either.
+            return outage
+        outage.shed = True
+        cache.failures += 1
+        if cache.failures >= _TRIES or (outage.retry_after or 0) > _LONGEST_WAIT:
+            pause = max(outage.retry_after or 0, _SECONDS_WITHOUT_CACHES)
+            self._down_until, outage.retry_after = time.time() + pause, 0.0
+            self._warn("down", f"Prompts go at full price until a cache can be made ({outage}).")
+        return outage
 
     def _charge(self, cache: _Cache, dollars: float) -> None:
         # A reply reports one charge at most, or its cost could pass the bound reserved for it.

@@ -17,6 +17,9 @@ FORMAT_VERSION = 1
 _MOST_BYTES = 100_000_000
 # What a newer table may change of a model that litellm knows. The rest steers litellm's requests.
 _DATED = ("cost", "pricing", "deprecation", "successor")
+# Models that came out after the installed table, and the entry that stands in until a table lists
+# them. Their prices and limits are the same: platform.claude.com/docs/en/about-claude/pricing
+_LISTED_AS = {"claude-sonnet-5-6": "claude-sonnet-5-5", "claude-opus-5-6": "claude-opus-5-5"}
 
 
 def today() -> datetime.date:
@@ -32,7 +35,11 @@ class PriceTable:
     def facts(self, name: str) -> dict[str, Any]:
         """A model's entry, or an empty one."""
         # The table is read directly because `get_model_info` asks some servers over the network.
-        installed = dict(litellm_internals.load_litellm().model_cost.get(name, {}))
+        listed = litellm_internals.load_litellm().model_cost
+        if name in _LISTED_AS:
+            # litellm's own requests go by it too.
+            listed.setdefault(name, listed[_LISTED_AS[name]])
+        installed = dict(listed.get(name, {}))
         if name not in self.newer:
             return installed
         kept = {key: value for key, value in installed.items() if not _is_dated(key)}
