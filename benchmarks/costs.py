@@ -76,7 +76,7 @@ def sweep() -> Iterator[Row]:
 
 
 def tenth() -> Iterator[Row]:
-    """A cheetah sweep with `precision` and flex, against the same before either existed."""
+    """A cheetah sweep with `precision` and flex, against the same without either."""
     shots = "shots=0,1,2,4,8,16 -m"
     with tempfile.TemporaryDirectory() as folder, Provider(_uneven_player) as earlier:
         archive = subprocess.run(

@@ -1,4 +1,5 @@
-# OpenAI's GPT-4o, the one model of the paper that is still served. Needs OPENAI_API_KEY.
+# OpenAI's GPT-4o, a model of the paper, which is served until 14 January 2027.
+# Needs OPENAI_API_KEY.
 _target_: lmact.models.api.ApiModel
 name: gpt-4o
 id: gpt-4o-2024-08-06

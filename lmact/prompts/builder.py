@@ -131,7 +131,7 @@ class PromptBuilder:
     ) -> None:
         self.settings = settings
         # Set by a dry run for the steps that it does not measure: prompts then leave out the
-        # episode so far, and replies are not searched for an action.
+        # demonstrations and the episode so far.
         self.skimming = False
         self._wording = wording = settings.wording_in_use(layout, trials)
         self._observation = wording[f"observation_{layout}"]
@@ -182,6 +182,8 @@ class PromptBuilder:
             temperature: Replaces the model's own.
         """
         self.settings.check_model(model)
+        if self.skimming:
+            demonstrations, history, past_trials = (), (), ()
         few_shot = not all(isinstance(each, Trial) for each in demonstrations)
         episodes = list(takewhile(_is_experts_episode, demonstrations))
         shown = list(map(self._laid_out, episodes))
@@ -207,7 +209,7 @@ class PromptBuilder:
     def read(self, reply: str, legal_actions: LegalActions) -> str:
         """The action that the text of a `reply` names. It may be an illegal one."""
         action = read_action(reply, self.action_marker)
-        if self.settings.reading == "lenient" and not self.skimming:
+        if self.settings.reading == "lenient":
             return read_leniently(action, legal_actions, self.action_marker) or action
         return action
 
@@ -262,8 +264,6 @@ class PromptBuilder:
         self, trials: Sequence[Trial], history: Sequence[Step], limit: int | None, transcript: bool
     ) -> list[Passage]:
         """The latest `limit` steps, with a mark after each attempt that is over."""
-        if self.skimming:
-            return []
         if limit is not None:
             history = history[max(0, len(history) - limit) :]
             limit -= len(history)

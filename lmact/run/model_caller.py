@@ -101,7 +101,10 @@ class ModelCaller:
     ) -> Reply:
         model, worst, seconds = self.model, 0.0, 0.0
         if (bound := model.worst_cost(request) if self._budget else 0.0) is None:
-            raise LmactError(f"budget_usd needs prices, and those of {model.id} are unknown")
+            raise LmactError(
+                f"budget_usd needs prices, and those of {model.id} are unknown. "
+                "For a new model, run: lmact prices --update"
+            )
         if self._budget and bound:
             async with self._reserving:
                 await self._budget.reserve(worst := bound + self._overrun, self._stop)

@@ -74,7 +74,10 @@ class Planner:
     def __init__(self, spec: RunSpec, *, short_replies: bool = False) -> None:
         self._spec, self._short_replies = spec, short_replies
         self._models = spec.policy.models()
-        self._prompts = spec.prompt_builder()
+        # The stand-in replies are long, and hold no action for a lenient reading to find.
+        self._prompts = replace(
+            spec, prompt=replace(spec.prompt, reading="strict")
+        ).prompt_builder()
         self._fits: dict[int, Fit] = {}
         # The later steps whose requests the dry runs keep.
         self._sampled: set[int] = set()

@@ -68,6 +68,13 @@ def test_a_model_without_flex_is_refused_by_a_plan_and_a_run(tmp_path, capsys):
         assert "no flex tier" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("name", ["gemini-pro", "gemini-flash", "gemini-flash-lite", "gpt-luna"])
+def test_the_presets_that_the_manual_names_take_flex(name):
+    model = preset(name, api_base="127.0.0.1:1", **FLEX)
+    model.check()
+    assert "at flex" in model.describe_prices()
+
+
 def test_flex_is_not_given_twice():
     model = preset("gemini-flash", api_base="127.0.0.1:1", **FLEX, extra={"service_tier": "auto"})
     with pytest.raises(LmactError, match="cannot hold 'service_tier'"):

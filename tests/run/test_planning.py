@@ -80,7 +80,7 @@ def planned(capsys, tmp_path, overrides):
 @pytest.mark.parametrize(
     ("setting", "error"),
     [
-        ("model=claude-sonnet model.tokens_per_minute=900000", 0.01),
+        ("model=claude-sonnet model.tokens_per_minute=900000", 0.02),
         ("model=gpt method.votes=2 prompt.rewards=true prompt.shuffle_rewards=true", 0.02),
         ("model=gemini-pro", 0.15),
     ],
