@@ -116,13 +116,16 @@ class TaskCharts:
                 for name, score in sorted(paper.models.items(), key=lambda pair: -pair[1])
             ]
         if bests and len(lines) > 1:
+            caption = "The crosses are the paper's measure, the highest mean of any setting."
+            if self._paper and self._task.reads_leniently:
+                caption = f"{caption} {_OTHER_READING}"
             episodes = counted_between([len(best.sample) for best in bests], "episode")
             yield Chart(
                 name=f"{self._task.slug}-best-scores",
                 kind="rows",
                 title=f"{self._task.title}: each model at its best setting",
                 basis=f"Scored on {episodes} that did not choose the setting, with 95% intervals",
-                caption="The crosses are the paper's measure, the highest mean of any setting.",
+                caption=caption,
                 x_label="Score",
                 lines=lines,
                 references=self._references(),
@@ -163,9 +166,8 @@ class TaskCharts:
     def _over_shots(self, modality: str, curves: Sequence[_Series]) -> Chart:
         chart = self._scores("score", modality, "against demonstrations", curves, _score)
         theirs = paper_curves(curves[0][0]["task"], modality) if self._paper else {}
-        if self._task.reads_leniently and (theirs or self._task.paper):
+        if self._task.reads_leniently and theirs:
             chart = replace(chart, caption=f"{chart.caption} {_OTHER_READING}")
-        strictly = ", read strictly" if self._task.reads_leniently else ""
         overlay = [
             Curve(f"{name} (Ruoss et al.)", 0, nth, [Point(*p) for p in points.items()], "paper")
             for nth, (name, points) in enumerate(theirs.items())
@@ -176,8 +178,8 @@ class TaskCharts:
                 "demonstrations and task settings, so the comparison is rough."
             )
             return replace(chart, lines=[*chart.lines, *overlay], caption=caption)
-        if paper := self._task.paper:
-            best = Reference("paper", f"best in Ruoss et al.{strictly}", paper.best)
+        if (paper := self._task.paper) and not self._task.reads_leniently:
+            best = Reference("paper", "best in Ruoss et al.", paper.best)
             caption = f"{chart.caption} The paper's best is over all modalities."
             return replace(chart, references=[*chart.references, best], caption=caption)
         return chart

@@ -1,8 +1,11 @@
 """The uncertainty of a mean score."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from statistics import fmean, stdev
+
+# An unseen score may lie this many times as far from the mean as the furthest one seen.
+_BEYOND_THE_SEEN = 1.5
 
 
 def standard_error(scores: Sequence[float]) -> float | None:
@@ -12,12 +15,12 @@ def standard_error(scores: Sequence[float]) -> float | None:
 def interval95(
     scores: Sequence[float],
     score_range: Sequence[float] | None = None,
-    landmarks: Iterable[float] = (),
+    landmarks: Collection[float] = (),
 ) -> tuple[float, float]:
     """A 95% interval for the mean, which allows for rare scores that were not seen.
 
-    They may lie anywhere in `score_range`. Without one they may lie as far out as any score or
-    landmark, such as a baseline, and the interval is no narrower than Student's.
+    They may lie anywhere in `score_range`. Without one they may lie as far out as any landmark,
+    such as a baseline, or beyond the scores seen, and the interval is also at least Student's.
     """
     distinct = set(scores)
     if score_range is None and distinct == {0, 1}:
@@ -27,8 +30,25 @@ def interval95(
     span = {*distinct, *landmarks}
     if len(distinct) == 1:
         return _bounded(scores, min(*span, 0), max(*span, 1))
+    mean = fmean(scores)
+    span |= {mean + _BEYOND_THE_SEEN * (end - mean) for end in (min(scores), max(scores))}
     bounds = [*_bounded(scores, min(span), max(span)), *student_interval(scores)]
-    return min(bounds), max(bounds)
+    return within_scale((min(bounds), max(bounds)), scores, None, landmarks)
+
+
+def within_scale(
+    interval: Iterable[float],
+    scores: Collection[float],
+    score_range: Sequence[float] | None,
+    baselines: Collection[float],
+) -> tuple[float, float]:
+    """Without a range, scores are taken not to be negative if no score or baseline is."""
+    low, high = interval
+    if score_range:
+        return max(low, min(*score_range, *scores)), min(high, max(*score_range, *scores))
+    if baselines and min(*baselines, *scores) >= 0:
+        return max(low, 0.0), high
+    return low, high
 
 
 def student_interval(scores: Sequence[float]) -> tuple[float, float]:

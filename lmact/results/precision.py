@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from lmact.results.intervals import interval95
+from lmact.results.intervals import interval95, within_scale
 from lmact.results.scales import score_range_of
 
 FEWEST_EPISODES = 15
@@ -52,11 +52,8 @@ class StoppingRule:
         """
         mean, stretch = fmean(scores), 1 + _STRETCH_EPISODES / len(scores)
         usual = interval95(scores, self.score_range, self.baselines)
-        low, high = (mean + stretch * (bound - mean) for bound in usual)
-        if self.score_range:
-            span = [*scores, *self.score_range]
-            return max(low, min(span)), min(high, max(span))
-        return low, high
+        stretched = (mean + stretch * (bound - mean) for bound in usual)
+        return within_scale(stretched, scores, self.score_range, self.baselines)
 
     def settled_at(self, scores: Sequence[float]) -> int | None:
         """The number of episodes with which the run ends, or None if these are too few."""

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from lmact.core import digest
 from lmact.results.counting import counted_episodes
-from lmact.results.intervals import interval95, student_interval
+from lmact.results.intervals import interval95, student_interval, within_scale
 from lmact.results.precision import StoppingRule
 from lmact.results.scales import score_range_of
 
@@ -124,10 +124,8 @@ class Sample:
         if self.widening == 1:
             return usual
         mean = usual.mean
-        low, high = (mean + self.widening * (end - mean) for end in (usual.low, usual.high))
-        if self.score_range:
-            low, high = max(low, self.score_range[0]), min(high, self.score_range[1])
-        return Estimate(mean, min(low, usual.low), max(high, usual.high))
+        widened = (mean + self.widening * (end - mean) for end in (usual.low, usual.high))
+        return Estimate(mean, *self._within_scale(widened))
 
     def _usual_estimate(self) -> Estimate:
         """With one draw for each seed, the interval is Student's over the seeds' means.
@@ -139,10 +137,11 @@ class Sample:
         if len(each) == 1:
             return each[0]
         pooled = mean_of_independent(each)
-        low, high = student_interval([estimate.mean for estimate in each])
-        if self.score_range:
-            low, high = max(low, self.score_range[0]), min(high, self.score_range[1])
+        low, high = self._within_scale(student_interval([estimate.mean for estimate in each]))
         return Estimate(pooled.mean, min(low, pooled.low), max(high, pooled.high))
+
+    def _within_scale(self, interval: Iterable[float]) -> tuple[float, float]:
+        return within_scale(interval, self.scores.values(), self.score_range, self.baselines)
 
     def _draws(self) -> list[list[float]]:
         return [[self.scores[key] for key in draw] for draw in by_draw(self.scores, self.one_draw)]
@@ -166,7 +165,9 @@ def obstacle(samples: Collection[Sample]) -> str | None:
 def _versions(summary: Mapping[str, Any]) -> Iterator[_Version]:
     for role, versions in summary.get("model_versions", {}).items():
         model = summary["identity"]["model"]
-        name = f"{model.get('id') or digest(model)} {role}"
+        # Another revision or dtype that the user asked for is another model.
+        asked = [model.get(key) for key in ("id", "revision", "dtype")] if "id" in model else model
+        name = digest([asked, role])
         yield from ((name, _ADAPTER.sub("", version)) for version in versions)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import lmact
 from lmact.report.comparisons import compare
+from lmact.report.figures import TaskCharts
 from lmact.report.leaderboards import leaderboard
 from lmact.tracking import contents
 from tests.report.made_up import store_run, tasks_in
@@ -57,6 +58,13 @@ def test_a_curve_that_spans_a_change_of_defaults_has_one_name(tmp_path):
         "m method=retrieval": 1,
     }
     assert len({run["series_label"] for run in lmact.load_results(tmp_path)}) == 2
+
+
+def test_the_papers_line_is_drawn_unasked_only_beside_strict_runs(tmp_path):
+    for name, settings in {"strict": {}, "lenient": LENIENT}.items():
+        store_run(tmp_path / name, HALF, **settings)
+        (chart,) = TaskCharts(*tasks_in(tmp_path / name), {"m": 0}).learning()
+        assert ("paper" in {each.role for each in chart.references}) == (name == "strict")
 
 
 def test_two_versions_of_a_users_code_are_named_apart(tmp_path):

@@ -64,7 +64,7 @@ def test_graded_scores_get_at_least_students_interval(count):
     expected = stats.t.interval(0.95, count - 1, fmean(scores), stats.sem(scores))
     low, high = interval95(scores)
     assert low <= expected[0] + 1e-9 and expected[1] - 1e-9 <= high
-    assert high - low < 1.1 * (expected[1] - expected[0])
+    assert high - low < 1.25 * (expected[1] - expected[0])
 
 
 @pytest.mark.parametrize("episodes", [10, 20, 50])
@@ -75,6 +75,7 @@ def test_the_interval_covers_a_rare_large_reward(episodes, chance):
     for scale in ({"score_range": (0, 20)}, {"landmarks": (0.2, 14.4)}):
         found = [interval95(scores, **scale) for scores in runs.tolist()]
         assert fmean(low <= 8 * chance <= high for low, high in found) >= 0.94
+        assert min(low for low, _ in found) >= 0
 
 
 def test_an_interval_stays_within_the_scale_of_a_hidden_rule_task(tmp_path):
