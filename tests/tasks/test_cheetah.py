@@ -213,7 +213,7 @@ def test_scripts_replay_to_their_return_from_a_start_that_has_drifted(pool):
 
 def test_training_writes_weights_that_run_faster_than_chance(tmp_path, monkeypatch):
     pytest.importorskip("torch")
-    from lmact.tasks.cheetah import train
+    from scripts import train_cheetah as train
 
     monkeypatch.setattr(train, "_STARTS", 8)
     monkeypatch.setattr(train, "_EPOCHS", 1)

@@ -14,9 +14,9 @@ import lmact.demos
 from lmact.demos.scripts import ScriptedPool
 from lmact.errors import LmactError
 from lmact.tasks.crossword import Crossword
-from lmact.tasks.crossword.build_data import read_list, shares_stem
 from lmact.tasks.crossword.puzzle import parse_puzzle
 from lmact.tasks.crossword.words import shipped_clues
+from scripts.crossword.build_data import read_list, shares_stem
 from tests.support.running import evaluate
 
 TRACE = json.loads((Path(__file__).parents[1] / "data" / "traces" / "crossword.jsonl").read_text())

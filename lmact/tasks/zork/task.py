@@ -36,6 +36,7 @@ _ZORK_GOAL = (
     "the dark is deadly. "
 )
 _OTHER_GOAL = "This is a text adventure, and the aim is to score points. "
+SEEDS = Path(__file__).with_name("seeds.txt")
 
 
 class ZorkEnv(TaskEnv):
@@ -149,4 +150,4 @@ class Zork(Task):
 @cache
 def _starts() -> list[str]:
     """The game always opens in the same place: only its chance differs."""
-    return [f"seed {seed}" for seed in Path(__file__).with_name("seeds.txt").read_text().split()]
+    return [f"seed {seed}" for seed in SEEDS.read_text().split()]

@@ -1,6 +1,6 @@
 """Makes the shipped clues and word list from Debian's wordnet-base and scowl.
 
-Run as `python -m lmact.tasks.crossword.build_data`.
+Run as `python -m scripts.crossword.build_data`.
 """
 
 import logging
@@ -10,9 +10,10 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from lmact.tasks.crossword.wordnet import Synset, WordNet
-from lmact.tasks.crossword.words import CLUES, DATA, LONGEST_WORD, SHORTEST_WORD, WORDS
+from lmact.tasks.crossword.words import CLUES, LONGEST_WORD, SHORTEST_WORD, WORDS
+from scripts.crossword.wordnet import Synset, WordNet
 
+LISTS = Path(__file__).parent
 WORDNET = Path("/usr/share/wordnet")
 SCOWL = Path("/usr/share/dict/scowl")
 # SCOWL's sizes: the smaller, the more common the word.
@@ -40,7 +41,7 @@ def scowl(largest: int, *lists: str) -> set[str]:
 
 
 def read_list(name: str) -> set[str]:
-    return set(re.sub("#.*", "", (DATA / name).read_text()).split())
+    return set(re.sub("#.*", "", (LISTS / name).read_text()).split())
 
 
 def stems(word: str) -> set[str]:
@@ -82,7 +83,7 @@ class ClueMaker:
         self._offensive = read_list("offensive.txt")
         self._sensitive = self._offensive | read_list("sensitive.txt")
         self._rejected = read_list("rejected.txt")
-        lines = (DATA / "excerpts.txt").read_text().splitlines()
+        lines = (LISTS / "excerpts.txt").read_text().splitlines()
         self._excerpts = dict(line.split(" ", 1) for line in lines if not line.startswith("#"))
 
     def is_offensive(self, word: str) -> bool:

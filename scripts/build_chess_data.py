@@ -1,6 +1,6 @@
 """Makes the shipped openings and sprites from Debian's pgn-extract and fonts-dejavu-core.
 
-Run as `python -m lmact.tasks.chess.build_data`.
+Run as `python -m scripts.build_chess_data`.
 """
 
 import logging

@@ -1,6 +1,6 @@
 """Trains the cheetah's expert by proximal policy optimisation (Schulman et al., 2017).
 
-    python -m lmact.tasks.cheetah.train [--iterations N] [--output FILE]
+    python -m scripts.train_cheetah [--iterations N] [--output FILE]
 
 MuJoCo runs on every core, and the networks on a GPU if there is one.
 """

@@ -1,6 +1,6 @@
 """Seeds of the Z-machine on which the walkthrough wins Zork I.
 
-`python -m lmact.tasks.zork.seeds [STORY]` finds them again, in a minute or two.
+`python -m scripts.find_zork_seeds [STORY]` finds them again, in a minute or two.
 """
 
 import sys
@@ -11,9 +11,10 @@ from pathlib import Path
 from lmact.tasks.zork.commands import zork_walkthrough
 from lmact.tasks.zork.interpreter import ZorkGame
 from lmact.tasks.zork.story import downloaded_zork
+from lmact.tasks.zork.task import SEEDS
 
 _FULL_SCORE = 350
-_SEEDS = 116
+_COUNT = 116
 
 
 def winning_seeds(story: Path) -> Iterator[int]:
@@ -32,5 +33,5 @@ def winning_seeds(story: Path) -> Iterator[int]:
 
 if __name__ == "__main__":
     found = winning_seeds(Path(sys.argv[1]) if sys.argv[1:] else downloaded_zork())
-    lines = [f"{seed}\n" for seed in islice(found, _SEEDS)]
-    Path(__file__).with_name("seeds.txt").write_text("".join(lines))
+    lines = [f"{seed}\n" for seed in islice(found, _COUNT)]
+    SEEDS.write_text("".join(lines))

@@ -1,0 +1,1 @@
+"""Commands that make the data which the package ships. Run them from the checkout."""

@@ -1,0 +1,1 @@
+"""Makes the crossword's clues and word list."""
