@@ -29,9 +29,9 @@ _CELL = 48
 IMAGE_SIZE = 2 * _CELL
 
 
-def is_held_out(name: str) -> bool:
-    """Half of the objects. Any two attributes take all their pairs of values in both halves."""
-    return sum(OBJECTS[name]) % 2 == 1
+def is_held_out(code: tuple[int, ...]) -> bool:
+    """Half of the objects. Any attributes short of all take all their values in both halves."""
+    return sum(code) % 2 == 1
 
 
 def draw(name: str) -> Pixels:

@@ -1,6 +1,8 @@
-"""Every rule of each kind, as one table of the right action for each cue."""
+"""The kinds of rule that are few enough for one table of the right action for each cue."""
 
-from collections.abc import Iterator, Sequence
+import random
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations, permutations, product
@@ -12,6 +14,8 @@ from numpy.typing import NDArray
 from lmact.tasks.cue.objects import ATTRIBUTES, OBJECTS
 
 Kind: TypeAlias = Literal["lookup", "attribute", "pair"]
+# A cue, the position of an action, and whether that action was right.
+Evidence: TypeAlias = tuple[str, int, bool]
 
 ACTIONS = ("left", "right", "up", "down")
 WORDS = ("dax", "wug", "fep", "blick", "toma", "zorp")
@@ -29,16 +33,36 @@ class Rules:
     columns: dict[str, int]
     # Positions in `ACTIONS`.
     answers: NDArray[np.int8]
+    # Each cue, with the position of its value in each attribute.
+    cues: dict[str, tuple[int, ...]]
+
+    def draw(self, rng: random.Random) -> str:
+        return rng.choice([*self.rows])
+
+    def answer(self, rule: str, cue: str) -> str | None:
+        """None if the text `rule` is none of these rules."""
+        if rule not in self.rows:
+            return None
+        return ACTIONS[int(self.answers[self.rows[rule], self.columns[cue]])]
+
+    def posterior(self, evidence: Iterable[Evidence]) -> Callable[[str], NDArray[np.float64]]:
+        """For any cue, each action's chance under the rules that are contradicted least."""
+        counts = np.zeros(len(self.rows), np.int64)
+        for (cue, action, was_right), times in Counter(evidence).items():
+            counts += times * ((self.answers[:, self.columns[cue]] == action) != was_right)
+        best = self.answers[counts == counts.min()]
+        return lambda cue: np.eye(len(ACTIONS))[best[:, self.columns[cue]]].mean(axis=0)
 
 
 @cache
 def rules_of(kind: Kind) -> Rules:
     rules = dict({"lookup": _lookups, "attribute": _by_attribute, "pair": _by_pair}[kind]())
-    cues = WORDS if kind == "lookup" else OBJECTS
+    cues = {word: (at,) for at, word in enumerate(WORDS)} if kind == "lookup" else OBJECTS
     return Rules(
         rows={text: row for row, text in enumerate(rules)},
         columns={cue: column for column, cue in enumerate(cues)},
         answers=np.array(list(rules.values()), np.int8),
+        cues=cues,
     )
 
 

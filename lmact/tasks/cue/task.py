@@ -1,20 +1,23 @@
 """The cue task's episodes, starts, expert and ideal learner."""
 
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import permutations
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from annotated_types import Ge, Le
 from numpy.typing import NDArray
 
 from lmact.core import Demonstration, Observation, Pixels, Step, random_stream
-from lmact.errors import LmactError
+from lmact.errors import ImpossibleSetting, LmactError
 from lmact.tasks.actions import ListedActions, evenly_among_best
 from lmact.tasks.base import IdealLearner, Layout, Task
 from lmact.tasks.cue import objects
-from lmact.tasks.cue.rules import ACTIONS, WORDS, Kind, rules_of
+from lmact.tasks.cue.rules import ACTIONS, WORDS, Evidence, Kind, Rules, rules_of
+from lmact.tasks.cue.trees import Trees
 from lmact.tasks.env import TaskEnv
 
 CUES = 4
@@ -25,10 +28,11 @@ class CueEnv(TaskEnv):
     task: "Cue"
 
     def begin(self, start: str) -> None:
-        self._rules, self._cues = rules_of(self.task.rule), start.split(", ")
-        if len(self._cues) != CUES or not self._rules.columns.keys() >= {*self._cues}:
+        rules, self._cues = self.task.hidden_rules, start.split(", ")
+        if len(self._cues) != CUES or not rules.cues.keys() >= {*self._cues}:
             raise LmactError(f"A start of task=cue lists {CUES} of its cues, not {start!r}.")
-        if self.hidden_rule not in self._rules.rows:
+        self._answers = {cue: rules.answer(self.hidden_rule, cue) or "" for cue in self._cues}
+        if not all(self._answers.values()):
             raise LmactError(f"{self.hidden_rule!r} is no rule of task.rule={self.task.rule}.")
 
     def act(self, action: str) -> tuple[float, bool]:
@@ -52,14 +56,16 @@ class CueEnv(TaskEnv):
 
     @property
     def _answer(self) -> str:
-        rules = self._rules
-        return ACTIONS[int(rules.answers[rules.rows[self.hidden_rule], rules.columns[self._cue]])]
+        return self._answers[self._cue]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cue(Task):
     name: str = "cue"
-    rule: Kind = "lookup"
+    rule: Literal[Kind, "tree"] = "lookup"
+    # These two are for trees alone.
+    depth: Annotated[int, Ge(1), Le(5)] = 2
+    attributes: Annotated[int, Ge(2), Le(8)] = 4
 
     max_steps = CUES
     fixed_actions = ACTIONS
@@ -68,10 +74,26 @@ class Cue(Task):
     image_size = (objects.IMAGE_SIZE, objects.IMAGE_SIZE)
 
     @property
+    def hidden_rules(self) -> Rules | Trees:
+        if self.rule != "tree":
+            return rules_of(self.rule)
+        if self.depth >= self.attributes:
+            raise ImpossibleSetting(
+                f"a tree of task.depth={self.depth} needs task.attributes={self.depth + 1} or "
+                "more, or it would tell nothing about unseen objects"
+            )
+        return Trees(self.depth, self.attributes)
+
+    @property
+    def has_hidden_rule(self) -> bool:
+        return True
+
+    @property
     def modalities(self) -> Mapping[str, Layout]:  # type: ignore[override]
-        return (
-            {"text": "inline"} if self.rule == "lookup" else {"text": "inline", "image": "inline"}
-        )
+        other_objects = self.rule == "tree" and self.attributes != len(objects.ATTRIBUTES)
+        if self.rule == "lookup" or other_objects:
+            return {"text": "inline"}
+        return {"text": "inline", "image": "inline"}
 
     @property
     def holds_starts_apart(self) -> bool:  # type: ignore[override]
@@ -83,51 +105,60 @@ class Cue(Task):
             "lookup": "Each word has one right action",
             "attribute": "An object's count, fill, colour or shape decides the right action",
             "pair": "Two of an object's count, fill, colour and shape decide the right action",
+            "tree": f"A decision tree that tests {self.depth} of an object's {self.attributes} "
+            "attributes on each path decides the right action",
         }[self.rule]
         return (
             f"You answer {CUES} cues, each with left, right, up or down. {what}, by a rule that "
             f"you are not told. A right answer earns {1 / CUES:g}."
         )
 
+    def identity(self) -> dict[str, Any]:
+        idle = () if self.rule == "tree" else ("depth", "attributes")
+        return {key: value for key, value in super().identity().items() if key not in idle}
+
     def make_env(self, modality: str, max_steps: int) -> CueEnv:
         return CueEnv(self, modality, max_steps)
 
     def evaluation_starts(self) -> Sequence[str]:
-        return _word_starts()[1::2] if self.rule == "lookup" else _object_starts(held_out=True)
+        return (
+            _word_starts()[1::2] if self.rule == "lookup" else _object_starts(self, held_out=True)
+        )
 
     def pool_starts(self) -> Sequence[str]:
-        return _word_starts()[::2] if self.rule == "lookup" else _object_starts(held_out=False)
+        return (
+            _word_starts()[::2] if self.rule == "lookup" else _object_starts(self, held_out=False)
+        )
 
     def draw_hidden_rule(self, rng: random.Random) -> str:
-        return rng.choice([*rules_of(self.rule).rows])
+        return self.hidden_rules.draw(rng)
 
     def features(self, observation: Observation, modality: str) -> NDArray[np.float32]:
         """The distance between two objects grows with the attributes in which they differ."""
-        cue = _cue(observation)
-        values = [WORDS.index(cue)] if self.rule == "lookup" else [*objects.OBJECTS[cue]]
+        values = [*self.hidden_rules.cues[_cue(observation)]]
         return np.eye(len(WORDS), dtype=np.float32)[values].ravel()
 
     def ideal_learner(self, demonstrations: Sequence[Demonstration]) -> IdealLearner:
         """Takes the likeliest answer under the rules that the evidence contradicts least."""
-        rules = rules_of(self.rule)
-
-        def contradictions(evidence: Iterable[tuple[Step, bool]]) -> NDArray[np.int64]:
-            counts = np.zeros(len(rules.rows), np.int64)
-            for step, was_right in evidence:
-                answers = rules.answers[:, rules.columns[_cue(step.observation)]]
-                counts += (answers == ACTIONS.index(step.action)) != was_right
-            return counts
-
+        rules = self.hidden_rules
         # Where its reward is not shown, the expert is taken to be right.
-        shown = contradictions((s, s.reward != 0) for each in demonstrations for s in each.steps)
+        shown = [_evidence(s, s.reward != 0) for each in demonstrations for s in each.steps]
+
+        @lru_cache(maxsize=1)
+        def posterior(own: tuple[Evidence, ...]) -> Callable[[str], NDArray[np.float64]]:
+            return rules.posterior([*shown, *own])
 
         def choose(own: Sequence[Step], observation: Observation) -> Mapping[str, float]:
-            counts = shown + contradictions((s, s.reward > 0) for s in own if s.reward is not None)
-            answers = rules.answers[counts == counts.min(), rules.columns[_cue(observation)]]
-            votes = np.bincount(answers, minlength=len(ACTIONS)).tolist()
-            return evenly_among_best(dict(zip(ACTIONS, votes, strict=True)))
+            earned = tuple(_evidence(s, s.reward > 0) for s in own if s.reward is not None)
+            # Rounding keeps ties that the order of a sum would break.
+            chances = posterior(earned)(_cue(observation)).round(6).tolist()
+            return evenly_among_best(dict(zip(ACTIONS, chances, strict=True)))
 
         return choose
+
+
+def _evidence(step: Step, was_right: bool) -> Evidence:
+    return _cue(step.observation), ACTIONS.index(step.action), was_right
 
 
 def _cue(observation: Observation) -> str:
@@ -142,7 +173,8 @@ def _word_starts() -> Sequence[str]:
 
 
 @cache
-def _object_starts(*, held_out: bool) -> Sequence[str]:
-    names = [name for name in objects.OBJECTS if objects.is_held_out(name) == held_out]
+def _object_starts(task: Cue, *, held_out: bool) -> Sequence[str]:
+    cues = task.hidden_rules.cues
+    names = [name for name, code in cues.items() if objects.is_held_out(code) == held_out]
     rng = random_stream("cue", "objects", held_out)
     return [*dict.fromkeys(", ".join(rng.sample(names, CUES)) for _ in range(_STARTS))]
