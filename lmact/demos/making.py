@@ -1,6 +1,7 @@
 """Makes a pool: the expert plays every pool start, on all cores, and can be stopped and resumed."""
 
 import json
+import math
 import multiprocessing
 import multiprocessing.util
 import signal
@@ -161,9 +162,11 @@ def _play_all(
 def _read_draft(draft: Path) -> Iterator[Script]:
     for line in draft.read_text().splitlines() if draft.exists() else ():
         try:
-            yield Script(**json.loads(line))
+            script = Script(**json.loads(line))
         except ValueError:
             continue
+        if math.isfinite(script.score):
+            yield script
 
 
 def _play(episodes: _EpisodeSet, indices: Sequence[int], workers: int) -> Iterator[Script]:

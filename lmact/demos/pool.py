@@ -42,6 +42,10 @@ class Pool(ABC):
     def demonstration(self, index: int) -> Demonstration:
         """Renders or reads a demonstration. Raises `LmactError` if it is damaged."""
 
+    def actions(self, index: int) -> Sequence[str]:
+        """A demonstration's actions, which a pool may know without rendering it."""
+        return [step.action for step in self.demonstration(index).steps]
+
     def legal_actions(self, index: int) -> Sequence[LegalActions] | None:
         """What was legal at each step of a demonstration. A recording cannot tell."""
         return None

@@ -15,6 +15,7 @@ from annotated_types import Ge, Le
 
 from lmact.core import Demonstration, derive_seed, random_stream
 from lmact.demos.pool import Pool
+from lmact.demos.shuffling import left_by_shuffling
 from lmact.errors import ImpossibleSetting
 from lmact.identity import OPERATIONAL
 from lmact.tasks.base import Task
@@ -65,6 +66,13 @@ class EpisodeSampler:
                 f"shots={shots} is more than the {self.most_shots} demonstrations that the pool of "
                 f"task={self.task.name} can show; use fewer"
             )
+        if self.settings.shuffle_actions and shots:
+            different = 1 if self.settings.repeat else shots
+            if left := left_by_shuffling(self.task, self.pool, different):
+                raise ImpossibleSetting(
+                    f"demos.shuffle_actions is no control for task={self.task.name} at "
+                    f"shots={shots}, since {left}; demos.noise=1 shows random play instead"
+                )
 
     def episode_seed(self, episode: int) -> int:
         return derive_seed(self.seed, episode, "episode")

@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache
@@ -79,7 +80,14 @@ def _read(path: Path, *, whole: bool) -> tuple[PoolHeader, list[Script]]:
             if fields["format_version"] > FORMAT_VERSION:
                 raise LmactError(f"The pool {path} was made by a newer lmact. Upgrade to read it.")
             lines = file.read(_LARGEST_POOL_BYTES).splitlines() if whole else []
-        return PoolHeader(**fields), [Script(**json.loads(line)) for line in lines]
+        header, scripts = PoolHeader(**fields), [Script(**json.loads(line)) for line in lines]
+        for score in (header.pool_mean, header.random_mean, *(each.score for each in scripts)):
+            if not math.isfinite(score):
+                raise LmactError(
+                    f"The pool {path} holds the reward {score}. Make every reward of the task a "
+                    "finite number, delete the pool, and make it again with `lmact demos`."
+                )
+        return header, scripts
     except (OSError, EOFError, lzma.LZMAError, ValueError, TypeError, KeyError) as error:
         raise LmactError(
             f"{path} is not a whole lmact pool ({error}). Make it again with `lmact demos`."
@@ -112,6 +120,9 @@ class ScriptedPool(Pool):
 
     def length(self, index: int) -> int:
         return len(self.scripts[index].actions)
+
+    def actions(self, index: int) -> Sequence[str]:
+        return self.scripts[index].actions
 
     def legal_actions(self, index: int) -> Sequence[LegalActions]:
         script, legal = self.scripts[index], []

@@ -2,18 +2,22 @@
 
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 from filelock import FileLock
 
 from lmact.core import digest
 from lmact.demos.archive import open_archive
-from lmact.demos.making import Progress, make_pool, no_progress
+from lmact.demos.caching import cached_on_disk
+from lmact.demos.making import Progress, make_pool, measure_random_play, no_progress
 from lmact.demos.minari import find_dataset, open_dataset
 from lmact.demos.on_demand import open_on_demand
 from lmact.demos.pool import EmptyPool, Pool
 from lmact.demos.sampling import DemoSettings
 from lmact.demos.scripts import SUFFIX, ScriptedPool, read_header
 from lmact.errors import ImpossibleSetting, LmactError
+from lmact.identity import CODE
 from lmact.system import cache_dir
 from lmact.tasks.base import Task
 
@@ -81,11 +85,12 @@ def _open_users_pool(
     if dataset is not None:
         return open_dataset(dataset, task, progress)
     pool = ScriptedPool(path, task, modality)
-    made_for, version = pool.header.task, task.identity()["version"]
-    # An older pool is still good if it replays, which is checked for each demonstration.
-    if made_for | {"version": version} != task.identity() or made_for.get("version", 1) > version:
-        raise ImpossibleSetting(f"{path} was made for {made_for}, not {task.identity()}")
-    if made_for != task.identity():
+    # A pool of other code or an older version is good if it replays, as each demonstration must.
+    made_for, wanted = _without_code(pool.header.task), _without_code(task.identity())
+    version = wanted["version"]
+    if made_for | {"version": version} != wanted or made_for.get("version", 1) > version:
+        raise ImpossibleSetting(f"{path} was made for {made_for}, not {wanted}")
+    if made_for != wanted:
         pool.warnings = [
             f"{path.name} was made for an older version of task={task.name}, so it may have more "
             "in common with the evaluation than a new pool has, and reward copying."
@@ -95,4 +100,17 @@ def _open_users_pool(
     if pool.header.noise:
         # Its mean is not the expert's.
         pool.baselines = None
+    elif pool.baselines and pool.header.task.get(CODE) != task.identity().get(CODE):
+        # No replay vouches for the stored mean of random play.
+        key = ["random mean", task.identity(), task.engine_version()]
+        chance = cached_on_disk(key, lambda: fmean(measure_random_play(task, progress)))
+        pool.baselines = replace(pool.baselines, random=chance)
     return pool
+
+
+def _without_code(identity: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_code(value) if isinstance(value, dict) else value
+        for key, value in identity.items()
+        if key != CODE
+    }

@@ -219,7 +219,6 @@ def _episode(env: TaskEnv, seed: int, probe: _Probe = lambda *_: None) -> Iterat
         _require_playable(env, action, "the sampled action")
         probe(env, action)
         observation, reward, terminated, truncated, _info = env.step(action)
-        _require(math.isfinite(reward), f"act() gave the reward {reward}. Return a finite number")
         # A stolen random number may take many steps to show in the game itself.
         game = (legal.listed(), action, reward, terminated, hash(env.rng.getstate()[1]))
         yield _Moment(_view(env, observation), game)

@@ -1,22 +1,28 @@
 """The Gymnasium environment that every task builds on."""
 
+import functools
+import inspect
+import math
 import random
 import string
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import gymnasium
 import numpy as np
 
 from lmact.core import LegalActions, Pixels, random_stream
-from lmact.errors import ImpossibleSetting
+from lmact.errors import ImpossibleSetting, LmactError
+from lmact.tasks.global_random import GlobalRandom
 
 if TYPE_CHECKING:
     from lmact.tasks.base import Task
 
 _LONGEST_TEXT = 1_000_000
+_CHANGING_STATE = ("begin", "act")
+_KEEPING_STATE = ("observe", "legal_actions", "accepts", "expert_action", "judge")
 
 
 class AnyText(gymnasium.spaces.Text):
@@ -51,7 +57,8 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
 
     A subclass gives `begin`, `act`, `observe` and `legal_actions`, draws all its chance from
     `self.rng`, and keeps its state when `observe` or `expert_action` is called. The step limit and
-    illegal actions are handled here. A run uses all its environments from a single thread.
+    illegal actions are handled here. A run uses all its environments from a single thread. The
+    global generators of `random`, NumPy and torch are seeded for a subclass's methods too.
 
     `task` holds the settings, `modality` is the one of `task.modalities` in which `observe` shows
     the game, and an episode is truncated after `max_steps` actions. If the task draws hidden rules,
@@ -61,6 +68,16 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
     # What an illegal action sent straight to `step` earns; it also ends the episode.
     forfeit_reward: ClassVar[float] = 0.0
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        # Seeding takes longer than most built-in steps, and these draw from `rng` alone.
+        if cls.__module__.partition(".")[0] == "lmact":
+            return
+        for name in ("__init__", *_CHANGING_STATE, *_KEEPING_STATE):
+            method = inspect.getattr_static(cls, name)
+            if inspect.isfunction(method) and method is not getattr(TaskEnv, name):
+                setattr(cls, name, _with_seeded_globals(name, method))
+
     def __init__(self, task: "Task", modality: str, max_steps: int) -> None:
         self.task = task
         self.modality = modality
@@ -68,6 +85,8 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
         self.steps_taken = 0
         self.hidden_rule = ""
         self.rng = random.Random()
+        self._episode_seed = 0
+        self._global_random = GlobalRandom()
         # An opponent that depends on an installed engine appends its moves to `replies`, and plays
         # `scripted_replies` in place of its own while they last. Pools store them.
         self.replies: list[str] = []
@@ -129,6 +148,8 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
         if rule is not None:
             self.hidden_rule = rule
         self.rng = random.Random(seed)
+        self._episode_seed = seed
+        self._global_random = GlobalRandom(seed, start)
         self.steps_taken = 0
         self.replies = []
         self.scripted_replies = options.get("replies", ())
@@ -149,6 +170,28 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
         illegal = not (isinstance(action, str) and self.accepts(action))
         reward, terminated = (self.forfeit_reward, True) if illegal else self.act(action)
         self.steps_taken += 1
+        if not math.isfinite(reward := float(reward)):
+            self._playing = False
+            raise LmactError(
+                f"task={self.task.name} gave the reward {reward} for the action {action[:80]!r}, "
+                f"at step {self.steps_taken} of an episode. Make every reward a finite number."
+            )
         truncated = not terminated and self.steps_taken >= self.max_steps
         self._playing = not (terminated or truncated)
-        return float(reward), bool(terminated), truncated, illegal
+        return reward, bool(terminated), truncated, illegal
+
+
+def _with_seeded_globals(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def seeded(env: TaskEnv, /, *arguments: Any, **keywords: Any) -> Any:
+        if name == "__init__":
+            generators = GlobalRandom()
+        elif name in _CHANGING_STATE:
+            generators = env._global_random
+        else:
+            # Runs differ in how often they call these, which must not change the episode.
+            generators = GlobalRandom(env._episode_seed, env.steps_taken, name)
+        with generators.in_use():
+            return method(env, *arguments, **keywords)
+
+    return seeded

@@ -109,7 +109,7 @@ ENV_FAULTS = [
     ({"observe": lambda env: env.place}, r"observe\(\) must return text"),
     ({"act": act_by_the_clock}, "gave another episode"),
     ({"place": 0, "begin": begin_for_all, "act": act_for_all}, "disturb each other"),
-    ({"act": lambda *_: (float("nan"), False)}, "Return a finite number"),
+    ({"act": lambda *_: (float("nan"), False)}, "gave the reward nan"),
     ({"act": lambda env, _: (len(env.modality), False)}, "modality=image: .* not the same game"),
     ({"observe": observe_with_chance}, r"calling observe\(\) changes the episode"),
     ({"judge": judge_by_playing}, r"calling judge\(\) changes the episode"),

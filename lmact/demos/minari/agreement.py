@@ -10,6 +10,7 @@ from gymnasium.spaces import Box
 
 from lmact.demos.minari.dataset import Dataset, Episode, Recording
 from lmact.errors import ImpossibleSetting, LmactError
+from lmact.tasks.global_random import GlobalRandom
 from lmact.tasks.gym import Gym, spaces
 
 _EPISODES_REPLAYED = 3
@@ -67,7 +68,7 @@ def other_environment(task: Gym, recording: Recording, dataset: Dataset) -> str 
 def renderings(task: Gym, episode: Episode, where: str) -> list[str]:
     """A dataset holds no renderings, so the episode is played again to get them."""
     shown = []
-    with task.make_inner() as env:
+    with task.make_inner() as env, GlobalRandom(episode.seed).in_use():
         live, _ = env.reset(seed=episode.seed)
         for observation, action in islice(
             zip(episode.observations, episode.actions, strict=True), task.max_steps
@@ -78,7 +79,7 @@ def renderings(task: Gym, episode: Episode, where: str) -> list[str]:
                     "cannot draw it; leave task.render out"
                 )
             shown.append(task.rendering(env))
-            live, *_ = env.step(spaces.cast_to_space(env.action_space, action)[()])
+            live, *_ = env.step(_typed_action(task, action))
     return shown
 
 
@@ -93,21 +94,27 @@ def _other_kwargs(task: Gym, recording: Recording) -> dict[str, Any]:
 
 def _replays(task: Gym, episode: Episode, lossy: bool) -> bool:
     steps = zip(episode.observations, episode.actions, episode.rewards, strict=True)
-    with task.make_inner() as env:
+    with task.make_inner() as env, GlobalRandom(episode.seed).in_use():
         live, _ = env.reset(seed=episode.seed)
         over = False
         for observation, action, recorded_reward in list(steps)[:_STEPS_REPLAYED]:
             if over or not (lossy or _alike(task, observation, live)):
                 return False
-            live, reward, over, _, _ = env.step(spaces.cast_to_space(env.action_space, action)[()])
+            live, reward, over, _, _ = env.step(_typed_action(task, action))
             if not np.isclose(float(reward), recorded_reward, _TOLERANCE, _TOLERANCE):
                 return False
     return True
+
+
+def _typed_action(task: Gym, recorded: Any) -> Any:
+    space = task.details.action_space
+    return np.asarray(recorded, space.dtype).reshape(space.shape or ())[()]
 
 
 def _alike(task: Gym, recorded: Any, live: Any) -> bool:
     theirs, ours = task.show(recorded), task.show(live)
     if isinstance(theirs, str) and spaces.is_numeric(task.details.observation_space):
         numbers = spaces.shown_numbers(theirs), spaces.shown_numbers(str(ours))
-        return np.allclose(*numbers, _TOLERANCE, 2 * 10.0**-task.decimals)
+        same_size = len(numbers[0]) == len(numbers[1])
+        return same_size and np.allclose(*numbers, _TOLERANCE, 2 * 10.0**-task.decimals)
     return np.array_equal(theirs, ours)

@@ -116,8 +116,11 @@ class MinariPool(Pool):
                 (task.show(observation), task.details.actions.text(action), reward)
                 for observation, action, reward in list(recorded)[: task.max_steps]
             ]
-            if not math.isfinite(score := sum(reward for _, _, reward in steps)):
-                raise ValueError("its rewards are not finite")
+        if not math.isfinite(score := sum(reward for _, _, reward in steps)):
+            raise LmactError(
+                f"The rewards of {self._dataset.where(index)} are not finite: they add up to "
+                f"{score}. Mend the environment, and record the dataset again."
+            )
         if task.render:
             drawn = renderings(task, episode, self._dataset.where(index))
             steps = [(text, *step[1:]) for text, step in zip(drawn, steps, strict=True)]

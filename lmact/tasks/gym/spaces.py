@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
+from numpy.typing import NDArray
 
 from lmact.core import LegalActions, Pixels
 from lmact.errors import LmactError
@@ -63,11 +64,22 @@ def signature(space: Space[Any]) -> str:
 
 def show(space: Space[Any], value: Any, decimals: int) -> str | Pixels:
     if is_image(space):
-        pixels = np.atleast_3d(np.asarray(value, np.uint8))
+        pixels = np.atleast_3d(_as_bytes(np.asarray(value)))
         return np.array(np.broadcast_to(pixels, (*pixels.shape[:2], 3)), order="C")
     if isinstance(value, str):
         return value
     return json.dumps(_plain(value, decimals), sort_keys=True, ensure_ascii=False)
+
+
+def _as_bytes(image: NDArray[Any]) -> Pixels:
+    low, high = image.min(), image.max()
+    lies_within_one = high <= 1 and (image % 1).any()
+    if not 0 <= low <= high < 256 or lies_within_one:
+        raise LmactError(
+            f"The environment declares an image of bytes, and gave values from {low:g} to "
+            f"{high:g}. Register a wrapped version whose pixels run from 0 to 255."
+        )
+    return image.astype(np.uint8, copy=False)
 
 
 def _plain(value: Any, decimals: int) -> Any:
@@ -93,24 +105,25 @@ def _numbers(value: Any) -> Iterator[float]:
         yield value if math.isfinite(value) else 0.0
 
 
-def cast_to_space(space: Space[Any], value: Any) -> Any:
-    """A value in the types of its space. Environments and stored arrays both stray from them."""
+def cast_to_space(space: Space[Any], value: Any, decimals: int) -> Any:
+    """A value in the types of its space, where they hold it to `decimals`, and else as it is."""
     if isinstance(space, spaces.Dict):
-        return {key: cast_to_space(space[key], value[key]) for key in space}
+        return {key: cast_to_space(space[key], value[key], decimals) for key in space}
     if isinstance(space, spaces.Tuple):
-        return tuple(cast_to_space(part, item) for part, item in zip(space, value, strict=True))
+        parts = zip(space, value, strict=True)
+        return tuple(cast_to_space(part, item, decimals) for part, item in parts)
     if isinstance(space, (spaces.Discrete, *_ARRAYS)):
-        return np.asarray(value, space.dtype).reshape(space.shape or ())
+        return _typed_array(space, np.asarray(value), decimals)
     if isinstance(space, spaces.Sequence):
-        return _typed_items(space.feature_space, value, stacked=space.stack)
+        return _typed_items(space.feature_space, value, decimals, stacked=space.stack)
     if isinstance(space, spaces.OneOf):
         index, item = value
-        return int(index), cast_to_space(space[index], item)
+        return int(index), cast_to_space(space[index], item, decimals)
     if isinstance(space, spaces.Graph):
         nodes, edges, links = value
         return {
-            "nodes": _typed_items(space.node_space, nodes),
-            "edges": None if edges is None else _typed_items(space.edge_space, edges),
+            "nodes": _typed_items(space.node_space, nodes, decimals),
+            "edges": None if edges is None else _typed_items(space.edge_space, edges, decimals),
             "edge_links": None if links is None else np.asarray(links),
         }
     if not _prints_whole(value):
@@ -122,8 +135,22 @@ def cast_to_space(space: Space[Any], value: Any) -> Any:
     return str(value)
 
 
-def _typed_items(space: Any, items: Any, *, stacked: bool = True) -> list[Any]:
-    return [cast_to_space(space, item) for item in (unstack(space, items) if stacked else items)]
+def _typed_array(space: Space[Any], array: NDArray[Any], decimals: int) -> NDArray[Any]:
+    if array.size == math.prod(shape := space.shape or ()):
+        array = array.reshape(shape)
+    if array.dtype == space.dtype:
+        return array
+    if array.dtype.kind not in "biuf":
+        array = array.astype(float)
+    with np.errstate(all="ignore"):
+        typed = array.astype(space.dtype)
+        holds = np.allclose(typed, array, rtol=0, atol=10.0**-decimals / 2, equal_nan=True)
+    return typed if holds else array
+
+
+def _typed_items(space: Any, items: Any, decimals: int, *, stacked: bool = True) -> list[Any]:
+    items = unstack(space, items) if stacked else items
+    return [cast_to_space(space, item, decimals) for item in items]
 
 
 def _prints_whole(value: Any) -> bool:

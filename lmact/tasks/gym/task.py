@@ -1,6 +1,7 @@
 """A registered environment as a task. A start is the seed of its `reset`."""
 
 import io
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, fields, replace
@@ -10,15 +11,18 @@ from typing import Annotated, Any
 import gymnasium
 import numpy as np
 from annotated_types import Ge, Le
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
 
-from lmact.core import LegalActions, Observation, Pixels, random_stream
+from lmact.code import code_digest
+from lmact.core import LegalActions, Observation, Pixels, derive_seed, digest, random_stream
 from lmact.errors import LmactError
-from lmact.identity import OPERATIONAL
+from lmact.identity import CODE, OPERATIONAL
 from lmact.tasks.actions import parse_numbers
 from lmact.tasks.base import Layout, Task
 from lmact.tasks.env import TaskEnv
+from lmact.tasks.global_random import GlobalRandom
 from lmact.tasks.gym import spaces
 from lmact.tasks.gym.rendering import plain_rendering
 
@@ -38,18 +42,26 @@ class GymEnv(TaskEnv):
     def begin(self, start: str) -> None:
         if not (start.isascii() and start.isdigit() and len(start) <= 20):
             raise LmactError(f"A start of {self.task.id} is a seed such as 7, not {start[:80]!r}.")
-        self._state, _ = self._inner.reset(seed=int(start))
+        # Some environments sample their own spaces, which `reset` does not seed.
+        for name in ("observation_space", "action_space"):
+            if (space := getattr(self._inner.unwrapped, name, None)) is not None:
+                space.seed(derive_seed(start, name))
+        with self._global_random.in_use():
+            self._state, _ = self._inner.reset(seed=int(start))
         # The start fixes the first state, and the episode's own seed the chance that follows.
         self._inner.unwrapped.np_random = np.random.default_rng(self.rng.getrandbits(64))
 
     def act(self, action: str) -> tuple[float, bool]:
-        self._state, reward, terminated, truncated, _ = self._inner.step(
-            self._actions.value(action)
-        )
+        value = self._actions.value(action)
+        with self._global_random.in_use():
+            self._state, reward, terminated, truncated, _ = self._inner.step(value)
         return float(reward), bool(terminated or truncated)
 
     def observe(self) -> str | Pixels:
-        return self.task.rendering(self._inner) if self.task.render else self.task.show(self._state)
+        if not self.task.render:
+            return self.task.show(self._state)
+        with GlobalRandom(self._episode_seed, self.steps_taken, "render").in_use():
+            return self.task.rendering(self._inner)
 
     def legal_actions(self) -> LegalActions:
         return self._actions.legal()
@@ -69,6 +81,15 @@ class EnvDetails:
     action_space: gymnasium.Space[Any]
     actions: spaces.NamedActions | spaces.NumberActions
     step_limit: int | None
+    registered: EnvSpec
+    creator: object
+    # The entry point, the classes that it makes and the arguments that they are given.
+    sources: tuple[object, ...]
+
+    def is_current(self) -> bool:
+        """False once a notebook has registered or defined the environment again."""
+        registered = gymnasium.registry.get(self.id)
+        return registered is self.registered and _creator(registered) == self.creator
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +112,9 @@ class Gym(Task):
 
     @property
     def details(self) -> EnvDetails:
-        return _details(self)
+        if self not in _known or not _known[self].is_current():
+            _known[self] = _details(self)
+        return _known[self]
 
     @property
     def modalities(self) -> Mapping[str, Layout]:  # type: ignore[override]
@@ -122,7 +145,10 @@ class Gym(Task):
     def identity(self) -> dict[str, Any]:
         # Version 1 cut these spaces short. Runs in all other spaces keep their folders.
         raised = spaces.varies_in_shape(self.details.observation_space)
-        return {**super().identity(), "version": self.version + raised}
+        identity = {**super().identity(), "version": self.version + raised}
+        if code := code_digest(self.details.sources):
+            identity[CODE] = digest([code, identity.get(CODE)])[:12]
+        return identity
 
     def make_env(self, modality: str, max_steps: int) -> GymEnv:
         return GymEnv(self, modality, max_steps)
@@ -136,7 +162,8 @@ class Gym(Task):
             )
         kwargs = self.kwargs | ({"render_mode": "ansi"} if self.render else {})
         try:
-            return gymnasium.make(self.id, -1, disable_env_checker=True, **kwargs)
+            with GlobalRandom().in_use():
+                return gymnasium.make(self.id, -1, disable_env_checker=True, **kwargs)
         except Exception as error:
             if isinstance(error, gymnasium.error.UnregisteredEnv):
                 remedy = "Name any package that registers it, as in task.id=ale_py:ALE/Pong-v5"
@@ -147,8 +174,8 @@ class Gym(Task):
             ) from error
 
     def show(self, observation: Any) -> str | Pixels:
-        space = self.details.observation_space
-        return spaces.show(space, spaces.cast_to_space(space, observation), self.decimals)
+        space, decimals = self.details.observation_space, self.decimals
+        return spaces.show(space, spaces.cast_to_space(space, observation, decimals), decimals)
 
     def rendering(self, inner: gymnasium.Env[Any, Any]) -> str:
         drawn: Any = inner.render()
@@ -199,7 +226,9 @@ def _seeds() -> tuple[str, ...]:
     return tuple(map(str, seeds))
 
 
-@cache
+_known: dict[Gym, EnvDetails] = {}
+
+
 def _details(task: Gym) -> EnvDetails:
     with closing(replace(task, render=False).make_inner()) as env:
         assert env.spec is not None
@@ -213,14 +242,35 @@ def _details(task: Gym) -> EnvDetails:
                 f"{task.id} observes {spaces.signature(space)}, which is neither one image nor at "
                 f"most {_MOST_NUMBERS:,} numbers. Register a wrapped version that is."
             )
+        registered = gymnasium.spec(env.spec.id)
+        creator = _creator(registered)
+        arguments = [registered.kwargs, *(each.kwargs for each in registered.additional_wrappers)]
+        sources: tuple[object, ...]
+        sources = (creator, _classes(env), arguments, registered.max_episode_steps)
+        if code_digest(sources) is None:
+            # A user's module may register an installed environment with arguments of its own.
+            sources += (sys.modules.get(str(task.id).rpartition(":")[0]),)
         return EnvDetails(
             id=env.spec.id,
             kwargs=env.spec.kwargs,
             observation_space=space,
             action_space=env.action_space,
             actions=_actions(task, env.action_space),
-            step_limit=gymnasium.spec(env.spec.id).max_episode_steps,
+            step_limit=registered.max_episode_steps,
+            registered=registered,
+            creator=creator,
+            sources=sources,
         )
+
+
+def _creator(registered: EnvSpec) -> object:
+    entry_point = registered.entry_point
+    return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+
+
+def _classes(env: gymnasium.Env[Any, Any]) -> list[type]:
+    """Of the wrappers, outermost first, and of the environment."""
+    return [type(env), *(_classes(env.env) if isinstance(env, gymnasium.Wrapper) else ())]
 
 
 def _actions(task: Gym, space: gymnasium.Space[Any]) -> spaces.NamedActions | spaces.NumberActions:
