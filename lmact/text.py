@@ -1,17 +1,14 @@
-"""Reads a user's text file, whichever program saved it."""
+"""Reads and tidies a user's text file."""
 
-import math
+import io
 import re
 import unicodedata
 from pathlib import Path
 
 from lmact.errors import LmactError
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_MOST_STRAY_ZEROS = 10
-_DOCUMENTS = (b"PK\3\4", b"%PDF", b"{\\rtf")
-# UTF-8's accents, punctuation and byte order mark, which Windows-1252 would garble.
-_UTF_8_SIGNS = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80|\xef\xbb\xbf")
+# How zip files (Word and Excel among them), PDF and RTF begin.
+DOCUMENTS = (b"PK\3\4", b"%PDF", b"{\\rtf")
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -36,16 +33,13 @@ def read_file(path: Path, name: str, most_mb: int) -> bytes:
     return content
 
 
-def decode_lines(content: bytes, name: str) -> list[str]:
-    from charset_normalizer import from_bytes
-
-    # Any threshold would reject some tables. Windows-1252 comes last, since most bytes fit it.
-    matches = from_bytes(
-        content, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    )
-    match = min(matches, key=lambda each: each.encoding == "cp1252", default=None)
-    if not match or str(match).count("\0") > _MOST_STRAY_ZEROS or content.startswith(_DOCUMENTS):
-        raise LmactError(f"{name} is not a text file in a known encoding. Save it as UTF-8 text.")
-    if match.encoding == "cp1252" and _UTF_8_SIGNS.search(content):
-        raise LmactError(f"{name} mixes UTF-8 with another encoding. Save all of it as UTF-8.")
-    return re.split(r"\r\n|\r|\n", str(match).replace("\ufeff", ""))
+def decode(content: bytes, name: str) -> str:
+    """UTF-8 text, without a byte order mark and with plain line ends."""
+    try:
+        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        text = None
+    # UTF-16 without a byte order mark is valid UTF-8, full of zeros.
+    if text is None or "\0" in text or content.startswith(DOCUMENTS):
+        raise LmactError(f"{name} is not UTF-8 text. Save it as UTF-8.")
+    return text

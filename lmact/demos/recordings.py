@@ -13,7 +13,7 @@ import PIL.ImageSequence
 
 from lmact.core import Image
 from lmact.errors import LmactError, missing_extra
-from lmact.text import decode_lines, read_file
+from lmact.text import decode, read_file
 
 _LONGEST_SIDE = 512
 _LARGEST_TRANSCRIPT_MB = 50
@@ -29,8 +29,7 @@ class Frame:
 
 def read_transcript(path: Path) -> str:
     name = f"model.transcript={path}"
-    lines = decode_lines(read_file(path, name, _LARGEST_TRANSCRIPT_MB), name)
-    if not (text := "\n".join(lines).strip()):
+    if not (text := decode(read_file(path, name, _LARGEST_TRANSCRIPT_MB), name).strip()):
         raise LmactError(f"{name} is empty. Check the path.")
     return text
 

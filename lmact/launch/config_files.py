@@ -19,6 +19,7 @@ from omegaconf._utils import get_yaml_loader
 from lmact.errors import LmactError, redact
 from lmact.launch.placeholders import as_written, keep_spelling, map_leaves, withhold
 from lmact.system import CONF
+from lmact.text import decode
 
 _MOST_LEVELS = 30
 _MOST_VALUES = 20_000
@@ -53,7 +54,7 @@ class UserFiles(FileConfigSource):
     def load_config(self, config_path: str) -> ConfigResult:
         path = Path(self.path, self._normalize_file_name(config_path))
         try:
-            text = path.read_text(encoding="utf-8-sig")
+            text = decode(path.read_bytes(), str(path))
             content = _read(text, is_experiment := config_path.startswith("experiment/"))
             config = OmegaConf.create(content)
         except (OSError, ValueError, yaml.YAMLError) as error:

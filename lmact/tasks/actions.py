@@ -57,6 +57,13 @@ class BoxActions:
             return False
         return all(a <= x <= b for a, x, b in zip(self.low, values, self.high, strict=True))
 
+    def meanings(self, text: str) -> list[str]:
+        """The same numbers without their brackets, or with a typeset minus sign."""
+        listed = text.replace("\u2212", "-").removesuffix(".")
+        if not listed.startswith("["):
+            listed = f"[{listed}]"
+        return [listed] if listed in self else []
+
     def sample(self, rng: random.Random) -> str:
         bounds = zip(self.low, self.high, strict=True)
         return str([min(max(round(rng.uniform(a, b), 3) + 0.0, a), b) for a, b in bounds])

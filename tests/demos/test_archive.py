@@ -183,7 +183,6 @@ def test_rewards_cannot_be_shown(tmp_path):
     [
         lambda text: text.encode(),
         lambda text: text.lower().replace("\n", " \r\n\r\n").encode("utf-8-sig"),
-        lambda text: text.encode("utf-16"),
     ],
 )
 def test_crosswords_use_the_archives_words(copy, save):
@@ -204,7 +203,7 @@ def test_crosswords_use_the_archives_words(copy, save):
 @pytest.mark.parametrize("content", [b"", b"<html>\n<p>Not found</p>\n</html>", bytes(100)])
 def test_a_word_list_that_is_none_is_named(copy, content):
     (copy / "crossword" / "words.txt").write_bytes(content)
-    with pytest.raises(LmactError, match=r"words\.txt is not a list of words"):
+    with pytest.raises(LmactError, match=r"words\.txt is not (a list of words|UTF-8 text)"):
         opened(copy, "crossword")
 
 

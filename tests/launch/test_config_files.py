@@ -103,3 +103,18 @@ def test_a_cache_that_cannot_be_written_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("LMACT_CACHE", str(tmp_path / "home" / "cache"))
     with pytest.raises(lmact.LmactError, match=r"Cannot write to the cache.*LMACT_CACHE"):
         sweep(tmp_path, "task=grid_world task.size=5")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-32", "cp1252"])
+@pytest.mark.parametrize("group", ["experiment", "prompt/wording"])
+def test_a_file_in_another_encoding_is_told_to_be_saved_as_utf_8(tmp_path, group, encoding):
+    (tmp_path / group).mkdir(parents=True)
+    (tmp_path / group / "mine.yaml").write_text("tag: café\n", encoding)
+    with pytest.raises(lmact.LmactError, match=r"mine\.yaml is not UTF-8 text\. Save it as UTF-8"):
+        expand(parse_arguments([f"--config-dir={tmp_path}", f"{group}=mine"]))
+
+
+def test_a_byte_order_mark_and_windows_line_ends_change_no_text(configs):
+    text = "tag: |\n  café\n  bar\n"
+    for saved in (text, "\ufeff" + text.replace("\n", "\r\n")):
+        assert configs(experiment=saved)[0].values["tag"] == "café\nbar\n"

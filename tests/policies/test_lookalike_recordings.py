@@ -53,7 +53,7 @@ def test_an_mp4_without_the_extra_names_the_install_command(tmp_path, monkeypatc
         read_video(tmp_path / "a.mp4", 1)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_transcript_reads_alike_however_it_was_saved(tmp_path, encoding):
     (tmp_path / "a.txt").write_bytes("> north\r\nA caf\xe9.\r\n".encode(encoding))
     assert read_transcript(tmp_path / "a.txt") == "> north\nA caf\xe9."
@@ -66,7 +66,9 @@ def test_a_transcript_reads_alike_however_it_was_saved(tmp_path, encoding):
         ("video", b"a text", "neither an mp4 nor a gif"),
         ("video", b"GIF89a\1", "damaged"),
         ("transcript", b" \n", "empty"),
-        ("transcript", b"%PDF-1.7", "not a text file"),
+        ("transcript", b"%PDF-1.7", "not UTF-8 text"),
+        ("transcript", "café".encode("utf-16"), "Save it as UTF-8"),
+        ("transcript", "café".encode("cp1252"), "Save it as UTF-8"),
     ],
 )
 def test_a_bad_file_is_refused_before_the_run(tmp_path, key, content, message):

@@ -255,7 +255,7 @@ def test_bad_notes_are_told_from_bad_moves(run, provider):
     provider.reply = lambda seen: cut_off if is_writer(seen) else "up"
     (warning,) = run("method=notes shots=1")["warnings"]
     assert warning.startswith("Most notes") and "its model's max_tokens" in warning
-    provider.reply = lambda seen: "Say Up." if is_writer(seen) else "Up."
+    provider.reply = lambda seen: "Say north." if is_writer(seen) else "north"
     (warning,) = run("method=notes shots=1", "malformed")["warnings"]
     assert warning.startswith("Most replies") and "of agent" in warning
     provider.reply = lambda seen: "" if is_writer(seen) else "up"
@@ -299,3 +299,17 @@ def test_no_method_sets_off_a_false_alarm(words, run, provider):
     summary, (job,) = run(words), planned(words)
     assert (summary["status"], summary["warnings"]) == ("complete", [])
     assert provider.accounts.input_usd == pytest.approx(job.estimate.cost.input_cached, rel=0.35)
+
+
+def test_without_demonstrations_retrieval_asks_and_scores_as_in_context_does(tmp_path):
+    def keep_what_paid(seen):
+        paid = re.findall(r"Action: (\w)\nReward: 1", seen.text)
+        return paid[-1] if paid else "ABCDE"[seen.text.count("Reward:") % 5]
+
+    asked, scores = [], []
+    for method in ("in_context", "retrieval"):
+        with Provider(keep_what_paid) as provider:
+            words = f"task=bandit task.steps=6 shots=0 episodes=3 concurrency=1 method={method}"
+            scores.append(run_one(tmp_path, words, gpt(provider))["scores"])
+        asked.append([seen.text for seen in provider.seen])
+    assert asked[0] == asked[1] and asked[0][5].count("Reward:") == 5 and scores[0] == scores[1]

@@ -1,6 +1,7 @@
 """The lenient reading finds what a reply plainly names, and never guesses."""
 
 import json
+import random
 from pathlib import Path
 
 import chess
@@ -10,11 +11,13 @@ from hypothesis import strategies as st
 
 import lmact
 from lmact.prompts.replies import read_action, read_leniently
+from lmact.system import CONF
 from lmact.tasks.actions import BoxActions, ListedActions
 from lmact.tasks.chess.notation import LegalMoves
 from lmact.tasks.crossword.words import SlotActions, WordList
+from lmact.tasks.zork.commands import TypedCommands
 from tests.support.provider import Provider
-from tests.support.running import evaluate, gpt, records, walk_to_target
+from tests.support.running import evaluate, gpt, records, sweep, walk_to_target
 
 MOVES = ListedActions(["up", "down", "left", "upfire"])
 FORMS = [
@@ -22,8 +25,13 @@ FORMS = [
     *("**Action:** {}", "**Action: {}**", "**Action**: `{}`", "I go on.\naction: {}."),
     *("So: $\\boxed{{{}}}$", "\\[\\boxed{{\\text{{{}}}}}\\]", '{{"why": "no", "action": "{}"}}'),
     'Here:\n```json\n{{"Action": "{}"}}\n```',
+    *("I choose to go on... Action: {}", 'Action: "{}"', "\u201c{}\u201d", "{}!", "[{}]", "({})"),
+    *("<action>{}</action>", "Action: <{}>", "Final answer: {}", "**Move:** {}", "Action:\n{}"),
+    *("Let me think.\n\n**{}**", "My choice is:\n{}", "Action: {}\n\nReason: it is the best."),
 ]
 NAMES = st.from_regex(r"[a-dA-D][a-d1 -]{0,3}[a-d1]", fullmatch=True)
+# These need an optional extra or a name from the user, or repeat Phoenix.
+NEED_MORE = {"atari", "babyai", "gym", "procgen", "zork", "zork_plan"}
 QUICK = settings(derandomize=True, max_examples=40, deadline=None)
 
 
@@ -59,6 +67,8 @@ def test_whatever_is_read_is_legal_and_was_said(pieces):
         *("\\boxed{up} or \\boxed{down}", "\\boxed{up}, no, \\boxed{north}", "up\n\\boxed{down}"),
         *('{"action": "up"} {"action": "down"}', '{"action": ["up"]}', '{"action": "up'),
         "```\nup\n```\n```\ndown\n```",
+        *("~~up~~", "[up, down]", "(not up)", "Worst move: up", "I must not go\nup", "up.\ndown"),
+        *("up\nNo, that is wrong.", "up\nReason: none.\ndown", "Options:\n- up", "<move>up</a>"),
     ],
     ids=lambda reply: reply[:40],
 )
@@ -72,6 +82,56 @@ def test_actions_that_cannot_be_listed_are_read_too():
     assert read("`[2, 0]`", box) is None
     slots = SlotActions(["A1: CAT"], ["CAT"], WordList(["DOG"]))
     assert read("**a1: dog**", slots) == "A1: DOG"
+    for reply in ("A1:DOG", "A1 - dog", "**A1**: **DOG**", "1 Across: dog.", 'A1: "DOG"'):
+        assert read(reply, slots) == "A1: DOG"
+    assert [read(each, slots) for each in ("DOG", "D1: DOG", "A1: DOG or CAT")] == [None] * 3
+    assert {read(each, box) for each in ("0.5, -1", "(0.5, -1)", "[0.5, \u22121]")} == {"[0.5, -1]"}
+    assert read("0.5", box) is None
+
+
+@pytest.mark.parametrize(
+    ("reply", "command"),
+    [
+        *((form.format("open egg"), "open egg") for form in ("**Action:** {}", "`{}`.", '"{}"')),
+        ("**Action**: open egg\nReason: it may hold a gem.", "open egg"),
+        ('**Action:** say "hello"', 'say "hello"'),
+        *((same, same) for same in ('say "hello"', "Open egg.", "n. e. take troll's axe", "?")),
+        ("`quit`", None),
+        ("I am lost.\nWhat should I do", None),
+    ],
+)
+def test_a_typed_command_loses_its_markdown_and_nothing_else(reply, command):
+    assert read(reply, TypedCommands()) == command
+
+
+@pytest.mark.parametrize("task", sorted({path.stem for path in CONF.glob("task/*")} - NEED_MORE))
+def test_an_action_in_any_ordinary_form_is_read_on_every_task(task):
+    with lmact.make_env(task) as env:
+        env.reset(seed=0)
+        legal = env.legal_actions()
+    env.task.shut_down()
+    action = legal.sample(random.Random(0))
+    spellings = [action] if task == "chess" else [action, action.upper(), action.title()]
+    assert {read(form.format(each), legal) for form in FORMS for each in spellings} == {action}
+
+
+def test_a_perfect_player_who_writes_markdown_scores_perfectly_by_default(tmp_path):
+    with Provider(lambda seen: f"**Action:** {walk_to_target(seen)}") as provider:
+        summary = evaluate(tmp_path, "task=grid_world episodes=3", gpt(provider))
+    assert (summary["score_mean"], summary["illegal_replies"]) == (1, 0)
+
+
+def test_capitals_before_the_first_demonstration_make_no_learning_curve(tmp_path):
+    def reply(seen):
+        board = seen.text.rpartition("Observation:")[2]
+        with lmact.make_env("tic_tac_toe") as env:
+            env.reset(seed=0, options={"start": board})
+            cell = env.expert_action(random.Random(0))
+        return cell if "Action:" in seen.text.partition("Your own")[0] else cell.upper()
+
+    with Provider(reply) as provider:
+        none, some = sweep(tmp_path, "task=tic_tac_toe shots=0,2 episodes=6", gpt(provider))
+    assert none["scores"] == some["scores"] and none["illegal_replies"] == 0
 
 
 BOTH_TAKE = "r3k2r/6P1/8/3pP3/2n5/1P1B4/8/R3K2R w KQkq d6 0 1"
@@ -120,7 +180,7 @@ def test_a_strict_run_counts_what_a_lenient_one_reads_even_from_an_old_journal(t
         return "Who knows?" if seen.number == 0 else f"**{walk_to_target(seen).title()}.**"
 
     with Provider(reply) as provider:
-        strict = evaluate(tmp_path, run, gpt(provider))
+        strict = evaluate(tmp_path, run, gpt(provider), "prompt.reading=strict")
         readable = strict["steps"] - 1
         assert (strict["illegal_replies"], strict["illegal_replies_readable"]) == (
             strict["steps"],
@@ -133,11 +193,11 @@ def test_a_strict_run_counts_what_a_lenient_one_reads_even_from_an_old_journal(t
             old = ({key: line[key] for key in line if key != "readable"} for line in lines)
             path.write_text("".join(json.dumps(line) + "\n" for line in old))
         assert lmact.load_results(tmp_path)[0]["illegal_replies_readable"] is None
-        assert evaluate(tmp_path, run, gpt(provider)) == strict
+        assert evaluate(tmp_path, run, gpt(provider), "prompt.reading=strict") == strict
         assert lmact.load_results(tmp_path)[0]["illegal_replies_readable"] == readable
         assert provider.count == strict["calls"]
 
-        lenient = evaluate(tmp_path, run, gpt(provider), "prompt.reading=lenient")
+        lenient = evaluate(tmp_path, run, gpt(provider))
     assert lenient["folder"] != strict["folder"]
     assert (lenient["scores"], lenient["illegal_replies"]) == ([1, 1], 0)
     assert all(step["proposed"] == step["action"] for step in records(lenient, "step"))

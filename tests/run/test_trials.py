@@ -83,7 +83,7 @@ def test_notes_are_revised_after_each_trial_and_stand_in_for_it(run, provider):
 
 
 def test_retrieval_finds_the_agents_own_steps(run, provider):
-    run("trials=4 episodes=1 method=retrieval method.k=1")
+    run("trials=4 episodes=1 method=retrieval method.k=1 method.history=0")
     cues = [re.findall(r"Observation: (\w+)", seen.text) for seen in provider.seen]
     assert [len(each) for each in cues] == [1] * 4 + [2] * 12
     for step, (found, cue) in enumerate(cues[4:], 4):

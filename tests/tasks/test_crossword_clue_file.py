@@ -11,10 +11,10 @@ from lmact.demos import making
 from lmact.demos.scripts import ScriptedPool
 from lmact.errors import LmactError
 from lmact.tasks.crossword import Crossword, clue_file, starts
+from lmact.tasks.crossword.encodings import decode_table
 from lmact.tasks.crossword.puzzle import parse_puzzle
 from lmact.tasks.crossword.starts import Puzzles, split_words
 from lmact.tasks.crossword.words import ClueList, shipped_clues
-from lmact.text import decode_lines
 
 ROWS = [
     ("ACORN", "Seed of an oak"),
@@ -78,7 +78,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, form):
 )
 def test_short_and_untidy_text_is_never_misread(text, encoding):
     content = text.encode(encoding, errors="replace")
-    assert decode_lines(content, "it") == content.decode(encoding).split("\n")
+    assert decode_table(content, "it") == content.decode(encoding).split("\n")
 
 
 def test_a_stray_quote_swallows_no_rows(tmp_path):

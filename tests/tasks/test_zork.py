@@ -122,7 +122,7 @@ class TestOnTheInterpreter:
         monkeypatch.setattr(making, "RANDOM_EPISODES", 2)
         monkeypatch.setattr(making, "usable_cores", lambda: 1)
         path = tmp_path / "walkthrough.txt"
-        path.write_bytes("North\r\n\r\ntake coin \r\njump\r\nsleep\r\n".encode("utf-16"))
+        path.write_bytes("North\r\n\r\ntake coin \r\njump\r\nsleep\r\n".encode("utf-8-sig"))
         run = evaluate(
             tmp_path, f"task=zork task.story={cottage} task.walkthrough={path} model=expert",
             "episodes=2 shots=1",

@@ -18,7 +18,7 @@ from lmact.demos.making import Progress
 from lmact.demos.pool import Pool
 from lmact.errors import ImpossibleSetting, LmactError
 from lmact.tasks.base import ArchiveLayout, Task
-from lmact.text import decode_lines, tidy
+from lmact.text import decode, tidy
 
 _opened: dict[tuple[TaskFolder, str], "ArchivePool"] = {}
 
@@ -150,11 +150,8 @@ def _observation_file(folder: TaskFolder, layout: ArchiveLayout, modality: str) 
 
 
 def _read_words(folder: TaskFolder, name: str) -> list[str]:
-    content = folder.read(name)
-    try:
-        words = {tidy(line).upper() for line in decode_lines(content, name)} - {""}
-    except LmactError:
-        words = set()
+    lines = decode(folder.read(name), name).split("\n")
+    words = {tidy(line).upper() for line in lines} - {""}
     if 2 * sum(word.isalnum() for word in words) <= len(words):
         raise damaged(folder.where(name), "is not a list of words, one to a line")
     return sorted(words)

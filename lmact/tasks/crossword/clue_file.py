@@ -12,9 +12,10 @@ from pathlib import Path
 from lmact.core import digest
 from lmact.errors import LmactError
 from lmact.system import cache_dir, write_atomically
+from lmact.tasks.crossword.encodings import decode_table
 from lmact.tasks.crossword.table import DELIMITERS, Row, read_rows
 from lmact.tasks.crossword.words import SHORTEST_WORD, ClueList
-from lmact.text import decode_lines, read_file, tidy
+from lmact.text import read_file, tidy
 
 LARGEST_FILE_MB = 20
 LONGEST_CLUE = 300
@@ -49,7 +50,7 @@ def read_clue_file(path: Path, size: int) -> ClueList:
 
 @lru_cache(maxsize=4)
 def _parse(content: bytes, path: Path, size: int) -> ClueList:
-    lines = decode_lines(content, f"task.clues={path}")
+    lines = decode_table(content, f"task.clues={path}")
     delimiter, columns = _find_form(lines[:_SAMPLE_LINES], path)
     clues: defaultdict[str, set[str]] = defaultdict(set)
     left_out = []

@@ -2,6 +2,7 @@
 
 import lzma
 import random
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -42,6 +43,12 @@ def legal_words(clue_list: ClueList) -> WordList:
     return WordList([*lzma.decompress(WORDS.read_bytes()).decode().split(), *clue_list.clues])
 
 
+_OTHER_NOTATION = re.compile(
+    r"[*`]*(?:(?P<label>[AD]\d+)|(?P<number>\d+)[ -]?(?P<direction>ACROSS|DOWN|A|D))"
+    r"[ :=*`\"-]+(?P<word>[^\W_]+)[*`\"]*"
+)
+
+
 class SlotActions:
     """For each unsolved slot, the words of its length in the list or among the puzzle's answers."""
 
@@ -57,6 +64,14 @@ class SlotActions:
         label, _, word = action.partition(": ")
         known = word in self._listed.words or word in self._unlisted
         return known and (label, len(word)) in self._slots
+
+    def meanings(self, text: str) -> list[str]:
+        """Also in lower case, as `4 Across: acorn`, or with other marks before the word."""
+        if not (found := _OTHER_NOTATION.fullmatch(text.upper())):
+            return []
+        label = found["label"] or f"{found['direction'][0]}{found['number']}"
+        action = f"{label}: {found['word']}"
+        return [action] if action in self else []
 
     def sample(self, rng: random.Random) -> str:
         groups = [

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from lmact.errors import LmactError, missing_extra
-from lmact.text import decode_lines, read_file, tidy
+from lmact.text import decode, read_file, tidy
 
 LOOK = "look"
 _LARGEST_WALKTHROUGH_MB = 1
@@ -21,6 +21,10 @@ _REFUSED = re.compile(
     r"\b(?:q|quit|save)\b|\b(?:restar|restor|script|unscri)|#(?:comm|reco|unre|rand)|\$ve",
     re.IGNORECASE,
 )
+_WRAPPED = re.compile(
+    r"""[\s*_`"'\u201c\u2018>]{0,20}(?P<command>\w.{0,200}?)"""
+    r"""(?:[*_`"'\u201d\u2019]{1,10}\.?[*_]{0,3})?"""
+)
 
 
 def typable(command: str) -> bool:
@@ -32,6 +36,15 @@ class TypedCommands:
 
     def __contains__(self, action: object, /) -> bool:
         return isinstance(action, str) and typable(action) and not _REFUSED.search(action)
+
+    def plain(self, text: str) -> str:
+        """The game would take Markdown's marks for words, and a quoted command for speech."""
+        wrapped = _WRAPPED.fullmatch(text.strip())
+        if wrapped is None:
+            return text
+        # The quotes of `say "hello"` belong to the command.
+        command = wrapped["command"]
+        return f'{command}"' if command.count('"') % 2 else command
 
     def sample(self, rng: random.Random) -> str:
         return LOOK
@@ -62,7 +75,7 @@ def read_walkthrough(path: Path | None) -> tuple[str, ...]:
     if path is None:
         return zork_walkthrough()
     name = f"task.walkthrough={path}"
-    lines = decode_lines(read_file(path, name, _LARGEST_WALKTHROUGH_MB), name)
+    lines = decode(read_file(path, name, _LARGEST_WALKTHROUGH_MB), name).split("\n")
     if not (commands := tuple(filter(None, map(tidy, lines)))):
         raise LmactError(f"{name} is empty. Write one command on each line.")
     for command in commands:
