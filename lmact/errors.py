@@ -21,16 +21,69 @@ _URL_QUERY = re.compile(
 )
 _QUERY_VALUE = re.compile(r"([?&#])([\w.%-]*=(?!=|$))?[^&#]+")
 _SHORTEST_SECRET = 8
+_ADDRESS_VARIABLE = re.compile(r"_(API_BASE|BASE_URL)$")
+# An address's host, and its path.
+_ADDRESS = re.compile(r"\s*(?:\w+:/+)?(?:[^/@]*@)?(\[.*?\]|[^/:?#]*)[^/?#]*([^?#]*)")
+# An address as it is given on a command line, in a file or in a shell.
+_SET_ADDRESS = re.compile(
+    r"""(?i)((?:api_base|base_url)(?:=|['"]?: )['"]?(?:\w+://)?[^\s/'"$]+)(/[^\s?#'",]*)"""
+)
+# Any other part of the path to a model's server may be a token.
+_PUBLIC_PART = re.compile(
+    r"v\d(alpha|beta)?\d?\.?|api|openai|chat|completions|messages|models|deployments|\*\*\*|"
+)
+# The addresses of this process's model servers.
+_addresses: set[str] = set()
 
 
 def redact(text: str, *secrets: str) -> str:
-    """Hides `secrets`, the environment's keys, and an address's credentials and query values."""
+    """Hides `secrets`, the environment's keys, an address's credentials and query values, and the
+    path to a model's server."""
     known = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
+    for address in sorted({*_addresses, *addresses_in_environment()}, key=len, reverse=True):
+        text = _without_path(text, address)
     for secret in sorted({*secrets, *known}, key=len, reverse=True):
         if len(secret.strip()) >= _SHORTEST_SECRET:
             text = text.replace(secret.strip(), "***")
+    text = _SET_ADDRESS.sub(lambda address: address[1] + _masked(address[2]), text)
     text = _URL_QUERY.sub(lambda url: url[1] + _QUERY_VALUE.sub(r"\1\2***", url[2]), text)
     return _URL_CREDENTIALS.sub("***", text)
+
+
+def hide_path(address: str) -> None:
+    """Has `redact` hide the path of a model server's address from now on.
+
+    A token there looks like any other word, and the paths of other addresses must stay readable.
+    """
+    if secret_parts(address):
+        _addresses.add(address)
+
+
+def addresses_in_environment() -> list[str]:
+    return [os.environ[name] for name in os.environ if _ADDRESS_VARIABLE.search(name)]
+
+
+def secret_parts(address: str) -> list[str]:
+    """The parts of an address's path that may be a token."""
+    return [part for part in _split(address)[1].split("/") if not _PUBLIC_PART.fullmatch(part)]
+
+
+def _split(address: str) -> tuple[str, str]:
+    found = _ADDRESS.match(address)
+    return (found[1], found[2].rstrip()) if found else ("", "")
+
+
+def _masked(path: str) -> str:
+    return "/".join(part if _PUBLIC_PART.fullmatch(part) else "***" for part in path.split("/"))
+
+
+def _without_path(text: str, address: str) -> str:
+    if not (parts := secret_parts(address)):
+        return text
+    host, path = _split(address)
+    path = path[: path.rindex(parts[-1])] + parts[-1]
+    pattern = rf"((?i:{re.escape(host)})(?::\w*)?){re.escape(path)}(?![\w-])"
+    return re.sub(pattern, lambda found: found[1] + _masked(path), text)
 
 
 def excerpt(text: str, longest: int) -> str:
@@ -50,6 +103,8 @@ def missing_extra(what: str, extra: str) -> LmactError:
 def redact_tree(value: Any) -> Any:
     """`redact` for every text in JSON data."""
     if isinstance(value, dict):
+        if isinstance(address := value.get("api_base"), str):
+            hide_path(address)
         return {key: redact_tree(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [redact_tree(item) for item in value]

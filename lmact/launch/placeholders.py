@@ -12,9 +12,11 @@ from typing import Any
 
 from omegaconf import Container, OmegaConf
 
-from lmact.errors import LmactError, redact
+from lmact.errors import LmactError, redact, secret_parts
 
 _PREFIX = "LMACT_WITHHELD_"
+# With or without its scheme. Which setting it is for is not yet known where it is read.
+_ADDRESS = re.compile(r"\s*(https?://|(localhost|[\w-]+(\.[\w-]+)+|\S+:\d+)/|[\w-]+/\S+/v1)")
 _PLACEHOLDER = re.compile(r"\$\{withheld:(\w+)\}|\$\{typed:([^,]*),[^}]*\}")
 
 
@@ -45,7 +47,8 @@ def read_secret(name: str) -> str:
 
 
 def withhold(value: Any) -> Any:
-    return f"${{withheld:{export_secret(value)}}}" if is_secret(value) else value
+    has_path = isinstance(value, str) and _ADDRESS.match(value) and secret_parts(value)
+    return f"${{withheld:{export_secret(value)}}}" if has_path or is_secret(value) else value
 
 
 def keep_spelling(text: str, value: object) -> str | None:

@@ -43,11 +43,22 @@ class Rejected(LmactError):
 
 
 class PromptTruncated(Rejected):
-    """The server read less than was sent."""
+    """The server read less than was sent.
+
+    `doubted` holds the counts of input tokens that show an earlier prompt to have been cut too.
+    """
+
+    def __init__(self, message: str, doubted: range = range(0)) -> None:
+        super().__init__(message)
+        self.doubted = doubted
 
 
 class RequestRejected(Rejected):
     """The cause may lie in this one prompt, so the run's other episodes go on."""
+
+
+class Blocked(RequestRejected):
+    """A provider's filter held back the prompt or the reply, so the model made no move."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +98,7 @@ class Client(ABC):
     async def complete(self, request: Request) -> Reply:
         """Sends `request` once, and raises `Outage` or `Rejected` if that fails. Never retries.
 
-        An empty, cut-off or refused reply is the model's own, and is returned like any other.
+        An empty or cut-off reply, or a refusal in the model's words, is returned like any other.
         """
 
     def cost_of_failure(self, request: Request) -> float:

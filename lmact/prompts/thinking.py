@@ -93,6 +93,12 @@ def opens_thought(cue: str) -> bool:
     return cue.rstrip().removesuffix("<|message|>").endswith((*_MARKS, "to=self", _APRIEL_OPENING))
 
 
+def closing_mark(cue: str) -> str | None:
+    """The usual end of the thought that a prompt opens, if it ends like this."""
+    opening = next(filter(cue.rstrip().endswith, _MARKS), None)
+    return _MARKS[opening][0] if opening else None
+
+
 def may_open_thought(text: str) -> bool:
     """Whether a reply that begins like this may yet turn out to begin with an opening mark."""
     return any(mark.startswith(text.lstrip()) for mark in _MARKS)

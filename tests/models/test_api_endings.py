@@ -1,4 +1,4 @@
-"""A reply is a move only if the provider says that the model finished, was cut off or refused."""
+"""A reply is a move only if the provider says that the model finished or was cut off."""
 
 import asyncio
 import json
@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from lmact.models.api.connection import Connection
 from lmact.models.api.replies import read_response
-from lmact.models.base import Outage, PromptTruncated, Rejected
+from lmact.models.base import Blocked, Outage, PromptTruncated, Rejected
 from tests.support.api_models import (
     FORMATS,
     episode,
@@ -18,7 +18,6 @@ from tests.support.api_models import (
     picture,
     preset,
     question,
-    send,
     with_client,
 )
 from tests.support.provider import Answer, Provider
@@ -28,19 +27,19 @@ MEANINGS = {
     "openai": {
         "stop": "stop eos end_turn",
         "length": "length model_length",
-        "refusal": "content_filter sensitive",
+        "blocked": "content_filter sensitive",
         None: "tool_calls function_call network_error error abort insufficient_system_resource",
     },
     "anthropic": {
         "stop": "end_turn stop_sequence",
         "length": "max_tokens model_context_window_exceeded",
-        "refusal": "refusal",
+        "blocked": "refusal",
         None: "tool_use pause_turn server_timeout compaction schema_enforcement_failed",
     },
     "gemini": {
         "stop": "STOP",
         "length": "MAX_TOKENS CONTINUATION",
-        "refusal": "SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY "
+        "blocked": "SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY "
         "IMAGE_PROHIBITED_CONTENT IMAGE_RECITATION ESCALATION MODEL_ARMOR",
         None: "FINISH_REASON_UNSPECIFIED OTHER MALFORMED_FUNCTION_CALL IMAGE_OTHER NO_IMAGE "
         "UNEXPECTED_TOOL_CALL TOO_MANY_TOOL_CALLS MISSING_THOUGHT_SIGNATURE MALFORMED_RESPONSE "
@@ -92,6 +91,8 @@ def test_each_ending_that_a_provider_lists_and_every_one_is_paid_for(wire):
     for (outcome, _), (reason, finish) in zip(found, cases, strict=True):
         if reason == "PUP_LIMITED_DISABLED":
             assert type(outcome) is Rejected and "account is limited or disabled" in str(outcome)
+        elif finish == "blocked":
+            assert type(outcome) is Blocked and reason in str(outcome)
         elif finish is None:
             assert type(outcome) is Outage and (reason or "no reason") in str(outcome)
             assert not outcome.maybe_billed
@@ -138,11 +139,37 @@ def test_in_another_format_the_responses_own_ending_overrules_litellms(body, fin
     asyncio.run(connection.close())
 
 
-def test_the_category_of_a_refusal_is_kept():
-    details = {"type": "refusal", "category": "reasoning_extraction"}
-    with Provider(ending("anthropic", "refusal", text="", stop_details=details)) as provider:
-        (reply,) = send(preset("claude-sonnet", provider), question())
-    assert (reply.finish, reply.refusal_category) == ("refusal", "reasoning_extraction")
+def test_claudes_refusal_names_its_category_and_costs_what_is_billed():
+    answers = [
+        Answer(finish="refusal"),
+        Answer(finish="refusal", category="cyber"),
+        Answer(finish="refusal", category="cyber", text="Reasoning: we"),
+        Answer(finish="refusal", category="reasoning_extraction"),
+    ]
+    found, provider = attempts(lambda server: preset("claude-sonnet", server), answers, question())
+    assert [(type(error), cost > 0) for error, cost in found] == [
+        *[(Blocked, False)] * 2,
+        *[(Blocked, True)] * 2,
+    ]
+    assert sum(cost for _, cost in found) == pytest.approx(provider.billed_usd)
+    assert "(reasoning_extraction)" in str(found[3][0]) and "prompt=plain" in str(found[3][0])
+
+
+@pytest.mark.parametrize(
+    ("prompt", "cached", "written", "total", "expected"),
+    [
+        (3619, 3000, 3537, 3620, (3619, 3000, 619)),
+        (3619, 3000, 500, 3620, (3619, 3000, 500)),
+        # These gateways count the cache's tokens apart from the prompt's.
+        (80, 3000, 500, 81, (3580, 3000, 500)),
+        (4000, 3000, 500, 7501, (7500, 3000, 500)),
+    ],
+)
+def test_no_token_of_a_prompt_is_billed_twice(prompt, cached, written, total, expected):
+    counts = {"prompt_tokens": prompt, "completion_tokens": 1, "total_tokens": total}
+    counts["prompt_tokens_details"] = {"cached_tokens": cached, "cache_write_tokens": written}
+    usage = read_response({"choices": [], "usage": counts}).usage
+    assert (usage.input, usage.cached, usage.cache_write, usage.output) == (*expected, 1)
 
 
 FIELDS = st.sampled_from(
@@ -219,9 +246,9 @@ def steps_played(model, requests):
 
 @pytest.mark.parametrize(("name", "id"), [("ollama", "x"), ("vllm", "x"), ("gpt", "gpt-6.2-sol")])
 def test_any_server_that_leaves_out_text_or_images_stops_the_run(name, id):
-    with Provider(counting(lambda seen: 4096)) as provider:
+    with Provider(counting(lambda seen: 3900)) as provider:
         model = preset(name, provider, id=id)
-        assert steps_played(model, [question("word " * 4000), question("word " * 6000)]) == 1
+        assert steps_played(model, [question("word " * 4000), question("word " * 9000)]) == 1
         five_hundred_images = episode(shots=5, steps=1, images=True)
         assert steps_played(model, five_hundred_images) == 0
         unchecked = preset(name, provider, id=id, detect_truncation=False)
@@ -229,17 +256,16 @@ def test_any_server_that_leaves_out_text_or_images_stops_the_run(name, id):
 
 
 @pytest.mark.parametrize("images", [True, False])
-def test_a_count_that_stops_growing_is_noticed_within_a_few_steps(images):
+def test_a_count_that_stops_growing_is_noticed_at_once(images):
     """Of a model that spends far more than our estimate: 256 an image, and a token a digit."""
 
     def whole(seen):
         return 256 * len(seen.images) + round(len(seen.text) * (0.2 if images else 0.9))
 
     requests = episode(shots=0, steps=30, images=images)
-    with Provider(counting(lambda seen: min(whole(seen), 4096))) as provider:
-        played = steps_played(preset("ollama", provider, id="x"), requests)
-    fitting = sum(whole(seen) <= 4096 for seen in provider.seen)
-    assert fitting <= played <= fitting + 6 < 30
+    with Provider(counting(lambda seen: min(whole(seen), 3900))) as provider:
+        played = steps_played(preset("vllm", provider, id="x"), requests)
+    assert played == sum(whole(seen) <= 3900 for seen in provider.seen) + 1 < 30
 
 
 @pytest.mark.parametrize("per_image", [35, 64, 1500])

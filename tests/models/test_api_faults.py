@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from lmact.core import Request
 from lmact.models.api.faults import Fault, retry_after
-from lmact.models.base import Outage, Rejected
+from lmact.models.base import Blocked, Outage, Rejected
 from tests.support.api_models import (
     FORMATS,
     episode,
@@ -148,7 +148,6 @@ def test_the_models_own_failures_are_paid_replies(name, asked):
         (Answer(text=None), "", "stop"),
         (Answer(text="Reasoning: we", finish="length"), "Reasoning: we", "length"),
         (Answer(text=None, finish="length", reasoning_tokens=8192), "", "length"),
-        (Answer(text=None, finish="refusal"), "", "refusal"),
         (Answer(text=" left\n", reasoning_tokens=50), " left\n", "stop"),
         (Answer(text="<think>Action: up?</think>left"), "left", "stop"),
         (Answer(text="It is near.\n</think>\n\nleft"), "left", "stop"),
@@ -184,18 +183,20 @@ def test_a_reply_that_gemini_offers_to_continue_is_cut_off():
         assert (reply.text, reply.finish, reply.usage.output) == ("Reasoning: we", "length", 3)
 
 
-def test_each_providers_way_of_refusing_is_a_refusal():
+def test_a_filters_block_is_no_move_but_a_refusal_in_the_models_words_is():
     blocked = {"promptFeedback": {"blockReason": "OTHER"}, "usageMetadata": {"promptTokenCount": 9}}
     message = {"content": None, "refusal": "I can't."}
     declined = {"choices": [{"message": message, "finish_reason": "stop"}]}
     filtered = {"error": {"code": "content_filter", "message": "The prompt was filtered."}}
-    replies = [
-        *outcomes("gemini-pro", [Answer(body=blocked)]),
-        *outcomes("gpt", [Answer(body=declined), Answer(status=400, body=filtered)]),
-        *outcomes("gpt", [Answer(status=400, text="Content Exists Risk")]),
-    ]
-    assert [reply.finish for reply in replies] == ["refusal"] * 4
-    assert replies[0].usage.input == 9
+    for name, answer in [
+        ("gemini-pro", Answer(body=blocked)),
+        ("gpt", Answer(status=400, body=filtered)),
+        ("gpt", Answer(status=400, text="Content Exists Risk")),
+    ]:
+        with Provider(answer) as provider, pytest.raises(Blocked, match="made no move"):
+            send(preset(name, provider), question())
+    [reply] = outcomes("gpt", [Answer(body=declined)])
+    assert (reply.text, reply.finish) == ("I can't.", "refusal")
 
 
 @each_format
@@ -210,6 +211,8 @@ def test_missing_usage_is_estimated_with_one_warning(name, caplog):
         r.text == "left" and r.usage.input and r.usage.output and r.cost_usd for r in replies
     )
     assert caplog.text.count("reported no usage") == 1
+    assert all(reply.estimated for reply in replies)
+    assert not outcomes(name, [Answer(text="left")])[0].estimated
 
 
 @each_way

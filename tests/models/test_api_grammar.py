@@ -24,7 +24,7 @@ WORDS = st.text(st.characters(codec="utf-8"), min_size=1, max_size=4)
 
 def allows(grammar, text):
     """Reads the part of GBNF that lmact writes as a regular expression."""
-    rule = grammar.removeprefix("root ::= ").removesuffix("\n").replace('"\\n"', '"\\u000a"')
+    rule = grammar.removeprefix("root ::= ").removesuffix("\n").replace("\\n", "\\u000a")
     pieces = re.findall(rf"{LITERAL}|\[\^\\\w+\]|[()|* ]", rule)
     assert "".join(pieces) == rule
     pattern = (re.escape(ast.literal_eval(p)) if p[0] == '"' else p.strip() for p in pieces)
@@ -83,10 +83,32 @@ def test_a_server_that_ignores_the_grammar_is_not_scored():
         assert send(preset("vllm", provider, **LEGAL), ASKED)[0].finish == "length"
 
 
+def thinking():
+    message = {"content": "", "reasoning_content": "left"}
+    return Answer(edit=lambda body: body["choices"][0].update(message=message))
+
+
+def test_a_thought_that_llama_cpps_template_opens_is_free_until_it_closes():
+    files = {
+        "/props": {"default_generation_settings": {}},
+        "/apply-template": {"prompt": "<|im_start|>assistant\n<think>\n"},
+    }
+    with Provider("Not up.</think>\n\nleft", files=files) as provider:
+        (reply,) = send(preset("vllm", provider, **LEGAL), ASKED)
+    grammar = provider.seen[0].body["grammar"]
+    assert reply.text == "left" and allows(grammar, "Not up.</think>\n\nleft")
+    assert not allows(grammar, "left") and not allows(grammar, "Not up.</think>up")
+
+
+def test_a_grammar_that_held_only_the_thought_is_named_as_the_cause():
+    with Provider(thinking()) as provider, pytest.raises(Rejected, match="enable_thinking=false"):
+        send(preset("vllm", provider, **LEGAL), ASKED)
+
+
 @pytest.mark.parametrize(
     ("name", "settings", "cause"),
     [
-        ("gpt-4o", {"decoding": "legal"}, "takes a grammar"),
+        ("gpt", {"decoding": "legal"}, "takes a grammar"),
         ("ollama", LEGAL, "takes a grammar"),
         ("vllm", LEGAL | {"extra": {"extra_body": {"grammar": "x"}}}, "cannot hold 'grammar'"),
     ],

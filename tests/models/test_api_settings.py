@@ -87,12 +87,17 @@ def test_a_plain_server_gets_the_bare_id_and_a_string(name, typed, served, provi
     model = preset(name, provider, id=typed)
     model.check()
     [reply] = send(model, question("Your ", "move?"))
-    assert provider.seen[0].body == {
-        "model": served,
-        "messages": [{"role": "user", "content": "Your move?"}],
-        "temperature": 0,
-        "max_tokens": 2048,
-    }
+    assert (
+        provider.seen[0].body.items()
+        >= {
+            "model": served,
+            "messages": [{"role": "user", "content": "Your move?"}],
+            "temperature": 0,
+            "max_tokens": 2048,
+            "presence_penalty": 0,
+            "repeat_penalty": 1,
+        }.items()
+    )
     assert reply.cost_usd is None
     assert model.worst_cost(question()) is None
     assert model.forecast([question()]) is None

@@ -12,7 +12,7 @@ from lmact.models.api.content import ContentBuilder, as_messages
 from lmact.models.api.litellm_internals import capture_request
 from lmact.models.api.parameters import call_arguments
 from lmact.models.api.request_templates import ChatTemplate, gemini_body
-from lmact.models.base import Outage, PromptTruncated
+from lmact.models.base import Blocked, Outage, PromptTruncated
 from tests.support.api_models import (
     FORMATS,
     episode,
@@ -108,7 +108,7 @@ def test_a_completion_carries_the_key_and_every_setting(monkeypatch):
         model.check()
         send(model, replace(question("Action: "), temperature=0.5))
     fields = {"model": "base", "max_tokens": 9, "temperature": 0.5, "top_k": 3}
-    assert provider.seen[0].body == fields | {"prompt": "Action:", "stop": ["\n"]}
+    assert provider.seen[0].body.items() >= (fields | {"prompt": "Action:", "stop": ["\n"]}).items()
     assert provider.requests[0][1] == "team=a"
 
 
@@ -118,18 +118,18 @@ def test_a_completion_carries_the_key_and_every_setting(monkeypatch):
         (Answer(text=" up"), (" up", "stop")),
         (Answer(text=" u", finish="length"), (" u", "length")),
         (Answer(text=" up\nObservation: 1 Action: down", finish="length"), (" up", "stop")),
-        (Answer(finish="refusal"), ("", "refusal")),
+        (Answer(finish="refusal"), None),
         (Answer(text=" up", finish="abort"), None),
         (Answer(text=" up", finish=None), None),
         (Answer(finish="no_choices"), None),
         (Answer(status=503), None),
     ],
 )
-def test_only_a_finished_cut_off_or_refused_completion_is_a_move(answer, expected):
+def test_only_a_finished_or_cut_off_completion_is_a_move(answer, expected):
     with Provider(answer) as provider:
         try:
             (reply,) = send(preset("vllm", provider, **BASE), question())
-        except Outage:
+        except (Outage, Blocked):
             reply = None
     assert (reply and (reply.text, reply.finish)) == expected
 

@@ -30,10 +30,12 @@ class Provider:
     """
 
     def __init__(
-        self, reply="", *, record=True, key=None, on_cache=lambda method: None, files=None
+        self, reply="", *, record=True, key=None, on_cache=lambda method: None, files=None, path=""
     ):
         self.reply, self.record, self.key, self.on_cache = reply, record, key, on_cache
-        # JSON data to serve on GET, by path.
+        # What comes before every endpoint.
+        self.path = path
+        # By path: JSON data to serve, or a function from a request's body to that or an `Answer`.
         self.files = files or {}
         self.seen: list[Seen] = []
         self.cache_calls: list[str] = []
@@ -52,7 +54,7 @@ class Provider:
         self._server.provider = self
         self._thread = threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True)
         self._thread.start()
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.url = f"http://127.0.0.1:{self._server.server_port}{self.path}"
         return self
 
     def __exit__(self, *_):
@@ -81,11 +83,14 @@ class Provider:
             self.accounts.expire()
 
     def _serve(self, method, url, headers, body):
-        path = url.path
+        if not url.path.startswith(self.path):
+            raise Invalid("openai", 404, f"No route for {url.path}")
+        path = url.path.removeprefix(self.path)
         if self.record:
             self.requests.append((method, url.query, headers))
         if path in self.files:
-            return Answer(), self.files[path]
+            data = self.files[path](body) if callable(self.files[path]) else self.files[path]
+            return (data, data.body) if isinstance(data, Answer) else (Answer(), data)
         if match := re.fullmatch(r"/v1(?:beta|alpha)/(cachedContents(?:/\w+)?)", path):
             self._authorise("gemini", headers)
             return self._serve_cache(method, match[1], body)

@@ -50,6 +50,7 @@ FLEX = {
 OTHER_MODELS = Rates(1, 1, 1, 2)
 SMALLEST_CACHE = {"openai": 1024, "anthropic": 512, "gemini": 4096}
 ANTHROPIC_LOOKBACK = 20
+BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 TURN_TOKENS = 4
 _LONGEST_TAIL = 2000
 
@@ -132,6 +133,9 @@ class Accounts:
         output = text_tokens(seen.format, answer.text or "") + answer.reasoning_tokens
         plain = total - cached - written
         seen.usage = {"input": total, "cached": cached, "cache_write": written, "output": output}
+        refused_at_once = seen.format == "anthropic" and answer.finish == "refusal" and not output
+        if refused_at_once and answer.category not in BILLED_REFUSALS:
+            return
         rate = rates_of(seen)
         seen.input_usd = (plain * rate.input + cached * rate.read + written * rate.write) / 1e6
         self.input_usd += seen.input_usd

@@ -187,6 +187,7 @@ def _anthropic(answer, usage, version):
         "model": version,
         "content": [] if answer.finish == "no_choices" else content,
         "stop_reason": reasons.get(answer.finish, "end_turn"),
+        "stop_details": answer.category and {"type": "refusal", "category": answer.category},
         "usage": {
             "input_tokens": usage["input"] - usage["cached"] - usage["cache_write"],
             "cache_read_input_tokens": usage["cached"],

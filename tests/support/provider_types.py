@@ -72,6 +72,8 @@ class Answer:
     text: str | None = ""
     # "stop", "length", "refusal", or "no_choices" for a response that holds only its usage.
     finish: str = "stop"
+    # Of a refusal by Claude.
+    category: str | None = None
     status: int = 200
     headers: dict = field(default_factory=dict)
     # Seconds before answering. A delayed reply is billed even if the client has gone.

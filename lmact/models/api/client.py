@@ -1,19 +1,26 @@
 """One run's requests to a model behind an API."""
 
 import asyncio
+import json
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from lmact.core import Finish, Prompt, Reply, Request, Role, Usage
-from lmact.errors import redact
+import httpx
+
+from lmact.core import Finish, Passage, Prompt, Reply, Request, Role, Usage, role_of
+from lmact.errors import redact, secret_parts
 from lmact.models.api.connection import Connection
 from lmact.models.api.content import Block, ContentBuilder, Layout, as_messages
 from lmact.models.api.episode_caches import EpisodeCaches
-from lmact.models.api.faults import Fault, classify, quote
+from lmact.models.api.faults import Fault, blocked, classify, quote
 from lmact.models.api.grammar import grammar_fields, keeps_to_grammar
 from lmact.models.api.named_caches import NamedCaches
+from lmact.models.api.ollama import ollama_messages
+from lmact.models.api.own_server import OwnServer
 from lmact.models.api.parameters import call_arguments
 from lmact.models.api.pricing import Pricing
 from lmact.models.api.remaking import Remaking
@@ -22,8 +29,8 @@ from lmact.models.api.request_templates import ChatTemplate, CompletionTemplate,
 from lmact.models.api.route import PLAIN_SERVER, Caching, Route
 from lmact.models.api.settings import ApiSettings
 from lmact.models.api.tokens import TokenCounter
-from lmact.models.api.truncation import TruncationCheck
-from lmact.models.base import Client, PromptTruncated, Rejected
+from lmact.models.api.truncation import Cut, TruncationCheck
+from lmact.models.base import Client, Outage, PromptTruncated, Rejected
 from lmact.prompts.thinking import read_answer
 
 log = logging.getLogger(__name__)
@@ -32,6 +39,8 @@ log = logging.getLogger(__name__)
 _SHARE_AT_CUT_OFF = 0.95
 # A shorter secret could be a move, or a word of the model's own.
 _SHORTEST_SECRET_IN_A_REPLY = 8
+# A few tokens under any tokenizer.
+_PADDING = "Please read all of this, from 1 to 2 to 3.\n"
 
 
 class ApiClient(Client):
@@ -47,6 +56,10 @@ class ApiClient(Client):
         self._counter, self._pricing = counter, pricing
         self._arguments = call_arguments(settings, route) | {"api_key": route.key()}
         self._secrets = [s for s in route.secrets() if len(s) >= _SHORTEST_SECRET_IN_A_REPLY]
+        # A plain word in the address's path could be a move as well.
+        words = {p for p in secret_parts(route.api_base or "") if re.fullmatch(r"[a-z_]{,15}", p)}
+        self._secrets_in_replies = [each for each in self._secrets if each not in words]
+        self._server = OwnServer(settings, route, counter) if route.is_own_server else None
         self._is_held = settings.decoding == "legal"
         self._content = ContentBuilder(settings.image_detail)
         self._connection = Connection(route, settings.timeout + settings.queue_seconds)
@@ -71,36 +84,37 @@ class ApiClient(Client):
         self._warned_of_usage = self._warned_of_tier = False
 
     async def complete(self, request: Request) -> Reply:
-        reading = await self._send(request)
+        reading = await self._inspect_and_send(request)
         if isinstance(reading, Fault):
-            if not reading.filtered:
-                raise classify(reading, self._route, flex=bool(self._settings.service_tier))
-            reading = Reading("", ["content_filter"], Usage(), None)
-        prefix, pricing = request.prompt.frozen_digest, self._pricing_of(reading)
+            raise classify(reading, self._route, flex=bool(self._settings.service_tier))
+        pricing = self._pricing_of(reading)
         try:
             finish = self._finish(reading)
-            self._refuse_truncation(request.prompt, reading.usage)
+            await self._refuse_truncation(request, reading)
             self._refuse_free_reply(request, reading)
-        except Exception:
-            self._wasted[prefix] += pricing.cost(reading.usage or Usage()) if pricing else 0.0
+        except Exception as error:
+            # An outage without usage counts as maybe billed.
+            if reading.usage or not isinstance(error, Outage):
+                await self._waste(request, reading)
             raise
         usage = reading.usage or await asyncio.to_thread(self._estimate, request.prompt, reading)
         upkeep = self._caches.collect(request, usage) if self._caches else 0.0
-        answer = read_answer(reading.text)
+        # A server that parts the thought from the answer leaves no closing mark to look for.
+        is_unparted = self._server and self._server.thought_end and not reading.has_thought
+        answer = read_answer(reading.text, opened=bool(is_unparted and finish == "length"))
         if self._settings.transcript:
             # A server that ignores `stop` writes on past the action.
             answer, ended, _ = reading.text.partition("\n")
             finish = "stop" if ended and finish == "length" else finish
-        for secret in self._secrets:
+        for secret in self._secrets_in_replies:
             answer = answer and answer.replace(secret, "***")
-        category = reading.category or reading.reasons[-1] if finish == "refusal" else None
         return Reply(
             text=answer or "",
             finish="length" if answer is None and finish == "stop" else finish,
             usage=usage,
             cost_usd=pricing.cost(usage) + upkeep if pricing else None,
             model_version=reading.model_version and redact(reading.model_version, *self._secrets),
-            refusal_category=category and redact(category, *self._secrets),
+            estimated=reading.usage is None,
         )
 
     def cost_of_failure(self, request: Request) -> float:
@@ -120,8 +134,35 @@ class ApiClient(Client):
         finally:
             await self._connection.close()
 
+    async def _inspect_and_send(self, request: Request) -> Reading | Fault:
+        if not (server := self._server):
+            return await self._send(request)
+        await server.inspect(request.prompt)
+        while True:
+            was_known, neutral = server.is_known, server.neutral_fields()
+            outcome = await self._send(request)
+            if isinstance(outcome, Fault):
+                if server.gives_up_field(outcome, neutral):
+                    continue
+            elif not was_known:
+                # It has come up since it was asked, and may need other fields than were sent.
+                await server.inspect(request.prompt, last_try=True)
+                if server.has_told_something:
+                    await self._waste(request, outcome)
+                    return Fault(200, "it has only just started", cost_known=True)
+            return outcome
+
+    async def _waste(self, request: Request, reading: Reading) -> None:
+        """Counts the bill for a response that is not used."""
+        if reading.is_billed and (pricing := self._pricing_of(reading)):
+            prompt = request.prompt
+            usage = reading.usage or await asyncio.to_thread(self._estimate, prompt, reading)
+            self._wasted[prompt.frozen_digest] += pricing.cost(usage)
+
     async def _send(self, request: Request) -> Reading | Fault:
         prompt = request.prompt
+        if self._server and self._server.takes_ollama_requests:
+            return await self._ask_ollama(self._server, request)
         if self._settings.transcript:
             return await self._continue(request)
         if self._is_plain and not self._is_implicit:
@@ -147,27 +188,49 @@ class ApiClient(Client):
             arguments["prompt_cache_key"] = request.prompt.frozen_digest
         messages = as_messages(content, plain=self._is_plain)
         blocks = [] if isinstance(content, str) else content
-        grammar = self._grammar(request)
+        more = self._server_fields(request)
         if template := self._chat_template(arguments, blocks, request.prompt.roles()):
-            body = template.body(messages, arguments.get("prompt_cache_key"), grammar)
+            body = template.body(messages, arguments.get("prompt_cache_key"), more)
             return await self._connection.post(template.url, template.headers, body)
-        if grammar:
-            arguments["extra_body"] = arguments.get("extra_body", {}) | grammar
+        if more:
+            arguments["extra_body"] = arguments.get("extra_body", {}) | more
         return await self._connection.complete(arguments | {"messages": messages})
 
     async def _continue(self, request: Request) -> Reading | Fault:
-        prompt, temperature = request.prompt, request.temperature
-        if not isinstance(text := self._content.plain(prompt), str):
-            raise Rejected("model.transcript=true takes plain text, with no images or turns.")
+        text, temperature = self._transcript(request.prompt), request.temperature
         if (template := self._completion_templates.get(temperature)) is None:
             template = CompletionTemplate.of(self._arguments_at(temperature))
             self._completion_templates[temperature] = template
-        body = template.body(text, self._grammar(request))
+        body = template.body(text, self._server_fields(request))
         return await self._connection.post(template.url, template.headers, body)
 
-    def _grammar(self, request: Request) -> dict[str, Any]:
-        settings = self._settings
-        return grammar_fields(request, transcript=settings.transcript) if self._is_held else {}
+    async def _ask_ollama(self, server: OwnServer, request: Request) -> Reading | Fault:
+        if self._settings.transcript:
+            url, body = server.ollama_request("/api/generate", request.temperature)
+            body |= {"prompt": self._transcript(request.prompt), "raw": True}
+            body["options"]["stop"] = ["\n"]
+        else:
+            url, body = server.ollama_request("/api/chat", request.temperature)
+            messages = as_messages(self._content.plain(request.prompt))
+            body["messages"] = list(ollama_messages(messages))
+        headers = httpx.Headers(server.headers | {"content-type": "application/json"})
+        return await self._connection.post(httpx.URL(url), headers, json.dumps(body).encode())
+
+    def _transcript(self, prompt: Prompt) -> str:
+        if not isinstance(text := self._content.plain(prompt), str):
+            raise Rejected("model.transcript=true takes plain text, with no images or turns.")
+        # Tokenizers join a space to the word after it, so the last space belongs to the reply.
+        return text.removesuffix(" ")
+
+    def _server_fields(self, request: Request) -> dict[str, Any]:
+        if not (server := self._server):
+            return {}
+        fields = server.neutral_fields()
+        if self._is_held:
+            # vLLM's reasoning parser keeps the grammar back until the thought has ended.
+            end = server.thought_end if server.is_llama_cpp else None
+            fields |= grammar_fields(request, transcript=self._settings.transcript, thought_end=end)
+        return fields
 
     def _chat_template(
         self, arguments: dict[str, Any], blocks: list[Block], roles: frozenset[Role]
@@ -222,12 +285,20 @@ class ApiClient(Client):
         # A reply that was cut off may be the beginning of one that the grammar allows.
         if not (self._is_held and reading.finish == "stop"):
             return
-        if not keeps_to_grammar(request, read_answer(reading.text) or ""):
+        if keeps_to_grammar(request, answer := read_answer(reading.text) or ""):
+            return
+        if not answer and (reading.has_thought or reading.text.strip()):
             raise Rejected(
-                f"{self._route.model} wrote {quote(reading.text, self._secrets)!r}, so its "
-                "server ignores the grammar of model.decoding=legal. Use llama.cpp or a "
-                "current vLLM, or set model.decoding=free."
+                f"The chat template of {self._route.model} opens a thought, and the server held "
+                "the thinking to the grammar of model.decoding=legal, which left no answer. Turn "
+                "thinking off, as with model.extra.chat_template_kwargs.enable_thinking=false, or "
+                "set model.decoding=free."
             )
+        raise Rejected(
+            f"{self._route.model} wrote {quote(reading.text, self._secrets)!r}, so its "
+            "server ignores the grammar of model.decoding=legal. Use llama.cpp or a "
+            "current vLLM, or set model.decoding=free."
+        )
 
     def _estimate(self, prompt: Prompt, reading: Reading) -> Usage:
         if not self._warned_of_usage:
@@ -244,6 +315,9 @@ class ApiClient(Client):
 
     def _finish(self, reading: Reading) -> Finish:
         """Raises unless the provider says that the model finished, ran out of tokens or refused."""
+        if reading.finish == "blocked":
+            category = reading.category or " and ".join(reading.reasons)
+            raise blocked(self._route, quote(category, self._secrets))
         if reading.finish:
             return reading.finish
         written = reading.usage.output if reading.usage else 0
@@ -253,12 +327,57 @@ class ApiClient(Client):
         ending = f"it ended with {reasons}" if reasons else "it gives no reason for ending"
         raise classify(Fault(200, ending, cost_known=reading.usage is not None), self._route)
 
-    def _refuse_truncation(self, prompt: Prompt, usage: Usage | None) -> None:
-        read = usage.input if usage else 0
-        if read and self._truncation and (least := self._truncation.shortfall(prompt, read)):
+    async def _refuse_truncation(self, request: Request, reading: Reading) -> None:
+        if self._truncation and (cut := await self._find_cut(self._truncation, request, reading)):
             raise PromptTruncated(
-                f"{self._route.model} read only {read:,} tokens of a prompt that has at least "
-                f"{least:,}, so the server left out text or images. Give it a larger context "
-                "(OLLAMA_CONTEXT_LENGTH for Ollama) and set model.limits.context to that, or use "
-                "fewer shots. If the server only miscounts, set model.detect_truncation=false."
+                f"The server of {self._route.model} {cut.sign}, so it left out text or images. "
+                "Give it a larger context (OLLAMA_CONTEXT_LENGTH for Ollama), or use fewer shots. "
+                "If the server only miscounts, set model.detect_truncation=false.",
+                cut.doubted,
             )
+
+    async def _find_cut(
+        self, check: TruncationCheck, request: Request, reading: Reading
+    ) -> Cut | None:
+        prompt, server, usage = request.prompt, self._server, reading.usage
+        context = await server.context() if server else None
+        if not usage:
+            if context and self._counter.sampled(prompt.passages()).tokens > context:
+                return Cut(f"has a context of {context:,} tokens, and the prompt more", range(0))
+            return None
+        read = usage.input
+        if context and self._filled(context, usage, reading):
+            sign = f"filled its context of {context:,} tokens with a prompt and the reply"
+            return Cut(sign, range(context - 1, context + 1))
+        stalled = check.has_stalled(prompt, read)
+        if (cut := check.cut(prompt, read)) or not server:
+            return cut
+        if not (stalled or await server.may_have_cut(prompt, usage)):
+            return None
+        if (pricing := self._pricing()) and pricing.cost(usage):
+            # The budget has no room for a second request.
+            is_cut = server.probably_cut(prompt)
+            return Cut("has too small a context for a prompt", range(0)) if is_cut else None
+        if await self._count_with_longer_start(request) != read:
+            return None
+        sign = f"counted {read:,} tokens for a prompt, and just as many with more words before it"
+        return Cut(sign, check.near(read) if stalled else range(read, read + 1))
+
+    def _filled(self, context: int, usage: Usage, reading: Reading) -> bool:
+        """A full context makes a server drop the prompt's start, or end the reply early."""
+        total = usage.input + usage.output
+        ended_early = reading.finish == "length" and usage.output < self._settings.max_tokens
+        return (
+            usage.input >= context - 1 or total > context or (ended_early and total >= context - 1)
+        )
+
+    async def _count_with_longer_start(self, request: Request) -> int | None:
+        """Whichever part of a prompt a server drops, words at its start then add nothing."""
+        parts = list(request.prompt.parts())
+        parts.insert(sum(role_of(part) == "system" for part in parts), _PADDING)
+        outcome = await self._send(replace(request, prompt=Prompt(tail=Passage(tuple(parts)))))
+        if not isinstance(outcome, Fault):
+            return outcome.usage.input if outcome.usage else None
+        if isinstance(error := classify(outcome, self._route), Outage):
+            raise error
+        return None

@@ -15,7 +15,7 @@ from email.utils import parsedate_to_datetime
 
 from lmact.errors import excerpt, redact
 from lmact.models.api.route import PLACEHOLDER_KEY, Route
-from lmact.models.base import Outage, Rejected, RequestRejected
+from lmact.models.base import Blocked, Outage, Rejected, RequestRejected
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
@@ -61,7 +61,8 @@ _SHORTEST_ECHO = 3
 # The causes that may lie in one prompt, and not hold for the others.
 _PROMPT_TOO_LARGE = (
     "the prompt is too large",
-    "Use fewer shots or steps. To skip such settings beforehand, set "
+    "Use fewer shots or steps, or give your own server a larger context (OLLAMA_CONTEXT_LENGTH "
+    "for Ollama). To skip such settings beforehand, set "
     "model.limits.context, model.limits.images or model.limits.request_bytes.",
 )
 _OVER_A_MINUTE = (
@@ -100,6 +101,8 @@ def classify(fault: Fault, route: Route, *, flex: bool = False) -> Outage | Reje
         where = f" at {redact(route.api_base, *route.secrets())}" if route.api_base else ""
         message = f"No answer from {route.model}{where}: {said}"
         return Outage(message, maybe_billed=fault.sent, unreachable=not fault.sent)
+    if fault.filtered:
+        return blocked(route, f"HTTP {status}: {said}")
     lasting = _account_problem(status, fault.text)
     if not lasting and 200 <= status < 300:
         message = f"{route.model} answered with something other than a reply: {said}"
@@ -113,6 +116,19 @@ def classify(fault: Fault, route: Route, *, flex: bool = False) -> Outage | Reje
         retry_after=retry_after(fault),
         maybe_billed=status in _GATEWAY_TIMEOUTS,
         shed=flex and status in (429, 503),
+    )
+
+
+def blocked(route: Route, category: str) -> Blocked:
+    advice = "Try another prompt or wording, or ask the provider about its filter."
+    if "reasoning_extraction" in category.lower():
+        advice = (
+            "It blocks prompts that ask the model to write out its reasoning. Use a prompt without "
+            "chain of thought, such as prompt=plain, and let it think with model.reasoning_effort."
+        )
+    return Blocked(
+        f"The provider's filter blocked a request to {route.model} ({category}), so the model "
+        f"made no move. {advice}"
     )
 
 

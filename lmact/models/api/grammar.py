@@ -6,8 +6,13 @@ from typing import Any
 from lmact.core import Request
 
 
-def grammar_fields(request: Request, *, transcript: bool) -> dict[str, Any]:
-    """The fields that llama.cpp and vLLM read. Each of them passes over the other's."""
+def grammar_fields(
+    request: Request, *, transcript: bool, thought_end: str | None = None
+) -> dict[str, Any]:
+    """The fields that llama.cpp and vLLM read. Each of them passes over the other's.
+
+    With `thought_end`, the reply begins inside a thought, which is free up to that mark.
+    """
     if not request.choices:
         return {}
     rule = _any_of(request.choices)
@@ -17,6 +22,8 @@ def grammar_fields(request: Request, *, transcript: bool) -> dict[str, Any]:
         rule = f'{space}{rule} "\\n"'
     elif marker := request.answer_marker:
         rule = f"{_text_before(marker)} {_quoted(marker + ' ')} {rule}"
+    if thought_end:
+        rule = f'{_text_before(thought_end)} {_quoted(thought_end)} ("\\n\\n" | "\\n" | "") {rule}'
     grammar = f"root ::= {rule}\n"
     return {"grammar": grammar, "structured_outputs": {"grammar": grammar}}
 

@@ -23,7 +23,7 @@ _RESERVED = {
     *("temperature", "reasoning_effort", "max_tokens", "max_completion_tokens"),
     *("max_output_tokens", "maxOutputTokens", "base_url", "max_retries", "cached_content"),
     *("drop_params", "additional_drop_params", "prompt_cache_options", "cache_control"),
-    *("tools", "web_search_options"),
+    *("tools", "web_search_options", "truncate_prompt_tokens"),
 }
 _REPRICING = {"service_tier", "speed", "inference_geo"}
 _CONSTRAINTS = {"grammar", "structured_outputs", "response_format", "json_schema", "stop"}
@@ -129,9 +129,7 @@ def _check_names(settings: ApiSettings) -> None:
 
 
 def _check_legal_decoding(settings: ApiSettings, route: Route) -> None:
-    if route.provider != PLAIN_SERVER or "ollama" in (
-        settings.provider or settings.id.split("/")[0]
-    ):
+    if route.provider != PLAIN_SERVER or route.is_ollama:
         raise LmactError(
             "model.decoding=legal needs a server that takes a grammar, as llama.cpp and vLLM do. "
             "Use model=vllm, with the server's address as model.api_base, or model=hf."

@@ -7,19 +7,25 @@ fails on a response without choices, reports missing usage as zero and replaces 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from lmact.core import Finish, Usage
 
-# The only endings that make a reply the model's own, from the SDKs of OpenAI, Anthropic, Google,
-# Mistral and Cohere and from litellm's list. Where a response names several, the first kind wins.
-_ENDINGS: dict[Finish, set[str]] = {
-    "refusal": {
+Ending: TypeAlias = Finish | Literal["blocked"]
+
+# Stands for a refusal that the model wrote itself, which OpenAI returns in a field of its own.
+_OWN_REFUSAL = "the model's refusal"
+# The endings that are understood, from the SDKs of OpenAI, Anthropic, Google, Mistral and Cohere
+# and from litellm's list. Where a response names several, the first kind wins.
+_ENDINGS: dict[Ending, set[str]] = {
+    # Anthropic's "refusal" is the verdict of a classifier.
+    "blocked": {
         *("refusal", "content_filter", "content_filtered", "guardrail_intervened", "sensitive"),
         *("safety", "recitation", "language", "blocklist", "prohibited_content", "spii"),
         *("image_safety", "image_prohibited_content", "image_recitation", "escalation"),
         *("model_armor", "error_toxic"),
     },
+    "refusal": {_OWN_REFUSAL},
     # Gemini's "continuation" offers the rest of a reply in a further request, which we never send.
     "length": {
         *("length", "max_tokens", "max_output_tokens", "model_length", "continuation"),
@@ -28,6 +34,9 @@ _ENDINGS: dict[Finish, set[str]] = {
     "stop": {"stop", "end_turn", "stop_sequence", "eos", "eos_token", "complete", "completed"},
 }
 _KNOWN = {reason for reasons in _ENDINGS.values() for reason in reasons}
+# Anthropic bills its other categories even if Claude has written nothing:
+# https://platform.claude.com/docs/en/build-with-claude/refusals-and-fallback
+_UNBILLED_REFUSALS = (None, "cyber", "general_harms")
 _REASON_FIELD = re.compile(r"(stop|finish|done|completion)_?reason", re.IGNORECASE)
 
 
@@ -42,17 +51,20 @@ class Reading:
     category: str | None = None
     # The service tier that it was served in, where the provider names one.
     tier: str | None = None
+    is_billed: bool = True
+    # Whether the server returned a thought apart from the text.
+    has_thought: bool = False
 
     @property
-    def finish(self) -> Finish | None:
-        """None unless the provider says that the model finished, ran out of tokens or refused."""
+    def finish(self) -> Ending | None:
+        """None for an ending that is not understood."""
         said = {reason.lower() for reason in self.reasons}
         kinds = (kind for kind, reasons in _ENDINGS.items() if said & reasons)
         return next(kinds, None) if said <= _KNOWN else None
 
 
 def read_response(body: Any) -> Reading | None:
-    """None unless it is in one of the three formats, and no error."""
+    """None unless it is in a format that we know, and no error."""
     try:
         if body.get("error"):
             return None
@@ -60,6 +72,8 @@ def read_response(body: Any) -> Reading | None:
             return _read_openai(body)
         if body.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
             return _read_gemini(body)
+        if "done_reason" in body:
+            return _read_ollama(body)
         return _read_anthropic(body) if "stop_reason" in body else None
     except (AttributeError, KeyError, TypeError, ValueError):
         return None
@@ -86,19 +100,28 @@ def _read_openai(body: dict[str, Any]) -> Reading | None:
     details = counts.get("prompt_tokens_details") or {}
     prompt, cached = _count(counts, "prompt_tokens"), _count(details, "cached_tokens")
     written = _count(details, "cache_write_tokens") or _count(counts, "cache_creation_input_tokens")
-    # Some gateways leave the cache's tokens out of the prompt's.
-    prompt += cached + written if prompt < cached + written else 0
+    # Some gateways leave the cache's tokens out of the prompt's. Otherwise the two may overlap.
+    apart = _count(counts, "total_tokens") - _count(counts, "completion_tokens") - prompt
+    if max(cached, written) > prompt or apart == cached + written:
+        prompt += cached + written
     # Some servers count reasoning in the total only.
     output = max(_count(counts, "completion_tokens"), _count(counts, "total_tokens") - prompt)
     reasons = _reasons(
         choice.get("finish_reason"),
         choice.get("native_finish_reason"),
         (choice.get("provider_specific_fields") or {}).get("native_finish_reason"),
-        "refusal" if message.get("refusal") else None,
+        _OWN_REFUSAL if message.get("refusal") else None,
     )
     text = _text(message.get("content") or message.get("refusal") or choice.get("text") or "")
     usage, tier = _usage(prompt, cached, written, output), _name(body.get("service_tier"))
-    return Reading(text, reasons, usage, _name(body.get("model")), tier=tier)
+    thought = bool(message.get("reasoning_content") or message.get("reasoning"))
+    return Reading(text, reasons, usage, _name(body.get("model")), tier=tier, has_thought=thought)
+
+
+def _read_ollama(body: dict[str, Any]) -> Reading:
+    text = _text((body.get("message") or {}).get("content") or body.get("response") or "")
+    usage = _usage(_count(body, "prompt_eval_count"), 0, 0, _count(body, "eval_count"))
+    return Reading(text, _reasons(body["done_reason"]), usage, _name(body.get("model")))
 
 
 def _read_anthropic(body: dict[str, Any]) -> Reading:
@@ -106,12 +129,17 @@ def _read_anthropic(body: dict[str, Any]) -> Reading:
     read = _count(counts, "cache_read_input_tokens")
     written = _count(counts, "cache_creation_input_tokens")
     prompt = _count(counts, "input_tokens") + read + written
+    category = _name((body.get("stop_details") or {}).get("category"))
+    is_refused_at_once = body["stop_reason"] == "refusal" and not (
+        body["content"] or _count(counts, "output_tokens")
+    )
     return Reading(
         _text(body["content"] or ""),
         _reasons(body["stop_reason"]),
         _usage(prompt, read, written, _count(counts, "output_tokens")),
         _name(body.get("model")),
-        _name((body.get("stop_details") or {}).get("category")),
+        category,
+        is_billed=not (is_refused_at_once and category in _UNBILLED_REFUSALS),
     )
 
 
@@ -149,7 +177,9 @@ def _count(counts: Any, name: str) -> int:
 def _usage(prompt: int, cached: int, written: int, output: int) -> Usage | None:
     if not prompt:
         return None
-    return Usage(input=prompt, cached=min(cached, prompt), cache_write=written, output=output)
+    cached = min(cached, prompt)
+    written = min(written, prompt - cached)
+    return Usage(input=prompt, cached=cached, cache_write=written, output=output)
 
 
 def _name(reported: Any) -> str | None:

@@ -83,8 +83,7 @@ class CompletionTemplate(RequestTemplate):
         return cls(request.url.copy_with(path=f"{path}/completions"), request.headers, fields)
 
     def body(self, transcript: str, more: dict[str, Any]) -> bytes:
-        # Tokenizers join a space to the word after it, so the last space belongs to the reply.
-        own = {"prompt": transcript.removesuffix(" "), "stop": ["\n"]}
+        own = {"prompt": transcript, "stop": ["\n"]}
         return json.dumps(self.fields | more | own).encode()
 
 

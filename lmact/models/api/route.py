@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from lmact.errors import LmactError, redact
+from lmact.errors import LmactError, addresses_in_environment, hide_path, secret_parts
 from lmact.models.api.litellm_internals import load_litellm
 from lmact.models.api.price_table import current_table
 from lmact.models.api.settings import ApiSettings
@@ -32,6 +32,14 @@ _ADDRESS_VARIABLES = {
     "openai": ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
     "anthropic": ("ANTHROPIC_API_BASE", "ANTHROPIC_BASE_URL"),
 }
+_OPENAI_STYLE = (
+    "openai",
+    "openai_like",
+    "custom_openai",
+    "litellm_proxy",
+    "lm_studio",
+    "llamafile",
+)
 _CLOUD_LOGINS = ("bedrock", "sagemaker", "vertex_ai")
 _CLAUDE_HOSTS = ("anthropic", "azure_ai", "bedrock", "openrouter", "vertex_ai")
 _ENDPOINT = re.compile(r"/((chat/)?completions|messages|models(/[^/]+:generateContent)?)$")
@@ -48,6 +56,13 @@ class Route:
     header_variables: dict[str, str]
     # The model's entry in litellm's table, empty if it has none.
     facts: dict[str, Any]
+    is_ollama: bool = False
+
+    @property
+    def is_own_server(self) -> bool:
+        """Whether it is an OpenAI-style server of open weights, whose defaults are not known."""
+        unlisted = self.provider in _OPENAI_STYLE and self.family == "other" and not self.facts
+        return self.provider == PLAIN_SERVER or bool(unlisted and self.api_base)
 
     @property
     def litellm_id(self) -> str:
@@ -107,6 +122,12 @@ class Route:
         for pair in self.query.split("&"):
             value = pair.split("=", 1)[-1]
             values += [value, unquote(value), unquote(value.replace("+", " "))]
+        # An address may also name the model, as Azure's do.
+        addresses = (self.api_base or "", *addresses_in_environment())
+        parts = (part for each in addresses for part in secret_parts(each))
+        values += [
+            form for part in parts if part not in self.model for form in (part, unquote(part))
+        ]
         return list(filter(None, values))
 
     def key(self) -> str | None:
@@ -140,7 +161,8 @@ def find_route(settings: ApiSettings) -> Route:
     is_ours = settings.api_base or provider in (PLAIN_SERVER, "gemini", *OLLAMA)
     base, _, query = (chosen_address(settings, provider) if is_ours else "").partition("?")
     variables = key_variables(settings, provider)
-    provider = PLAIN_SERVER if provider in OLLAMA else provider
+    if is_ollama := provider in OLLAMA:
+        provider = PLAIN_SERVER
     return Route(
         provider=provider,
         model=model,
@@ -149,6 +171,7 @@ def find_route(settings: ApiSettings) -> Route:
         key_variables=variables,
         header_variables=settings.headers_env,
         facts=_facts(provider, model),
+        is_ollama=is_ollama,
     )
 
 
@@ -177,7 +200,7 @@ def gemini_generation(model: str) -> int:
 
 def normalise_address(typed: str, provider: str) -> str:
     """Takes an address with or without its scheme, its version or its endpoint."""
-    address = typed.strip()
+    hide_path(address := typed.strip())
     if "://" not in address:
         local = re.match(r"(localhost|[\d.]+|[^/.]+|[^/]+:\d+)([/?]|$)", address)
         address = f"{'http' if local else 'https'}://{address}"
@@ -188,8 +211,7 @@ def normalise_address(typed: str, provider: str) -> str:
         valid = False
     if not valid or re.search(r"\s", address):
         raise LmactError(
-            f"model.api_base is not a web address: {redact(address.partition('?')[0])!r}. "
-            "Give one such as http://localhost:8000/v1."
+            "model.api_base is not a web address. Give one such as http://localhost:8000/v1."
         )
     if url.username or url.password:
         raise LmactError(

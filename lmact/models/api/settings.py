@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from annotated_types import Ge, Gt, Lt
 
-from lmact.errors import LmactError
+from lmact.errors import LmactError, hide_path
 from lmact.identity import OPERATIONAL
 from lmact.models.base import Model
 
@@ -74,7 +74,7 @@ class ApiSettings(Model):
     api_key_env: str | None = field(default=None, metadata=OPERATIONAL)
     # For each further header, the name of the variable that holds its value.
     headers_env: dict[str, str] = field(default_factory=dict, metadata=OPERATIONAL)
-    # Whether a reply that counts clearly fewer tokens than were sent stops the run.
+    # Whether a count of input tokens that shows a cut prompt stops the run.
     detect_truncation: bool = field(default=True, metadata=OPERATIONAL)
     # Seconds for one attempt.
     timeout: Annotated[float, Gt(0), Lt(1e6)] = field(default=600.0, metadata=OPERATIONAL)
@@ -86,6 +86,7 @@ class ApiSettings(Model):
     prices: Prices = field(default=Prices(), metadata=OPERATIONAL)
 
     def __post_init__(self) -> None:
+        hide_path(self.api_base or "")
         # Checked this early so that a pasted key is never stored. The messages do not repeat it.
         for key, variable in self.variables.items():
             if variable not in os.environ and not re.fullmatch(r"[A-Z_][A-Z\d_]*", variable):

@@ -37,6 +37,7 @@ class Outline(NamedTuple):
 
     # With the most that a chat template writes between turns.
     text_bytes: int
+    images: int
     image_tokens: int
     least_image_tokens: int
     most_tokens: int
@@ -73,7 +74,7 @@ class TokenCounter:
         return sum(self._size(passage).tokens for passage in passages)
 
     def outline(self, passages: Iterable[Passage]) -> Outline:
-        return Outline(*map(sum, zip((0, 0, 0, 0), *map(self._outline, passages), strict=True)))
+        return Outline(*map(sum, zip((0,) * 5, *map(self._outline, passages), strict=True)))
 
     def sampled(self, passages: Iterable[Passage]) -> Sampled:
         """Estimates tokens from samples, which is quick enough for every step of a run."""
@@ -134,7 +135,8 @@ class TokenCounter:
             # Two for whatever a server puts between blocks.
             most = text + 2 * len(passage.parts) + sum(map(self._most_for_image, images))
             least = sum(map(self._least_for_image, images))
-            outline = Outline(text, sum(map(self._image_tokens, images)), least, most)
+            usual = sum(map(self._image_tokens, images))
+            outline = Outline(text, len(images), usual, least, most)
             self._outlines[passage] = outline
         return outline
 
