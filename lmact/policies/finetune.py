@@ -1,13 +1,14 @@
 """A local model that has learned the demonstrations into a LoRA adapter."""
 
 import importlib.util
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Any
 
 from annotated_types import Ge, Gt, Le
 
 from lmact.core import Request
-from lmact.errors import ImpossibleSetting, missing_extra
+from lmact.errors import ImpossibleSetting, LmactError, missing_extra
 from lmact.identity import first_default
 from lmact.models.local import LocalModel
 from lmact.policies.base import Actor, Briefing, Decision, Turn
@@ -33,6 +34,20 @@ class Finetune(Method):
     @property
     def most_shown(self) -> int:
         return self.examples
+
+    @property
+    def training_version(self) -> int:
+        """Version 2 batches whole episodes where all history is shown, and adapts experts."""
+        with suppress(LmactError):
+            if self.history is None or (
+                isinstance(self.model, LocalModel) and self.model.has_experts
+            ):
+                return self.version + 1
+        return self.version
+
+    def own_identity(self) -> dict[str, Any]:
+        version = self.training_version
+        return super().own_identity() | ({} if version == 1 else {"version": version})
 
     def check(self) -> None:
         super().check()

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -120,15 +121,21 @@ def trained(
         if reason := model.why_too_large(model.measure(prompt)):
             raise LmactError(f"In training, {reason}. Lower method.history or method.examples.")
         examples.append(Example(model.encode(prompt), _answer(model, prompt, action)))
+    # Steps that are shown all their history share most of their tokens, so they stay together.
+    sizes = [len(each.steps) for each in spec.demonstrations(0)]
+    rest = iter(examples)
+    groups = [
+        list(islice(rest, n)) for n in (sizes if method.history is None else [1] * sum(sizes))
+    ]
     recipe = Recipe(
-        version=method.version,
+        version=method.training_version,
         rank=method.rank,
         learning_rate=method.learning_rate,
         epochs=method.epochs,
         seed=spec.seed,
     )
     adapter = trained_adapter(
-        output_dir.absolute() / "adapters", model, examples, recipe, stop.check, progress
+        output_dir.absolute() / "adapters", model, groups, recipe, stop.check, progress
     )
     if others := sorted(each for each in played_with if not adapter.gave(each)):
         raise LmactError(

@@ -60,22 +60,22 @@ class AdaptedModel(LocalModel):
 def trained_adapter(
     root: Path,
     model: LocalModel,
-    examples: Sequence[Example],
+    groups: Sequence[Sequence[Example]],
     recipe: Recipe,
     check: Callable[[], None],
     progress: Callable[[int, int, float], None],
 ) -> Adapter:
-    """The adapter under `root` for these examples. Trains it, or the rest of it, if need be.
+    """The adapter under `root` for these groups of examples. Trains what is left to train.
 
     `check` may raise to stop at a checkpoint. `progress` gets the steps done, all steps and the
     loss.
     """
-    network = model.load()
+    network, examples = model.load(), list(itertools.chain.from_iterable(groups))
     name = digest([network.version, asdict(recipe), list(map(digest, examples))])[:12]
     folder = root / name
     with _locked(folder, check):
         if (training := _finished(folder)) is None:
-            trainer = Trainer(network, examples, recipe)
+            trainer = Trainer(network, groups, recipe)
             try:
                 with quietly():
                     seconds, cpu_seconds = _train(trainer, folder / _CHECKPOINT, check, progress)

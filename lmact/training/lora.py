@@ -12,7 +12,8 @@ import torch
 
 from lmact.core import derive_seed, random_stream
 from lmact.errors import LmactError, excerpt
-from lmact.models.local.network import Network
+from lmact.models.local.network import Level, Network
+from lmact.models.local.proof import proven_paths
 
 _BATCH_SIZE = 16
 # The shares of the steps over which the learning rate rises from zero, and falls to it again.
@@ -46,11 +47,13 @@ def with_adapter(network: Network, rank: int, seed: int = 0) -> Any:
     fused = [
         n for n, _ in module.named_modules() if n.endswith(("mixer.out_proj", "mamba.out_proj"))
     ]
+    routers, matrices = _expert_weights(module)
     config = peft.LoraConfig(
         r=rank,
         lora_alpha=2 * rank,
         target_modules="all-linear",
-        exclude_modules=fused or None,
+        exclude_modules=fused + routers or None,
+        target_parameters=matrices or None,
         task_type="CAUSAL_LM",
     )
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
@@ -65,15 +68,33 @@ def with_adapter(network: Network, rank: int, seed: int = 0) -> Any:
             ) from error
 
 
-class Trainer:
-    """Adam on shuffled batches."""
+def _expert_weights(module: Any) -> tuple[list[str], list[str]]:
+    """The routers of a mixture of experts, and the matrices that no plain linear layer holds."""
+    routers, matrices = [], []
+    for name, layer in module.named_modules():
+        kind = type(layer).__name__
+        is_router = kind.endswith(("Router", "Gate", "Gating"))
+        if is_router or "Expert" in kind:
+            own = layer.named_parameters(name, recurse=False)
+            matrices += [key for key, value in own if value.ndim > 1 and "bias" not in key]
+        if is_router and isinstance(layer, torch.nn.Linear):
+            routers.append(name)
+    return routers, matrices
 
-    def __init__(self, network: Network, examples: Sequence[Example], recipe: Recipe) -> None:
+
+class Trainer:
+    """Adam on shuffled batches. The examples of a group stay next to each other."""
+
+    def __init__(
+        self, network: Network, groups: Sequence[Sequence[Example]], recipe: Recipe
+    ) -> None:
+        longest = max(_length(example) for group in groups for example in group)
+        self._reads_trees = proven_paths(network, longest).level == Level.TREES
         self.model = with_adapter(network, recipe.rank, recipe.seed)
-        self.batches = list(_batches(examples, recipe.epochs, recipe.seed))
+        self.batches = list(_batches(groups, recipe.epochs, recipe.seed))
         # Of each step taken.
         self.losses: list[float] = []
-        self._packs = network.reads_trees
+        self._network = Network(self.model.get_base_model(), network.version)
         # Such a processor multiplies 16-bit matrices over twice as fast. Others emulate them.
         self._mixes_precision = torch.cpu._is_avx512_bf16_supported()
         self._learning_rate = recipe.learning_rate
@@ -86,10 +107,10 @@ class Trainer:
         batch = self.batches[done]
         self._optimizer.zero_grad()
         answers, total = sum(len(example.answer) for example in batch), 0.0
-        for examples in _passes(batch) if self._packs else ([each] for each in batch):
+        for examples in self._passes(batch):
             check()
             with torch.autocast("cpu", torch.bfloat16, enabled=self._mixes_precision):
-                loss = answer_loss(self.model.get_base_model(), examples) / answers
+                loss = answer_loss(self._network, examples) / answers
             loss.backward()
             total += loss.item()
         if not math.isfinite(total + torch.nn.utils.clip_grad_norm_(self._weights, 1.0).item()):
@@ -101,6 +122,27 @@ class Trainer:
         self._optimizer.param_groups[0]["lr"] = self._learning_rate * share
         self._optimizer.step()
         self.losses.append(total)
+
+    def _passes(self, batch: Sequence[Example]) -> Iterator[list[Example]]:
+        """The batch in parts that one pass can read as each example would be read alone."""
+        # A long prefix that all share must leave room for more than one of them.
+        most = max(_TOKENS_PER_PASS, max(len(example.prompt) for example in batch) * 5 // 4)
+        if self._reads_trees:
+            most = min(most, self._network.context or most)
+        nodes: dict[tuple[int, int], int] = {}
+        together: list[Example] = []
+        for example in sorted(batch):
+            is_line = len(_add_path(nodes, example)) == len(nodes)
+            lengths = [_length(each) for each in (*together, example)]
+            fits = is_line or (self._reads_trees and len(nodes) <= most)
+            if together and (
+                not fits or self._network.rescaling.differs(min(lengths), max(lengths))
+            ):
+                yield together
+                nodes, together = {}, []
+                _add_path(nodes, example)
+            together.append(example)
+        yield together
 
     def state(self) -> dict[str, Any]:
         return {
@@ -115,32 +157,39 @@ class Trainer:
         self.losses = state["losses"]
 
 
-def answer_loss(module: Any, examples: Sequence[Example]) -> Any:
+def answer_loss(network: Network, examples: Sequence[Example]) -> Any:
     """The summed cross-entropy of the answers' tokens, in one pass with no padding.
 
     The examples are laid out as a tree, so the tokens that several begin with are read once.
     """
     nodes: dict[tuple[int, int], int] = {}
     paths = [_add_path(nodes, example) for example in examples]
-    device = module.device
-    inputs: dict[str, Any] = {"logits_to_keep": len(examples[0].answer)}
-    if len(examples) > 1:
+    module, device = network.module, network.module.device
+    pairs = zip(paths, examples, strict=True)
+    scored = [node for path, example in pairs for node in path[-len(example.answer) :]]
+    inputs: dict[str, Any] = {}
+    # Examples that each continue the one before are a single sequence, which needs no mask.
+    if len(nodes) > max(map(len, paths)):
         mask = torch.full((len(nodes), len(nodes)), torch.finfo(module.dtype).min)
         positions = torch.zeros(len(nodes), dtype=torch.long)
         for path in map(torch.tensor, paths):
             mask[path[:, None], path] = mask[path[:, None], path].triu(1)
             positions[path] = torch.arange(len(path))
-        pairs = zip(paths, examples, strict=True)
-        scored = [node for path, example in pairs for node in path[-len(example.answer) :]]
-        inputs = {
-            "attention_mask": mask[None, None].to(device, module.dtype),
-            "position_ids": positions[None].to(device),
-            "logits_to_keep": torch.tensor(scored, device=device),
-        }
+        inputs["attention_mask"] = mask[None, None].to(device, module.dtype)
+        inputs["position_ids"] = positions[None].to(device)
+    keeps_some = "logits_to_keep" in network.arguments
+    if keeps_some:
+        inputs["logits_to_keep"] = torch.tensor(scored, device=device)
     tokens = torch.tensor([[token for _, token in nodes]], device=device)
     targets = torch.tensor([token for each in examples for token in each.answer], device=device)
-    logits = module(input_ids=tokens, use_cache=False, **inputs).logits[0, -len(targets) :]
+    network.reset(len(nodes))
+    logits = module(input_ids=tokens, use_cache=False, **inputs).logits[0]
+    logits = logits if keeps_some else logits[scored]
     return torch.nn.functional.cross_entropy(logits.float(), targets, reduction="sum")
+
+
+def _length(example: Example) -> int:
+    return len(example.prompt) + len(example.answer) - 1
 
 
 def _add_path(nodes: dict[tuple[int, int], int], example: Example) -> list[int]:
@@ -151,23 +200,11 @@ def _add_path(nodes: dict[tuple[int, int], int], example: Example) -> list[int]:
     return path[1:]
 
 
-def _batches(examples: Sequence[Example], epochs: int, seed: int) -> Iterator[list[Example]]:
+def _batches(
+    groups: Sequence[Sequence[Example]], epochs: int, seed: int
+) -> Iterator[list[Example]]:
     for epoch in range(epochs):
-        order = random_stream(seed, epoch, "batches").sample(examples, len(examples))
+        shuffled = random_stream(seed, epoch, "batches").sample(groups, len(groups))
+        order = [example for group in shuffled for example in group]
         for start in range(0, len(order), _BATCH_SIZE):
             yield order[start : start + _BATCH_SIZE]
-
-
-def _passes(batch: Sequence[Example]) -> Iterator[list[Example]]:
-    # A long prefix that all share must leave room for more than one of them.
-    most = max(_TOKENS_PER_PASS, max(len(example.prompt) for example in batch) * 5 // 4)
-    nodes: dict[tuple[int, int], int] = {}
-    together: list[Example] = []
-    for example in sorted(batch):
-        _add_path(nodes, example)
-        if together and len(nodes) > most:
-            yield together
-            nodes, together = {}, []
-            _add_path(nodes, example)
-        together.append(example)
-    yield together

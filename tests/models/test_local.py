@@ -16,12 +16,22 @@ import pytest
 from lmact.core import Request
 from lmact.errors import LmactError
 from lmact.models.base import Rejected
-from tests.support.local_models import ask, local, plain_image, prompt_of, save_text_model, torch
+from tests.support.local_models import (
+    ask,
+    local,
+    plain_image,
+    prompt_of,
+    save_text_model,
+    save_vision_model,
+    torch,
+    transformers,
+)
 from tests.support.running import command, quiet
 
 # isort: split
 from lmact.models.local import network
 from lmact.models.local.client import _Sampler
+from lmact.models.local.lengths import context_length
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +51,7 @@ def edit_config(folder, **changes):
 
 def test_a_folder_counts_by_content_and_the_device_not_at_all(folder, copy):
     identity = local(folder).identity()
+    assert "version" not in identity and local(folder).is_free and not local(folder).served()
     (copy / "README.md").write_text("Notes.")
     assert local(str(copy), device="cuda:3").identity() == identity
     assert local(folder, decoding="legal").identity() != identity
@@ -48,7 +59,8 @@ def test_a_folder_counts_by_content_and_the_device_not_at_all(folder, copy):
     assert local(str(copy)).identity() != identity
 
 
-def test_a_hub_model_counts_by_name_and_revision():
+def test_a_hub_model_counts_by_name_and_revision(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert local("a/b", revision="v2", dtype="auto").identity() == {
         "name": "hf",
         "id": "a/b",
@@ -145,6 +157,103 @@ def test_missing_weights_are_not_made_up(copy):
         local(str(copy)).connect()
 
 
+def edit_weights(folder, change):
+    from safetensors.torch import load_file, save_file
+
+    path = folder / "model.safetensors"
+    weights = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    save_file(weights | change(weights), path, {"format": "pt"})
+
+
+def test_weights_that_keep_their_size_and_date_are_still_new(copy):
+    before, path = local(str(copy)).identity(), copy / "model.safetensors"
+    status = path.stat()
+    edit_weights(copy, lambda weights: {"lm_head.weight": -weights["lm_head.weight"]})
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert path.stat().st_size == status.st_size and local(str(copy)).identity() != before
+
+
+@pytest.mark.parametrize(
+    "name", ["mlp.up_proj.weight_scale", "self_attn.q_proj.bias", "self_attn.q_norm.weight"]
+)
+def test_unused_weights_are_named(copy, name):
+    edit_weights(copy, lambda _: {f"model.layers.0.{name}": torch.ones(32)})
+    assert ("version" in local(str(copy)).identity()) == ("scale" in name)
+    with pytest.raises(LmactError, match=f"does not use, such as model.layers.0.{name}"):
+        local(str(copy)).connect()
+
+
+def test_harmless_buffers_and_other_heads_load(folder, copy):
+    buffers = ["rotary_emb.inv_freq", "rotary_emb.cos_cached", "masked_bias", "k_scale"]
+    names = [*(f"model.layers.0.self_attn.{name}" for name in buffers), "v_head.summary.weight"]
+    edit_weights(copy, lambda _: {name: torch.ones(8) for name in names})
+    replies = [ask(local(str(each)).connect(), prompt_of("Hello")).text for each in (folder, copy)]
+    assert replies[0] == replies[1]
+
+
+def test_a_leftover_adapter_is_named(copy):
+    (copy / "adapter_config.json").write_text("{}")
+    with pytest.raises(LmactError, match=r"holds adapter_config\.json"):
+        local(str(copy)).check()
+
+
+def test_a_template_that_tells_the_date_always_tells_the_same(tmp_path):
+    template = "{{ strftime_now('%d %b %Y') }}: {{ messages[-1].content }}"
+    model = local(save_text_model(tmp_path, template=template))
+    assert model._chat().decode(model.encode(prompt_of("Hello"))) == "26 Jul 2024: Hello"
+    assert model.identity()["version"] == 2
+    path = Path(save_vision_model(tmp_path / "vision")) / "chat_template.jinja"
+    path.write_text("{{ strftime_now('%Y-%-m-%d') }}" + path.read_text())
+    chat = local(str(path.parent))._chat()
+    assert chat.decode(chat.encode(prompt_of("Hello")).tokens).startswith("2024-7-26")
+
+
+@pytest.mark.parametrize(
+    ("stated", "rope", "context"),
+    [
+        (128, {"rope_type": "yarn"}, 512),
+        (128, {"rope_type": "yarn", "original_max_position_embeddings": 128}, 512),
+        (160, {"rope_type": "yarn", "original_max_position_embeddings": 128}, 512),
+        (512, {"rope_type": "yarn", "original_max_position_embeddings": 128}, 512),
+        (128, {"rope_type": "dynamic"}, 512),
+        (128, {"type": "linear"}, 512),
+        (256, {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}, 256),
+    ],
+)
+def test_the_context_is_the_stretched_one(copy, stated, rope, context):
+    scaling = {"factor": 4.0, **rope}
+    edit_config(copy, max_position_embeddings=stated, rope_parameters=None, rope_scaling=scaling)
+    assert local(str(copy))._chat().context == context
+
+
+@pytest.mark.parametrize(
+    ("architecture", "context"), [("mpt", 2048), ("gemma3_text", 131072), ("mamba", None)]
+)
+def test_each_way_to_state_the_context_is_read(architecture, context):
+    config = transformers.AutoConfig.for_model(architecture)
+    if architecture == "gemma3_text":
+        config.rope_parameters["full_attention"] |= {"rope_type": "linear", "factor": 8.0}
+    assert context_length(config) == context
+
+
+def test_legal_decoding_keeps_only_the_replys_tokens_free(folder):
+    model, prompt = local(folder, decoding="legal", max_tokens=2048), prompt_of("x" * 485)
+    assert model.why_too_large(model.measure(prompt)) is None
+    assert ask(model.connect(), prompt, choices=["up", "down"]).finish == "stop"
+    with pytest.raises(Rejected, match="512-token context"):
+        ask(model.connect(), prompt, choices=["up", "far too long"])
+    # Reasoning that the context would cut off is no reply.
+    with pytest.raises(Rejected, match="512-token context"):
+        ask(model.connect(), prompt, choices=["up"], answer_marker="Action:")
+
+
+def test_the_checkpoints_generation_settings_are_not_applied(folder, copy):
+    expected = ask(local(folder, max_tokens=40).connect(), prompt_of("Hello")).text
+    settings = {"repetition_penalty": 9.0, "do_sample": True, "top_k": 3, "no_repeat_ngram_size": 1}
+    (copy / "generation_config.json").write_text(json.dumps(settings))
+    assert ask(local(str(copy), max_tokens=40).connect(), prompt_of("Hello")).text == expected
+
+
 def test_a_checkpoints_own_code_is_never_run(copy):
     edit_config(copy, model_type="custom", auto_map={"AutoConfig": "custom.Config"})
     (copy / "custom.py").write_text(f"open({str(copy / 'ran')!r}, 'w')")
@@ -212,6 +321,7 @@ def test_what_cannot_be_read_whole_is_rejected(folder):
 
 def test_the_loop_runs_during_inference_and_cancelling_stops_it(folder):
     client = local(folder, max_tokens=400).connect()
+    ask(local(folder).connect(), prompt_of("The proof comes first."))
     started, cancelled, passes = threading.Event(), threading.Event(), []
 
     def hold(*_):

@@ -18,25 +18,10 @@ from tests.support.local_models import (
 )
 
 # isort: split
-from lmact.models.local import likelihood, prefixes
-from lmact.models.local.network import TREE_ARCHITECTURES
+from lmact.models.local import prefixes
+from lmact.models.local.network import Level
 
-LONG_ROPE = {
-    "original_max_position_embeddings": 50,
-    "rope_parameters": {"rope_type": "longrope", "short_factor": [1] * 8, "long_factor": [4] * 8},
-}
-# Architecture, settings, whether it reuses prefixes, whether it scores a tree in one pass.
-ARCHITECTURES = [
-    *((name, {"sliding_window": None}, True, True) for name in TREE_ARCHITECTURES),
-    ("mistral", {"sliding_window": 8}, True, False),
-    ("gemma3_text", {"sliding_window": 8}, True, False),
-    ("bloom", {}, True, False),
-    ("phi3", LONG_ROPE, False, False),
-    ("lfm2", {"layer_types": ["conv", "full_attention"]}, False, False),
-    ("mamba", {}, False, False),
-]
 RED, GREEN, BLUE = map(plain_image, [(255, 0, 0), (0, 255, 0), (0, 0, 255)])
-CHOICES = ["O-O", "O-O-O", "O", "Nf3", "Nc3", "e4", "O-O+"]
 
 
 @pytest.fixture(scope="module")
@@ -53,48 +38,9 @@ def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, atol=1e-3, rtol=1e-3)
 
 
-def plain_likelihood(client, tokens, reply):
-    whole = [*reply, *client._ends]
-    chances = plain_logits(client, tokens + reply)[len(tokens) - 1 :].log_softmax(-1)
-    return float(chances[range(len(whole)), whole].sum())
-
-
-@pytest.mark.parametrize(("architecture", "settings", "reuses", "trees"), ARCHITECTURES)
-def test_logits_and_likelihoods_are_those_of_a_plain_pass(
-    tmp_path, monkeypatch, architecture, settings, reuses, trees
-):
-    monkeypatch.setattr(prefixes, "_CHUNK_TOKENS", 16)
-    monkeypatch.setattr(likelihood, "_REPLIES_PER_TREE", 5)
-    client = local(save_text_model(tmp_path, architecture, **settings)).connect()
-    ask(client, prompt_of("first tail", frozen=["demonstrations "]))
-    context, tokens, reused = read(
-        client, prompt_of("second tail", frozen=["demonstrations "], history=["a step "])
-    )
-    assert reused == (1 + len("user\ndemonstrations ") if reuses else 0)
-    assert client._network.reads_trees == trees
-    assert_same(context.logits, plain_logits(client, tokens)[-1])
-
-    replies = [client._chat.encode_answer(choice) for choice in CHOICES]
-    with torch.inference_mode():
-        scores = likelihood.log_likelihoods(context, replies, [client._ends] * len(replies))
-    assert scores == pytest.approx(
-        [plain_likelihood(client, tokens, reply) for reply in replies], abs=2e-3
-    )
-
-    # The end of a prompt and some replies in one pass, which leaves just the prompt in the cache.
-    more, few = client._chat.encode_answer("and then"), replies[:3]
-    with torch.inference_mode():
-        together = likelihood.read_and_score(context, more, few, [client._ends] * 3)
-        context.read(more)
-    expected = [plain_likelihood(client, tokens + more, reply) for reply in few]
-    assert [each - together[0] for each in together] == pytest.approx(
-        [each - expected[0] for each in expected], abs=2e-3
-    )
-    assert_same(context.logits, plain_logits(client, tokens + more + more)[-1])
-
-
 def test_forty_choices_take_one_pass(text_model):
     client = local(text_model.id, decoding="legal").connect()
+    ask(client, prompt_of("The proof comes first."))
     passes = []
     with client._network.module.register_forward_hook(
         lambda _, __, inputs, ___: passes.append(inputs["input_ids"].numel()), with_kwargs=True
@@ -162,7 +108,7 @@ def test_other_pixels_in_the_same_place_are_read_again(vision_folder, monkeypatc
     after, tokens, reused = assert_read_as_by_transformers(
         client, prompt, text, [RED, BLUE], do_image_splitting=split
     )
-    assert tokens == old_tokens
+    assert tokens == old_tokens and after.paths.level == Level.TREES
     assert reused == client._chat.encode(prompt).images[1].start
     assert not torch.allclose(before.logits, after.logits, atol=0.01)
 
@@ -172,4 +118,10 @@ def test_images_with_a_mask_of_their_own_are_read_in_one_pass(tmp_path):
     read(client, prompt_of("See ", RED, " and ", GREEN))
     prompt = prompt_of("See ", RED, " and ", BLUE)
     text = "See <boi> and <boi><end>"
-    assert assert_read_as_by_transformers(client, prompt, text, [RED, BLUE])[2] == 0
+    context, tokens, reused = assert_read_as_by_transformers(client, prompt, text, [RED, BLUE])
+    assert reused == 0 and context.paths.level >= Level.CHUNKS
+    with torch.inference_mode():
+        plain = client._network.plain_logits(
+            [*tokens, 5, 6], 2, **context.images([*tokens, 5, 6], 0)
+        )
+        assert_same(context.read([5, 6], 2), plain)

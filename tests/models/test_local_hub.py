@@ -14,6 +14,7 @@ from tests.support.local_models import SMOLLM, SMOLVLM, ask, local, plain_image,
 from huggingface_hub import constants
 
 from lmact.models.local import checkpoint, network
+from lmact.models.local.proof import proven_paths
 
 CONTROLS = ["<|im_end|>", "<|im_start|>", "<|endoftext|>", "<image>", "<end_of_utterance>"]
 
@@ -58,6 +59,12 @@ def test_smollm_answers_and_picks_the_whole_word(smollm):
     assert ask(smollm, prompt, choices=["Rome", "P", "Par", "Paris"]).text == "Paris"
     reasoned = ask(smollm, prompt, choices=["Rome", "Paris"], answer_marker="Action:")
     assert reasoned.text == f"{free.text}\nAction: Paris"
+
+
+def test_smollm_is_proven_on_every_path_and_names_its_commit(smollm):
+    assert proven_paths(smollm._network, 8192).level == network.Level.TREES
+    assert smollm._network.version.startswith(local(SMOLLM).served().weights["commit"])
+    assert "version" not in local(SMOLLM).identity()
 
 
 def test_reasoning_ends_at_the_models_own_marker(smollm):

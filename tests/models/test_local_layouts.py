@@ -4,6 +4,7 @@ import pytest
 
 from lmact.core import AssistantText, Passage, Prompt, SystemText
 from lmact.models.local import client as local_client
+from tests.support.extras import needs
 from tests.support.local_models import (
     SMOLLM,
     ask,
@@ -74,6 +75,10 @@ def test_a_model_without_a_template_plays_although_max_tokens_exceeds_its_contex
     assert (summary["status"], summary["illegal_replies"]) == ("complete", 0)
     assert summary["tokens"]["cached"] > 0
     assert "transcript" in evaluate(tmp_path, run, "prompt=cot")["reason"]
+
+
+@needs("needs the zork extra", module="jericho")
+def test_a_task_whose_actions_take_several_lines_is_skipped(base, tmp_path):
     plans = evaluate(tmp_path, f"task=zork_plan model=hf model.id={base}")
     assert "writes one line" in plans["reason"]
 

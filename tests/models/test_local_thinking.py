@@ -23,6 +23,7 @@ from tests.support.running import evaluate, walk_to_target
 # isort: split
 from lmact.models.local import client as local_client
 from lmact.models.local.context import Context
+from lmact.models.local.network import FastPaths, Level
 
 HELLO = prompt_of("Hello")
 MOVES = ["left", "up", "upfire"]
@@ -62,9 +63,7 @@ def script(monkeypatch):
             return [*chat._tokenize(write(chat.spell(list(prompt)))), 0]
 
         def read(context, tokens, logits_to_keep=1, **_):
-            seen = [*getattr(context.cache, "seen", []), *tokens]
-            context.cache = SimpleNamespace(seen=seen, layers=[])
-            context.length = len(seen)
+            seen = context.tokens = [*context.tokens, *tokens]
             start = len(seen) - seen[::-1].index(turn[0]) - 1 + len(turn)
             wanted = wanted_after(tuple(seen[:start]))
             logits = torch.zeros(logits_to_keep, len(chat._tokenizer))
@@ -75,8 +74,8 @@ def script(monkeypatch):
             return logits
 
         network = local(folder).connect()._network
-        monkeypatch.setattr(network, "can_rewind", False)
-        monkeypatch.setattr(network, "reads_trees", False)
+        monkeypatch.setattr(network, "paths", FastPaths(Level.STEPS))
+        monkeypatch.setattr(network, "probed", 10**6)
         monkeypatch.setattr(Context, "read", read)
 
     return install

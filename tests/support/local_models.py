@@ -139,4 +139,13 @@ def plain_logits(client, tokens, **inputs):
     placed = {name: value.to(module.device) for name, value in inputs.items()}
     with torch.inference_mode():
         ids = torch.tensor([tokens], device=module.device)
+        # A short text takes dynamic position scaling back to that of a model just loaded.
+        if "dynamic" in str(getattr(module.config, "rope_parameters", "")):
+            module(input_ids=ids[:, :1], use_cache=False)
         return module(input_ids=ids, use_cache=False, **placed).logits[0]
+
+
+def plain_likelihood(client, tokens, reply):
+    """Of the reply and the end of the turn after it."""
+    chances = plain_logits(client, tokens + reply)[len(tokens) - 1 :].log_softmax(-1)
+    return float(chances[range(len(reply)), reply].sum() + chances[-1, client._ends].logsumexp(0))

@@ -15,6 +15,7 @@ from filelock import FileLock
 
 import lmact
 from lmact.cli.main import main
+from lmact.core import Reply, Usage
 from lmact.launch.arguments import parse_arguments
 from lmact.launch.checking import prepared
 from lmact.results.observer import Observer
@@ -49,7 +50,7 @@ def model_id(tmp_path_factory):
 @pytest.fixture(scope="module")
 def tuned(model_id):
     model = f"model=hf model.id={model_id} model.max_tokens=8 model.transcript=true"
-    return f"{SMALL} {model} method=finetune method.epochs=4"
+    return f"{SMALL} {model} method=finetune method.epochs=4 method.history=0"
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +92,33 @@ def test_it_learns_to_answer_as_the_demonstrations_do(tmp_path, tuned, reference
     trained = evaluate(tmp_path, tuned, "shots=1 method.learning_rate=0.02 method.epochs=40")
     assert (reference["illegal_action_rate"], trained["illegal_action_rate"]) == (1, 0)
     assert trained["training"]["loss"] < 0.1 * reference["training"]["loss"]
+
+
+def test_a_run_without_history_keeps_the_identity_that_it_was_released_with(reference):
+    assert reference["identity"]["method"] == {"preset": "finetune", "epochs": 4}
+
+
+@pytest.mark.parametrize("layout", ["model.transcript=true", "prompt.layout=chat", ""])
+def test_training_shows_what_play_shows(tmp_path, model_id, steps, monkeypatch, layout):
+    """The expert's own moves are played from the demonstration's start."""
+    model = f"model=hf model.id={model_id} model.max_tokens=8 {layout} prompt.rewards=true"
+    words = f"{SMALL} {model} method=finetune method.epochs=1 shots=1 episodes=1 max_steps=25"
+    with prepared(parse_arguments([*quiet(tmp_path), *words.split()])) as checked:
+        job = checked.jobs[0]
+        (drawn,) = job.spec.sampler.draw(0, 1)
+        moves = [step.action for step in job.spec.demonstrations(0)[0].steps]
+        start = job.spec.pool.episodes[drawn].start
+        env = type(job.spec.task.make_env(job.spec.modality, 25))
+        reset, shown = env.reset, []
+
+        async def answer(client, request):
+            shown.append(client._chat.encode(request.prompt).tokens)
+            return Reply(text=moves[len(shown) - 1], finish="stop", usage=Usage(), cost_usd=0.0)
+
+        monkeypatch.setattr(env, "reset", lambda self, **_: reset(self, options={"start": start}))
+        monkeypatch.setattr("lmact.models.local.client.LocalClient.complete", answer)
+        assert run_job(job, Stop())["score_mean"] == 1
+    assert len(shown) > 1 and [each.prompt for batch in steps for each in batch] == shown
 
 
 def test_a_kill_during_training_resumes_to_the_same_result(tmp_path, tuned, reference, steps):
@@ -153,7 +181,7 @@ def test_a_run_never_continues_on_another_adapter(copied, tuned, reference, monk
 
 
 def test_zero_shots_is_the_untrained_model_even_after_training(copied, tuned):
-    untrained = tuned.replace("finetune method.epochs=4", "in_context method.history=0")
+    untrained = tuned.replace("finetune method.epochs=4", "in_context")
     before = records(evaluate(copied, untrained, "shots=0"), "call")
     adapted = records(evaluate(copied, tuned, "tag=between"), "call")
     assert records(evaluate(copied, tuned, "shots=0"), "call") == before

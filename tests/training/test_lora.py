@@ -1,10 +1,13 @@
 """The loss and the adapter, against plain passes of tiny random models."""
 
+import copy
+
 import pytest
 
 from tests.support.local_models import local, save_text_model, torch
 
 lora = pytest.importorskip("lmact.training.lora", reason="needs the hf extra")
+adapters = pytest.importorskip("lmact.training.adapters", reason="needs the hf extra")
 
 EXAMPLES = [
     lora.Example([5, 6, 7, 8], [20, 0]),
@@ -18,14 +21,14 @@ EXAMPLES = [
 
 def trainer_of(network):
     recipe = lora.Recipe(version=1, rank=2, learning_rate=0.01, epochs=1, seed=0)
-    trainer = lora.Trainer(network, EXAMPLES, recipe)
+    trainer = lora.Trainer(network, [[each] for each in EXAMPLES], recipe)
     trainer._mixes_precision = False
     return trainer
 
 
 @pytest.mark.parametrize(
     ("architecture", "tokens_per_pass"),
-    [("llama", 1024), ("qwen3", 1), ("gpt2", 1024), ("mamba", 1024)],
+    [("llama", 1024), ("qwen3", 1), ("gpt2", 1024), ("mamba", 1024), ("bloom", 1024)],
 )
 def test_the_loss_is_that_of_the_answers_alone(
     tmp_path, monkeypatch, architecture, tokens_per_pass
@@ -41,6 +44,51 @@ def test_the_loss_is_that_of_the_answers_alone(
     trainer.step(lambda: None)
     expected = float(total) / sum(len(each.answer) for each in EXAMPLES)
     assert trainer.losses == [pytest.approx(expected, rel=1e-5)]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mamba"])
+def test_an_episode_whose_prompt_only_grows_takes_one_pass(tmp_path, architecture):
+    network = local(save_text_model(tmp_path, architecture)).load()
+    episode = [lora.Example(list(range(1, end)), [end, 0]) for end in (5, 9, 14)]
+    recipe = lora.Recipe(version=2, rank=2, learning_rate=0.01, epochs=1, seed=0)
+    trainer, passes = lora.Trainer(network, [episode], recipe), []
+    trainer._mixes_precision = False
+    with trainer.model.get_input_embeddings().register_forward_hook(
+        lambda _, inputs, __: passes.append(inputs[0].numel())
+    ):
+        trainer.step(lambda: None)
+    alone = sum(lora.answer_loss(network, [each]).item() for each in episode)
+    assert passes == [14] and trainer.losses == [pytest.approx(alone / 6, rel=1e-5)]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "settings"),
+    [
+        ("gpt_oss", {"num_local_experts": 2}),
+        ("llama4_text", {"num_local_experts": 2, "intermediate_size_mlp": 32}),
+        ("mixtral", {"num_local_experts": 2}),
+        ("granitemoe", {"num_local_experts": 2}),
+        ("qwen2_moe", {"num_experts": 2, "moe_intermediate_size": 8}),
+    ],
+)
+def test_every_matrix_of_a_mixture_of_experts_is_adapted(tmp_path, architecture, settings):
+    model = local(save_text_model(tmp_path, architecture, num_experts_per_tok=2, **settings))
+    network = model.load()
+    trainer = trainer_of(network)
+    trainer.step(lambda: None)
+    merged = copy.deepcopy(trainer.model).merge_and_unload().state_dict()
+    unchanged = {
+        name
+        for name, weight in network.module.named_parameters()
+        if weight.ndim > 1 and "bias" not in name and torch.equal(weight, merged[name])
+    }
+    assert model.has_experts and unchanged == {"model.embed_tokens.weight", "lm_head.weight"}
+
+    trainer.model.save_pretrained(tmp_path / "adapter")
+    adapter = adapters.Adapter(tmp_path / "adapter", 2, {"weights": "w"})
+    played = adapters.AdaptedModel(**vars(model), adapter=adapter).load()
+    expected = trainer.model(input_ids=torch.tensor([[5, 6, 7]])).logits[0]
+    torch.testing.assert_close(played.plain_logits([5, 6, 7], 3), expected)
 
 
 def test_training_changes_nothing_that_other_runs_share(tmp_path):

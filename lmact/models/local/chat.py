@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -28,6 +29,7 @@ from lmact.core import (
 from lmact.errors import LmactError
 from lmact.models.base import Rejected
 from lmact.models.local.checkpoint import Checkpoint, loading
+from lmact.models.local.lengths import context_length
 from lmact.prompts import templates
 from lmact.prompts.thinking import Answer, begins_closing, find_answer, opens_thought
 
@@ -36,6 +38,9 @@ _CUT = "\ufdd0\ufdd1\ufdd0"
 _QUESTION, _ANSWER = "LmactQuestion", "LmactAnswer"
 # Template variables that are not the user's to set.
 _OWN_VARIABLES = {"messages", "add_generation_prompt", "raise_exception", "strftime_now"}
+# Every day is this one, so that prompts repeat. Llama 3's templates fall back on it too.
+_TEMPLATE_DATE = datetime(2024, 7, 26)
+_DATE_CODES = "aAbBcdDeFfHIjmMpRSTuUwWxXyYzZ"
 
 
 @dataclass(frozen=True)
@@ -75,11 +80,13 @@ class Chat:
     ) -> None:
         self.checkpoint = checkpoint
         self.config = config
-        self.context: int | None = getattr(
-            config.get_text_config(), "max_position_embeddings", None
-        )
+        self.context = context_length(config)
         self._processor = processor
-        self._template_kwargs = template_kwargs
+        template = "" if self.is_transcript else _source(processor.chat_template)
+        self.tells_date = "strftime_now" in template
+        self._template_kwargs = dict(template_kwargs)
+        if self.tells_date:
+            self._template_kwargs["chat_template"] = _stopped_clock() + template
         self._tokenizer = getattr(processor, "tokenizer", processor)
         self.sees_images = hasattr(processor, "image_processor")
         self._image_sizes: dict[tuple[int, int], list[int]] = {}
@@ -98,7 +105,7 @@ class Chat:
             )
         opening, _, self._cue = self._render([_QUESTION]).partition(_QUESTION)
         self._overhead = len(self._tokenize(opening + self._cue))
-        self._opens_thought = opens_thought(self._cue)
+        self.opens_thought = opens_thought(self._cue)
         exchange = self._render([_QUESTION, AssistantText(_ANSWER)]).partition(_QUESTION)[2]
         lead, _, closing = exchange.partition(_ANSWER)
         # What the template puts before an answer: often nothing, a space, or an empty thought.
@@ -169,7 +176,7 @@ class Chat:
 
     def answer(self, tokens: Sequence[int]) -> Answer | None:
         """A reply without its thinking and its control tokens, or None while it still thinks."""
-        found = find_answer(self.spell(tokens), opened=self._opens_thought)
+        found = find_answer(self.spell(tokens), opened=self.opens_thought)
         if found is None:
             return None
         text = self._special.sub("", found.text) if found.start else self.decode(tokens)
@@ -260,6 +267,18 @@ class Chat:
         ]
 
 
+def _source(template: Any) -> str:
+    return str(template["default"] if isinstance(template, dict) else template)
+
+
+def _stopped_clock() -> str:
+    """A macro that hides transformers' `strftime_now`, since a template takes no functions."""
+    codes = {f"%{letter}": _TEMPLATE_DATE.strftime(f"%{letter}") for letter in _DATE_CODES}
+    codes |= {f"%-{code[1]}": text.lstrip("0") or "0" for code, text in codes.items()}
+    filters = "".join(f"|replace('{code}', '{text}')" for code, text in codes.items())
+    return "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}"
+
+
 def _any_of(texts: Iterable[str]) -> str:
     return "|".join(map(re.escape, texts)) or "(?!)"
 
@@ -306,9 +325,8 @@ def _load_chat(
 
 def _check_variables(checkpoint: Checkpoint, template: Any, names: Iterable[str]) -> None:
     """Jinja ignores a variable that it does not use, so thinking would stay on in silence."""
-    source = template["default"] if isinstance(template, dict) else template
     # transformers' own tag, which only marks the assistant's text for training.
-    source = re.sub(r"{%[-+]?\s*(end)?generation\s*[-+]?%}", "", source)
+    source = re.sub(r"{%[-+]?\s*(end)?generation\s*[-+]?%}", "", _source(template))
     tree = jinja2.Environment(extensions=["jinja2.ext.loopcontrols"]).parse(source)
     known = jinja2.meta.find_undeclared_variables(tree) - _OWN_VARIABLES
     if unknown := set(names) - known:

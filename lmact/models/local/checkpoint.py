@@ -35,6 +35,7 @@ def as_folder(model_id: str) -> Path | None:
 
 
 def folder_digest(folder: Path) -> str:
+    _refuse_adapter(folder, f"The folder {folder}")
     if not (folder / "config.json").is_file():
         raise LmactError(
             f"The folder {folder} has no config.json. Set model.id to a folder "
@@ -43,15 +44,31 @@ def folder_digest(folder: Path) -> str:
     files = [path for kind in _SETTINGS_FILES + _WEIGHT_FILES for path in folder.glob(kind)]
     return digest(
         {
-            path.name: _file_digest(path, path.stat().st_size, path.stat().st_mtime_ns)
+            path.name: _file_digest(path, *_stamp(path))
             for path in files
             if path.is_file() and not path.name.startswith(".")
         }
     )
 
 
+def _refuse_adapter(folder: Path, name: str) -> None:
+    """transformers would apply it, whether or not the weights beside it hold it already."""
+    if (folder / "adapter_config.json").exists():
+        raise LmactError(
+            f"{name} holds adapter_config.json, and lmact plays only whole weights. If the adapter "
+            "is merged already, remove that file. Otherwise merge it with peft's "
+            "merge_and_unload, and save the result to a new folder."
+        )
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    # A copy can keep a file's size and its time of modification, but not its time of change.
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 @functools.cache
-def _file_digest(path: Path, _size: int, _modified: int) -> str:
+def _file_digest(path: Path, *_stamp: int) -> str:
     return file_digest(path)
 
 
@@ -83,6 +100,7 @@ def _fetch_settings(model_id: str, revision: str) -> Checkpoint:
     except Exception as error:
         raise LmactError(_hub_problem(model_id, revision, error)) from error
     folder = Path(found)
+    _refuse_adapter(folder, model_id)
     if not (folder / "config.json").is_file():
         raise LmactError(
             f"{model_id} has no config.json, so transformers cannot run it. "

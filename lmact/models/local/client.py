@@ -88,15 +88,17 @@ class LocalClient(Client):
     def _compute(self, request: Request, sampler: "_Sampler", abandoned: threading.Event) -> Reply:
         with torch.inference_mode(), quietly():
             encoded = self._chat.encode(request.prompt)
-            self._require_room(len(encoded.tokens), self._max_tokens)
             choices = request.choices if self._picks_choices else None
+            self._require_room(len(encoded.tokens), 1 if choices else self._max_tokens)
             if choices and isinstance(self._chat, Transcript):
                 text, written, reused = self._choose_line(
                     self._chat, request.prompt, encoded, choices, sampler, abandoned
                 )
                 finish: Finish = "stop"
             else:
-                context, reused = self._reader.read(request.prompt, encoded, abandoned)
+                context, reused = self._reader.read(
+                    request.prompt, encoded, abandoned, reply_tokens=self._reach(choices)
+                )
                 if choices:
                     marker = request.answer_marker
                     text, written, finish = self._choose(context, sampler, choices, marker)
@@ -142,7 +144,9 @@ class LocalClient(Client):
         def read_last(context: Context, tokens: list[int]) -> None:
             scores.extend(read_and_score(context, tokens, replies, ends))
 
-        context, reused = self._reader.read(prompt, encoded, abandoned, read_last)
+        context, reused = self._reader.read(
+            prompt, encoded, abandoned, read_last, self._reach(choices)
+        )
         chosen = sampler.pick(torch.tensor(scores or log_likelihoods(context, replies, ends)))
         return choices[chosen], len(lines[chosen]), reused
 
@@ -164,6 +168,7 @@ class LocalClient(Client):
                     return _Draft(tokens, len(tokens), "stop", fork)
             if len(tokens) == self._max_tokens:
                 return _Draft(tokens, len(tokens), "length", fork)
+            self._require_room(context.length - len(tokens) + 1, len(tokens) + 1)
             context.read([token])
         return _Draft(tokens, len(tokens) + 1, "stop", fork)
 
@@ -217,6 +222,10 @@ class LocalClient(Client):
             [*tokens[read:kept], *takewhile(lambda token: token not in self._ends, rest)]
             for rest in rests
         ]
+
+    def _reach(self, choices: Sequence[str] | None) -> int:
+        """The most tokens that a reply reads. A token holds at least one byte."""
+        return self._max_tokens + max((len(each.encode()) + 2 for each in choices or ()), default=0)
 
     def _require_room(self, prompt_tokens: int, reply_tokens: int) -> None:
         if reason := self._chat.why_too_large(prompt_tokens, reply_tokens):

@@ -1,51 +1,84 @@
-"""What a network has read so far, as a key-value cache that can be branched."""
+"""What a network has read so far, with a cache that can be branched."""
 
 import copy
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 import transformers
 
-from lmact.models.local.network import Network
+from lmact.models.local.network import FastPaths, Level, Network
+
+# Given all the tokens and the first that a pass reads, returns that pass's images.
+ImageInputs = Callable[[list[int], int], dict[str, Any]]
+# A pass for one token is taken to cost as much as this many tokens of a long pass.
+_TOKENS_PER_STEP = 8
 
 
 @dataclass
 class Context:
     network: Network
+    paths: FastPaths
     # Set when nobody waits for the reply any more.
     abandoned: threading.Event
+    images: ImageInputs | None = None
     cache: Any = None
-    length: int = 0
+    # Replaced and never changed, so branches share it.
+    tokens: list[int] = field(default_factory=list)
     # For the next token.
     logits: Any = None
 
-    def read(self, tokens: Sequence[int], **inputs: Any) -> Any:
+    @property
+    def length(self) -> int:
+        return len(self.tokens)
+
+    def continues(self, count: int) -> bool:
+        """Whether the cache still holds once `count` more tokens follow."""
+        stale = self.network.rescaling.differs(self.length, self.length + count)
+        return self.paths.level >= Level.STEPS and not stale
+
+    def read(self, tokens: Sequence[int], logits_to_keep: int = 1, **layout: Any) -> Any:
         """Appends the tokens, and returns the logits after the last `logits_to_keep` of them."""
         if self.abandoned.is_set():
             raise CancelledError
-        kept = inputs.setdefault("logits_to_keep", 1)
-        if self.length and len(tokens) > 1 and not self.network.can_rewind:
-            # Some recurrent layers start afresh when they are given several tokens at once.
-            return torch.cat([self.read([token]) for token in tokens])[-kept:]
-        module = self.network.module
-        if self.cache is None and self.network.can_rewind:
+        start = self.length if self.continues(len(tokens)) else 0
+        stride = self.paths.stride
+        if start and len(tokens) > stride and self.paths.level == Level.STEPS:
+            if len(tokens) * max(_TOKENS_PER_STEP // stride, 1) <= start:
+                pieces = [tokens[at : at + stride] for at in range(0, len(tokens), stride)]
+                rows = [self.read(piece, min(logits_to_keep, len(piece))) for piece in pieces]
+                return torch.cat(rows)[-logits_to_keep:]
+            start = 0
+        whole = [*self.tokens, *tokens]
+        inputs = self.images(whole, start) if self.images else {}
+        if self.paths.level == Level.PLAIN:
+            logits = self.network.plain_logits(whole, logits_to_keep, **inputs)
+        else:
+            logits = self._read_cached(whole, start, logits_to_keep, inputs | layout)
+        self.tokens, self.logits = whole, logits[-1]
+        return logits
+
+    def _read_cached(self, whole: list[int], start: int, kept: int, inputs: dict[str, Any]) -> Any:
+        if not start:
+            self.network.reset(len(whole))
             # Made without a config, it keeps the tokens that a sliding window has passed.
-            self.cache = transformers.DynamicCache()
-        inputs["input_ids"] = torch.tensor([tokens])
-        placed = {name: _placed(value, module) for name, value in inputs.items()}
-        output = module(**placed, cache=self.cache, use_cache=True)
-        logits = output.logits[0, -kept:].float()
-        self.cache, self.logits = output.cache, logits[-1]
-        self.length += len(tokens)
+            self.cache = transformers.DynamicCache() if self.paths.level >= Level.REWINDS else None
+        elif self.paths.gives_positions:
+            inputs.setdefault("position_ids", torch.arange(start, len(whole))[None])
+        if records := start and self.paths.stride > 1:
+            self.cache.activate_past_recording(recurrent_states_to_keep=len(whole) - start)
+        logits, self.cache = self.network.cached_logits(whole[start:], kept, self.cache, **inputs)
+        if records:
+            # This frees the recorded states and removes no token.
+            self.cache.crop(0)
         return logits
 
     def branch(self) -> "Context":
         """A copy that can read on without changing this one."""
-        if not self.network.can_rewind:
+        if self.cache is None or self.paths.level < Level.REWINDS:
             return replace(self, cache=copy.deepcopy(self.cache))
         # These layers replace their tensors and never write into them, so copies can share them.
         cache = copy.copy(self.cache)
@@ -56,16 +89,4 @@ class Context:
         """Forgets all but the first `length` tokens, and the logits."""
         if length < self.length:
             self.cache.crop(length - self.length)
-        self.length, self.logits = length, None
-
-    def rewound(self, length: int, abandoned: threading.Event) -> "Context":
-        """A copy, for another request, that has read only the first `length` tokens."""
-        context = replace(self.branch(), abandoned=abandoned)
-        context.rewind(length)
-        return context
-
-
-def _placed(value: Any, module: Any) -> Any:
-    if not isinstance(value, torch.Tensor):
-        return value
-    return value.to(module.device, module.dtype if value.is_floating_point() else None)
+        self.tokens, self.logits = self.tokens[:length], None

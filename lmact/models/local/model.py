@@ -3,18 +3,22 @@
 import importlib.util
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from lmact.core import Image, Prompt, Request, Role
-from lmact.errors import missing_extra
+from lmact.errors import LmactError, missing_extra
 from lmact.identity import OPERATIONAL, identify
-from lmact.models.base import Client, Forecast, Model, Size
+from lmact.models.base import Client, Forecast, Model, Served, Size
 from lmact.models.local.checkpoint import as_folder, folder_digest, locate
 
 if TYPE_CHECKING:
     from lmact.models.local.chat import Chat
     from lmact.models.local.network import Network
+
+# What a plan keeps free for a legal action. Play checks each reply's true length.
+_ACTION_TOKENS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +54,10 @@ class LocalModel(Model):
 
     def why_too_large(self, size: Size) -> str | None:
         chat = self._chat()
-        return chat.why_too_large(size.tokens, chat.reply_limit(self.max_tokens))
+        reply = chat.reply_limit(self.max_tokens)
+        if self.needs_choices and not chat.opens_thought:
+            reply = min(reply, _ACTION_TOKENS)
+        return chat.why_too_large(size.tokens, reply)
 
     def forecast(self, requests: Sequence[Request], *, warm: bool = False) -> Forecast:
         return Forecast(input_uncached=0.0, input_cached=0.0, output_at_most=0.0)
@@ -106,6 +113,10 @@ class LocalModel(Model):
         return not self.temperature
 
     @property
+    def is_free(self) -> bool:
+        return True
+
+    @property
     def most_concurrency(self) -> int:
         # What the cache holds changes the rounding, so episodes must not interleave.
         return 1
@@ -114,7 +125,28 @@ class LocalModel(Model):
         identity = identify(self)
         if folder := as_folder(self.id):
             identity["id"] = {"content": folder_digest(folder)}
+        # A model that cannot be read is refused by `check`, with the reason.
+        with suppress(LmactError):
+            chat = self._chat()
+            from lmact.models.local.versions import play_version
+
+            if (version := play_version(chat)) > 1:
+                identity["version"] = version
         return identity
+
+    def served(self) -> Served | None:
+        """The commit that a branch or tag on the Hub stands for. A folder counts by its content."""
+        if as_folder(self.id):
+            return None
+        commit = self._chat().checkpoint.version
+        return Served(address="the Hugging Face Hub", weights={"commit": commit})
+
+    @property
+    def has_experts(self) -> bool:
+        """Whether it is a mixture of experts."""
+        settings = self._chat().config.get_text_config().to_dict().items()
+        counts = (value for key, value in settings if key.endswith("_experts"))
+        return any(isinstance(count, int) and count > 1 for count in counts)
 
     def _chat(self) -> "Chat":
         if not all(importlib.util.find_spec(name) for name in ("torch", "transformers")):

@@ -1,19 +1,52 @@
-"""A model's weights on a device, loaded once, and what its architecture allows."""
+"""A model's weights on a device, loaded once, and the passes that read tokens with them."""
 
 import gc
-from typing import Any
+import inspect
+import re
+from enum import IntEnum
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import torch
 import transformers
-from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from lmact.errors import LmactError
 from lmact.models.local.chat import is_vision
 from lmact.models.local.checkpoint import Checkpoint, loading
+from lmact.models.local.lengths import Rescaling, context_length, windows
 
-# These take a token's place from `position_ids` and the attention mask alone. Each is tested.
-TREE_ARCHITECTURES = ("llama", "mistral", "phi3", "qwen2", "qwen3")
+# Stored tensors that the logits for a text do not depend on.
+_HARMLESS = re.compile(
+    # Buffers that the model computes for itself, and the scales of a server's 8-bit cache.
+    r"(inv_freq|(cos|sin)_cached|position_ids|masked_bias|causal_mask|(attn|attention)\.bias"
+    r"|embed_positions\.\w+|num_batches_tracked|_extra_state|\.(k|v|kv)_scale)$"
+    # Other heads, and the encoders of other senses.
+    r"|^(model\.)?(mtp|v_head|value_head|score\.|visual\.|vision_|audio_|multi_modal_projector)"
+)
+
+
+class Level(IntEnum):
+    """How much of its work a network can keep. Each level includes those before it."""
+
+    # Every token takes a pass over the whole text.
+    PLAIN = 0
+    # A cache can be copied, and continued by one token.
+    STEPS = 1
+    # It can be continued by several tokens at once.
+    CHUNKS = 2
+    # It can be taken back to an earlier token.
+    REWINDS = 3
+    # Several continuations can be read in one pass.
+    TREES = 4
+
+
+class FastPaths(NamedTuple):
+    level: Level
+    # Some models count the tokens in their cache, and some must be told.
+    gives_positions: bool = False
+    # At the level of steps, how many one pass takes. Mamba forgets its state when it is given
+    # several tokens, unless its cache records the state after each.
+    stride: int = 1
 
 
 class Network:
@@ -24,21 +57,49 @@ class Network:
         self.users: WeakSet[object] = WeakSet()
         ends = module.generation_config.eos_token_id
         self.turn_ends: set[int] = {ends} if isinstance(ends, int) else set(ends or ())
-        layers = {type(layer) for layer in transformers.DynamicCache(config=module.config).layers}
-        # A recurrent state, unlike keys and values, cannot be taken back to an earlier token.
-        keeps_tokens = layers <= {DynamicLayer, DynamicSlidingWindowLayer}
-        text = module.config.get_text_config()
-        self.can_rewind = keeps_tokens and not _keys_depend_on_length(text)
-        self.reads_trees = (
-            self.can_rewind and layers == {DynamicLayer} and text.model_type in TREE_ARCHITECTURES
+        self.arguments = set(inspect.signature(module.forward).parameters)
+        self.context = context_length(module.config)
+        self.windows = windows(module.config)
+        self.rescaling = Rescaling(module.config)
+        # What lmact.models.local.proof has found, and the length of its longest probe.
+        self.paths = FastPaths(Level.PLAIN)
+        self.probed = 0
+        self.image_paths: dict[FastPaths, FastPaths] = {}
+
+    def plain_logits(self, tokens: list[int], kept: int, **inputs: Any) -> Any:
+        """The logits after the last `kept` tokens, from one pass over all of them with no cache."""
+        self.reset(len(tokens))
+        return self._pass(tokens, kept, use_cache=False, **inputs).logits[0, -kept:].float()
+
+    def cached_logits(
+        self, tokens: list[int], kept: int, cache: Any, **inputs: Any
+    ) -> tuple[Any, Any]:
+        """The same for tokens that follow those in the `cache`, and the cache after them."""
+        name = "state" if "state" in self.arguments else "cache"
+        output = self._pass(tokens, kept, use_cache=True, **inputs, **{name: cache})
+        return output.logits[0, -kept:].float(), output[name]
+
+    def reset(self, length: int) -> None:
+        """Clears what the module itself keeps of earlier texts, before one of this `length`."""
+        # Qwen's vision models keep the position offset of the last prompt that had images.
+        if hasattr(self.module.base_model, "rope_deltas"):
+            self.module.base_model.rope_deltas = None
+        # Dynamic scaling stays at that of the longest text so far, until it meets a short one.
+        if (limit := self.rescaling.dynamic_after) and length >= limit:
+            self._pass([0], 1, use_cache=False)
+
+    def _pass(self, tokens: list[int], kept: int, **inputs: Any) -> Any:
+        inputs["input_ids"] = torch.tensor([tokens])
+        if "logits_to_keep" in self.arguments:
+            inputs["logits_to_keep"] = kept
+        return self.module(**{name: self._placed(value) for name, value in inputs.items()})
+
+    def _placed(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        return value.to(
+            self.module.device, self.module.dtype if value.is_floating_point() else None
         )
-
-
-def _keys_depend_on_length(config: Any) -> bool:
-    """Whether position encodings are rescaled as a prompt grows, which makes kept keys stale."""
-    rope = getattr(config, "rope_parameters", None) or {}
-    per_layer_type = [value for value in rope.values() if isinstance(value, dict)]
-    return any(each.get("rope_type") in ("dynamic", "longrope") for each in [rope, *per_layer_type])
 
 
 _loaded: dict[tuple[str, str, str], Network] = {}
@@ -94,5 +155,11 @@ def _read_weights(checkpoint: Checkpoint, config: Any, dtype: str) -> Any:
         raise LmactError(
             f"{checkpoint.id} lacks {len(missing)} of its weights, such as {missing[0]}. "
             "Set model.id to a complete checkpoint."
+        )
+    if unused := sorted(key for key in report["unexpected_keys"] if not _HARMLESS.search(key)):
+        raise LmactError(
+            f"{checkpoint.id} has {len(unused)} weights that a {config.model_type} model does not "
+            f"use, such as {unused[0]}, so its replies would be wrong. Check its config.json. "
+            "Serve quantised weights, and use model=api."
         )
     return module
