@@ -13,11 +13,13 @@ _MODEL = "HuggingFaceTB/SmolLM2-135M"
 _SETTINGS = ("task=cue episodes=6", "task=grid_world episodes=1")
 # The plain loop reads every prompt whole, so a sample of them tells its speed.
 _MOST_PLAIN_STEPS = 8
-_SIZES = {"hidden_size": 128, "num_hidden_layers": 4, "initializer_range": 0.1}
-_ATTENTION = {"num_attention_heads": 4, "num_key_value_heads": 2, "intermediate_size": 512}
+_SIZES = {"num_hidden_layers": 4, "initializer_range": 0.05}
+_ATTENTION = {"num_attention_heads": 8, "num_key_value_heads": 4, "intermediate_size": 3072}
 _RANDOM_MODELS = {
-    "lfm2": _SIZES | _ATTENTION | {"layer_types": ["conv", "full_attention"] * 2},
-    "mamba": _SIZES,
+    "lfm2": {"hidden_size": 512, "layer_types": ["conv", "full_attention"] * 2}
+    | _SIZES
+    | _ATTENTION,
+    "mamba": {"hidden_size": 128} | _SIZES,
 }
 
 
@@ -80,7 +82,7 @@ def _against_plain_passes(architecture: str, network: Any, folder: str) -> Row:
     _play(f"{model} model.dtype=bfloat16 episodes=1 max_steps=1")
     with patch.object(PromptReader, "read", noted):
         began = time.process_time()
-        _play(f"{model} episodes=4 shots=16")
+        _play(f"{model} episodes=2 shots=16")
         ours = len(steps) / (time.process_time() - began)
     stride = -(-len(steps) // _MOST_PLAIN_STEPS)
     sample, began, gap = steps[stride // 2 :: stride], time.process_time(), 0.0

@@ -24,6 +24,7 @@ from tests.support.running import evaluate, walk_to_target
 from lmact.models.local import client as local_client
 from lmact.models.local.context import Context
 from lmact.models.local.network import FastPaths, Level
+from lmact.models.local.prefixes import PromptReader
 
 HELLO = prompt_of("Hello")
 MOVES = ["left", "up", "upfire"]
@@ -76,6 +77,7 @@ def script(monkeypatch):
         network = local(folder).connect()._network
         monkeypatch.setattr(network, "paths", FastPaths(Level.STEPS))
         monkeypatch.setattr(network, "probed", 10**6)
+        monkeypatch.setattr(PromptReader, "_keep_states", lambda *_: None)
         monkeypatch.setattr(Context, "read", read)
 
     return install

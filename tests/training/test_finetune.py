@@ -103,11 +103,11 @@ def test_training_shows_what_play_shows(tmp_path, model_id, steps, monkeypatch, 
     """The expert's own moves are played from the demonstration's start."""
     model = f"model=hf model.id={model_id} model.max_tokens=8 {layout} prompt.rewards=true"
     words = f"{SMALL} {model} method=finetune method.epochs=1 shots=1 episodes=1 max_steps=25"
+    words += " modality=coords"
     with prepared(parse_arguments([*quiet(tmp_path), *words.split()])) as checked:
         job = checked.jobs[0]
-        (drawn,) = job.spec.sampler.draw(0, 1)
-        moves = [step.action for step in job.spec.demonstrations(0)[0].steps]
-        start = job.spec.pool.episodes[drawn].start
+        demonstration = job.spec.demonstrations(0)[0].steps
+        moves, start = [step.action for step in demonstration], demonstration[0].observation
         env = type(job.spec.task.make_env(job.spec.modality, 25))
         reset, shown = env.reset, []
 
@@ -117,7 +117,8 @@ def test_training_shows_what_play_shows(tmp_path, model_id, steps, monkeypatch, 
 
         monkeypatch.setattr(env, "reset", lambda self, **_: reset(self, options={"start": start}))
         monkeypatch.setattr("lmact.models.local.client.LocalClient.complete", answer)
-        assert run_job(job, Stop())["score_mean"] == 1
+        summary = run_job(job, Stop())
+    assert summary["score_mean"] == 1, summary["reason"]
     assert len(shown) > 1 and [each.prompt for batch in steps for each in batch] == shown
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.cache_utils import DynamicLayer
 
 from lmact.models.local.network import FastPaths, Level, Network
 
@@ -78,11 +79,14 @@ class Context:
 
     def branch(self) -> "Context":
         """A copy that can read on without changing this one."""
+        layers = getattr(self.cache, "layers", ())
+        # These layers replace their keys and values and never edit them, so copies can share them.
+        growing = [layer for layer in layers if isinstance(layer, DynamicLayer)]
         if self.cache is None or self.paths.level < Level.REWINDS:
-            return replace(self, cache=copy.deepcopy(self.cache))
-        # These layers replace their tensors and never write into them, so copies can share them.
+            shared = {id(each): each for layer in growing for each in (layer.keys, layer.values)}
+            return replace(self, cache=copy.deepcopy(self.cache, shared))
         cache = copy.copy(self.cache)
-        cache.layers = [copy.copy(layer) for layer in cache.layers]
+        cache.layers = list(map(copy.copy, layers))
         return replace(self, cache=cache)
 
     def rewind(self, length: int) -> None:

@@ -24,9 +24,9 @@ def log_likelihoods(
     """
     if not context.continues(max(map(len, replies))):
         return [_score_plainly(context, *each) for each in zip(replies, ends, strict=True)]
-    context = context.branch()
     shared, rests = _split_shared(replies)
     if shared:
+        context = context.branch()
         context.read(shared)
     # A single reply is a tree that needs no special mask.
     size = _REPLIES_PER_TREE if _reads_tree(context, 0, rests) else 1
