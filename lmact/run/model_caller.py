@@ -149,4 +149,4 @@ class ModelCaller:
 
 def _is_lost(error: BaseException) -> bool:
     """Whether the attempt may have been billed for more than the client knows."""
-    return error.maybe_billed if isinstance(error, Outage) else not isinstance(error, LmactError)
+    return bool(getattr(error, "maybe_billed", not isinstance(error, LmactError)))

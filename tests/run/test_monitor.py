@@ -56,14 +56,12 @@ def category(body):
 @pytest.mark.parametrize(
     ("answer", "words"),
     [
-        (Answer(finish="refusal", edit=category), r"30 refused.*\(reasoning_extraction\).*wording"),
-        (Answer(status=400, text="Content Exists Risk"), "30 refused"),
         (Answer(text="Let me", finish="length"), '30 cut off, such as "Let me".*max_tokens'),
         (Answer(text="<think>hm"), "30 cut off"),
         (Answer(text=""), "30 empty.*chat template"),
         (Answer(text="**Up**\x1b[2J"), r'30 malformed, such as "\*\*Up\*\*\?\[2J".*prompt=legal'),
     ],
-    ids=["refused", "filtered", "length", "thought", "empty", "malformed"],
+    ids=["length", "thought", "empty", "malformed"],
 )
 def test_bad_replies_are_told_early_and_in_the_summary(tmp_path, caplog, answer, words):
     told = []
@@ -79,7 +77,20 @@ def test_bad_replies_are_told_early_and_in_the_summary(tmp_path, caplog, answer,
     assert told == [(False, False)] * 10 + [(True, True)] * 20
     (warning,) = summary["warnings"]
     assert summary["status"] == "complete" and re.search(words, warning)
-    assert ("reasoning_extraction" in str(records(summary, "call"))) == bool(answer.edit)
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [
+        (Answer(finish="refusal", edit=category), "reasoning_extraction"),
+        (Answer(status=400, text="Content Exists Risk"), "Content Exists Risk"),
+    ],
+)
+def test_a_run_that_is_blocked_throughout_has_no_score_and_says_why(tmp_path, answer, words):
+    with Provider(answer) as provider:
+        summary = evaluate(tmp_path, GRID, f"model=claude-sonnet model.api_base={provider.url}")
+    assert (summary["status"], summary["score_mean"], provider.count) == ("incomplete", None, 3)
+    assert words in summary["reason"]
 
 
 def test_a_warning_is_in_the_final_table_and_the_report_until_it_is_untrue(tmp_path, capsys):
