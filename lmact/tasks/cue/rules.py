@@ -57,6 +57,7 @@ class Rules:
 @cache
 def rules_of(kind: Kind) -> Rules:
     rules = dict({"lookup": _lookups, "attribute": _by_attribute, "pair": _by_pair}[kind]())
+    cues: dict[str, tuple[int, ...]]
     cues = {word: (at,) for at, word in enumerate(WORDS)} if kind == "lookup" else OBJECTS
     return Rules(
         rows={text: row for row, text in enumerate(rules)},
