@@ -95,7 +95,7 @@ class ApiClient(Client):
         except Exception as error:
             # An outage without usage counts as maybe billed.
             if reading.usage or not isinstance(error, Outage):
-                await self._waste(request, reading)
+                self._waste(request, reading)
             raise
         usage = reading.usage or await asyncio.to_thread(self._estimate, request.prompt, reading)
         upkeep = self._caches.collect(request, usage) if self._caches else 0.0
@@ -148,15 +148,16 @@ class ApiClient(Client):
                 # It has come up since it was asked, and may need other fields than were sent.
                 await server.inspect(request.prompt, last_try=True)
                 if server.has_told_something:
-                    await self._waste(request, outcome)
+                    self._waste(request, outcome)
                     return Fault(200, "it has only just started", cost_known=True)
             return outcome
 
-    async def _waste(self, request: Request, reading: Reading) -> None:
-        """Counts the bill for a response that is not used."""
+    def _waste(self, request: Request, reading: Reading) -> None:
+        """Counts the bill for a response that is not used, at its worst if it has no usage."""
         if reading.is_billed and (pricing := self._pricing_of(reading)):
             prompt = request.prompt
-            usage = reading.usage or await asyncio.to_thread(self._estimate, prompt, reading)
+            most = self._counter.most_tokens(prompt.passages())
+            usage = reading.usage or Usage(input=most, output=self._settings.max_tokens)
             self._wasted[prompt.frozen_digest] += pricing.cost(usage)
 
     async def _send(self, request: Request) -> Reading | Fault:

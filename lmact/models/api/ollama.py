@@ -7,7 +7,7 @@ a chat template around a transcript.
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lmact.models.api.content import Message
+from lmact.models.api.content import Block, Message
 
 _BESIDE_THE_OPTIONS = ("think", "format", "keep_alive")
 
@@ -31,7 +31,8 @@ def ollama_messages(messages: list[Message]) -> Iterator[Message]:
     """A message's images come before its text, so each block is a message to keep its place."""
     for message in messages:
         role, content = message["role"], message["content"]
-        for block in [{"text": content}] if isinstance(content, str) else content:
+        blocks: list[Block] = [{"text": content}] if isinstance(content, str) else content
+        for block in blocks:
             if "text" in block:
                 yield {"role": role, "content": block["text"]}
             else:
