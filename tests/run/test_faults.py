@@ -22,7 +22,11 @@ from tests.support.running import (
     wait_until,
 )
 
-SETTING = "task=grid_world model=gpt-4o shots=1 episodes=6 concurrency=3 model.retry_wait=0.01"
+# The strict reading gives illegal moves, whose random replacements must be repeated too.
+SETTING = (
+    "task=grid_world model=gpt-4o shots=1 episodes=6 concurrency=3 model.retry_wait=0.01 "
+    "prompt.reading=strict"
+)
 
 
 def overrides(provider):
