@@ -65,7 +65,7 @@ def _training(summary: Summary) -> list[str]:
 
 
 def status(summary: Summary) -> str:
-    words = [summary["status"]] * (summary["status"] != "complete")
+    words: list[str] = [summary["status"]] * (summary["status"] != "complete")
     counted = summary.get("episodes_counted", summary["episodes_completed"])
     if counted < summary["episodes_completed"]:
         words.append(f"{counted} counted")

@@ -20,7 +20,7 @@ def group_runs(
     summaries: Sequence[Summary], keep: Callable[[Run], bool] = lambda run: True
 ) -> list[TaskVariant]:
     """Names and ablations are worked out from all the runs, before `keep` leaves some out."""
-    scored = with_todays_defaults([summary for summary in summaries if summary["scores"]])
+    scored = with_todays_defaults(_worth_showing(summaries))
     titles = _names(scored, "task", _OF_THE_TASK, _games(scored))
     described = _described([_without_seed(summary) for summary in scored], titles)
     titled = [
@@ -34,6 +34,14 @@ def group_runs(
         tasks += [TaskVariant(title, file_name(title), runs)] if runs else []
     with_curves = sum(task.has_curves for task in tasks)
     return [replace(task, tasks_with_curves=with_curves) for task in tasks]
+
+
+def _worth_showing(summaries: Sequence[Summary]) -> list[Summary]:
+    """Those with scores, and their other seeds even if every episode there failed."""
+    settings = [digest(_without_seed(summary)["identity"]) for summary in summaries]
+    pairs = list(zip(summaries, settings, strict=True))
+    scored = {setting for summary, setting in pairs if summary["scores"]}
+    return [s for s, own in pairs if s["scores"] or (s.get("failed_episodes") and own in scored)]
 
 
 def _with_choosers_marked(runs: Sequence[Run]) -> list[Run]:

@@ -167,11 +167,11 @@ def _is_odd(episode: Episode) -> bool:
 
 def _across_draws(candidates: Sequence[Pooled]) -> tuple[Pooled, Sample] | None:
     """A lucky draw lifts both halves of a seed. So each seed scores what the other seeds chose."""
-    several = [each for each in candidates if len(each.runs) > 1]
+    several = [each for each in candidates if each.sample.seeds > 1]
     if len(several) < 2 or not any(each.sample.one_draw for each in several):
         return None
     parts = []
-    for seed in {run.seed for each in several for run in each.runs}:
+    for seed in {seed for each in several for seed, _ in each.sample.scores}:
         splits = [_split(each.sample, seed) for each in several]
         own, _ = max((pair for pair in splits if pair[0]), key=lambda pair: _merit(pair[1]))
         parts.append(own)
@@ -180,7 +180,7 @@ def _across_draws(candidates: Sequence[Pooled]) -> tuple[Pooled, Sample] | None:
         chosen.sample,
         scores={episode: score for own in parts for episode, score in own.scores.items()},
         one_draw=True,
-        failed=frozenset().union(*(own.failed for own in parts)),
+        failed=chosen.sample.failed.union(*(own.failed for own in parts)),
         versions=frozenset().union(*(own.versions for own in parts)),
         flaw=next(filter(None, (own.flaw for own in parts)), None),
     )

@@ -80,7 +80,8 @@ class Pooled:
     @property
     def strict_illegal_rate(self) -> float | None:
         """Under the paper's reading. None unless it is known for every seed."""
-        known = all(run["illegal_action_rate_strict"] is not None for run in self.runs)
+        played = (run for run in self.runs if run.usable_episodes)
+        known = all(run["illegal_action_rate_strict"] is not None for run in played)
         return self.mean_of("illegal_action_rate_strict") if known else None
 
     def count_of(self, key: str) -> int:
@@ -114,7 +115,7 @@ class Pooled:
     def _per_episode(self, amount: Callable[[Run], float]) -> float:
         """What an incomplete run spent includes episodes that do not count, so it is a stand-in."""
         runs = [run for run in self.runs if run.complete] or self.runs
-        return fmean(amount(run) / run["episodes_completed"] for run in runs)
+        return fmean(amount(run) / run["episodes_completed"] for run in runs if run["scores"])
 
     @property
     def training_tokens(self) -> float:
@@ -130,7 +131,7 @@ class TaskVariant:
 
     title: str
     slug: str
-    # Only those that have finished an episode.
+    # Only those of which some seed has finished an episode.
     runs: Sequence[Run]
     # In the whole report, whose first page shows the findings of them all.
     tasks_with_curves: int = 1
@@ -138,9 +139,12 @@ class TaskVariant:
     @cached_property
     def pooled(self) -> list[Pooled]:
         """Every setting that was played, replays aside."""
-        runs = (run for run in self.runs if run.usable_episodes and not run["replay"])
+        runs = (
+            run for run in self.runs if not run["replay"] and (run.usable_episodes or run.failed)
+        )
         groups = grouped(runs, lambda run: (run.series, run["shots"], run.chose_prompt))
-        return [Pooled(sorted(own, key=lambda run: run.seed)) for own in groups.values()]
+        pooled = (Pooled(sorted(own, key=lambda run: run.seed)) for own in groups.values())
+        return [each for each in pooled if each.sample]
 
     @cached_property
     def settings(self) -> list[Pooled]:

@@ -115,6 +115,10 @@ class Run:
         return len(counted_episodes(self.summary))
 
     @property
+    def failed(self) -> bool:
+        return bool(self.summary.get("failed_episodes"))
+
+    @property
     def normalized(self) -> float | None:
         return normalize(self.score.mean, self["baselines"]) if self.score else None
 

@@ -72,6 +72,7 @@ def store_run(
     for episode, score in scores.items():
         store_episode(folder, episode, score, version=version, **played)
     for episode in failed:
+        folder.journal_path(episode).parent.mkdir(exist_ok=True)
         folder.journal_path(episode).touch()
     reason = "episodes could not go on" if failed else None
     folder.write_summary(summarize(description, Tally.read(folder, description), reason=reason))

@@ -86,6 +86,14 @@ def test_a_rank_or_verdict_holds_for_any_score_of_the_failed_episodes(tmp_path):
     assert "lost has no rank" in (site / "index.html").read_text()
 
 
+def test_a_seed_whose_episodes_all_failed_still_counts_as_failed(tmp_path):
+    store_run(tmp_path, WON, **GAME)
+    store_run(tmp_path, [], variant={"seed": 1}, failed=range(20), **GAME)
+    store_run(tmp_path, WON[:15] + LOST[:5], model="other", **GAME)
+    assert places(tmp_path) == {"other": 1, "m": None}
+    assert "20 failed" in build_report(tmp_path).with_name("task-grid_world.html").read_text()
+
+
 def test_failed_episodes_without_bounds_leave_no_rank_or_verdict(tmp_path):
     store_run(tmp_path, [50, 51] * 10, failed=[20], baselines=(0, 60))
     store_run(tmp_path, [0, 1] * 10, model="poor", baselines=(0, 60))
