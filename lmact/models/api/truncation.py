@@ -81,7 +81,7 @@ class TruncationCheck:
 
     def near(self, read: int) -> range:
         """The counts that a server may give for other prompts that it cuts like this one."""
-        return range(int(_LEAST_SHARE_OF_A_LIMIT * read), max(self._highest, read) + 1)
+        return range(int(read * _LEAST_SHARE_OF_A_LIMIT), int(read / _LEAST_SHARE_OF_A_LIMIT) + 1)
 
     def _step_before(self, prompt: Prompt) -> _Earlier | None:
         history = prompt.history
