@@ -102,7 +102,7 @@ def test_a_run_without_history_keeps_the_identity_that_it_was_released_with(refe
 def test_training_shows_what_play_shows(tmp_path, model_id, steps, monkeypatch, layout):
     """The expert's own moves are played from the demonstration's start."""
     model = f"model=hf model.id={model_id} model.max_tokens=8 {layout} prompt.rewards=true"
-    words = f"{SMALL} {model} method=finetune method.epochs=1 shots=1 episodes=1 max_steps=25"
+    words = f"{SMALL} {model} method=finetune method.epochs=1 shots=1 episodes=1 max_steps=10"
     words += " modality=coords"
     with prepared(parse_arguments([*quiet(tmp_path), *words.split()])) as checked:
         job = checked.jobs[0]

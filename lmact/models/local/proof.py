@@ -215,7 +215,7 @@ def _distance(actual: Any, expected: Any) -> float:
     return float((actual - expected)[allowed].std() / expected[allowed].std().clamp(min=1e-3))
 
 
-class _InFloat32(TorchFunctionMode):
+class _InFloat32(TorchFunctionMode):  # type: ignore[misc]
     """Widens 16-bit weights one at a time, since their rounding would hide a small fault."""
 
     # These need not widen a whole matrix to give their result.
