@@ -3,7 +3,7 @@
 import argparse
 import inspect
 
-from benchmarks import costs, forecasts, local, precision, servers, speed
+from benchmarks import costs, forecasts, local, precision, servers, speed, tree
 
 SECTIONS = {
     each.__name__: each
@@ -11,7 +11,7 @@ SECTIONS = {
         *(costs.cost, costs.trials, costs.sweep, costs.tenth),
         *(precision.precision, forecasts.forecasts),
         *(speed.wall, speed.cpu, speed.memory, speed.disk, speed.start),
-        *(local.local, servers.server),
+        *(local.local, servers.server, tree.tree),
     )
 }
 

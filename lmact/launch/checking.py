@@ -177,6 +177,7 @@ def make_job(config: JobConfig, settings: Settings, progress: Progress) -> Job:
             if most and spec.policy.most_shown is None:
                 most = 1 << (most.bit_length() - 1)
             spec = replace(spec, shots=most)
+            spec.sampler.check(most)
         spec.check()
         check_training(spec)
     except ImpossibleSetting as error:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -127,6 +127,11 @@ class Episode:
         self, env: EpisodeEnv, decision: Decision, step: int
     ) -> tuple[Move, Observation | None]:
         legal = env.legal_actions
+        if step < len(self._writer.journal.moves):
+            # A step that was read more strictly when it was played stays as it was.
+            proposed = self._writer.journal.moves[step].proposed
+            if self._context.prompts.read(proposed, legal) == decision.action:
+                decision = replace(decision, action=proposed)
         outcome, observation = env.play(decision), env.observation
         if step < len(self._writer.journal.moves):
             move = self._writer.journal.moves[step]

@@ -60,7 +60,7 @@ class Throttle:
         # One request that keeps failing must not hold up the others for minutes.
         pause = self._model.retry_wait if outage.retry_after is None else outage.retry_after
         self._paused_until = max(self._paused_until, time.monotonic() + pause)
-        return max(pause, doubled) * random.uniform(1.0, 1.25)
+        return max(pause, doubled) * random.SystemRandom().uniform(1.0, 1.25)
 
     def _wait_left(self, seconds: float) -> float:
         ready = 0.0 if self._used_until is None else self._used_until + seconds

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lmact
+from lmact.prompts import builder
 from lmact.prompts.replies import read_action, read_leniently
 from lmact.system import CONF
 from lmact.tasks.actions import BoxActions, ListedActions
@@ -201,3 +202,15 @@ def test_a_strict_run_counts_what_a_lenient_one_reads_even_from_an_old_journal(t
     assert lenient["folder"] != strict["folder"]
     assert (lenient["scores"], lenient["illegal_replies"]) == ([1, 1], 0)
     assert all(step["proposed"] == step["action"] for step in records(lenient, "step"))
+
+
+def test_a_step_that_was_stored_as_unreadable_resumes_as_it_was(tmp_path, monkeypatch):
+    with Provider("[up]") as provider:
+        run = f"task=grid_world episodes=1 max_steps=6 {gpt(provider)}"
+        with monkeypatch.context() as patch:
+            patch.setattr(builder, "read_leniently", lambda *_: None)
+            (path,) = Path(evaluate(tmp_path, run)["folder"], "episodes").iterdir()
+        # The header, and four calls with their steps.
+        path.write_text("".join(path.read_text().splitlines(keepends=True)[:9]))
+        resumed = evaluate(tmp_path, run)
+    assert (resumed["status"], resumed["illegal_replies"], provider.count) == ("complete", 4, 8)
