@@ -76,6 +76,9 @@ def _serve(
     async def answer(request: web.Request) -> web.Response:
         if request.path == "/span":
             return web.json_response(times[-1] - times[0])
+        if request.method == "GET" or request.path == "/tokenize":
+            # What lmact asks a server about itself is no step.
+            raise web.HTTPNotFound
         tokens, cached = await _count_tokens(request)
         if "cachedContents" in request.path:
             usage = {"totalTokenCount": tokens}

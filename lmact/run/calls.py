@@ -13,6 +13,7 @@ from lmact.models.base import PromptTruncated
 from lmact.policies.checks import check_request
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Call, Charge, JournalWriter
+from lmact.run.cut_prompts import take_back
 from lmact.run.model_caller import ModelCaller
 from lmact.run.monitor import RunMonitor
 from lmact.run.spare_space import SpareSpace
@@ -50,6 +51,8 @@ class RunCalls:
         self.spare = spare
         self._folder = folder
         self.monitor = monitor
+        # By role: the counts of input tokens at which its server has been found to cut prompts.
+        self._doubted: defaultdict[str, set[int]] = defaultdict(set)
         self._shared: JournalWriter | None = None
         self._shared_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -71,8 +74,9 @@ class RunCalls:
         caller = self.callers[place.role]
         try:
             reply = await caller.call(request, record, charge, first=first)
-        except PromptTruncated:
-            self.monitor.note_truncation()
+        except PromptTruncated as cut:
+            for role in (role for role in self.callers if self.callers[role] is caller):
+                self._doubted[role].update(cut.doubted)
             raise
         self.monitor.note_reply(place.role, caller.model, request, reply, first=first)
         return reply
@@ -95,6 +99,8 @@ class RunCalls:
             await caller.close()
         if self._shared:
             self._shared.close()
+        if self._doubted:
+            take_back(self._folder, self._doubted)
 
 
 class EpisodeCalls:

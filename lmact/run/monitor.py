@@ -102,13 +102,6 @@ class RunMonitor:
                 _log.warning("%s Ctrl-C stops the run.", problem)
                 self._on_warning()
 
-    def note_truncation(self) -> None:
-        if self._bill.calls:
-            self.warn(
-                "The server cut a prompt short, and a small cut goes unnoticed, so the steps just "
-                "before may have been played on part of theirs. Start afresh with a new tag."
-            )
-
     def judge_bill(self) -> None:
         bill = self._bill
         missed = bill.cached < _POOR_HIT_RATE * bill.cacheable

@@ -285,7 +285,7 @@ def test_any_text_reaches_gemini_as_it_is(texts):
         ("gpt", {"caching": False}, None),
         ("gpt-4o", {"image_detail": "low", "extra": {"top_p": 0.9}}, 0.5),
         ("vllm", {"id": "x", "extra": {"extra_body": {"team": "é"}}}, 0.5),
-        ("ollama", {"id": "x"}, 0.5),
+        ("ollama", {"id": "x", "detect_truncation": False}, 0.5),
     ],
 )
 def test_a_chat_request_with_images_is_the_one_litellm_would_send(

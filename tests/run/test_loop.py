@@ -90,13 +90,14 @@ def test_illegal_replies_are_counted_by_kind(tmp_path):
 
     answers = [
         lambda seen: "  \n",
-        lambda seen: Answer(text=None, finish="refusal"),
+        lambda seen: Answer(edit=lambda body: body["choices"][0]["message"].update(refusal=" ")),
         lambda seen: Answer(text="Let me think about", finish="length"),
         lambda seen: "B2",
         taken_cell,
     ]
     with Provider(lambda seen: answers[seen.number](seen)) as provider:
-        summary = evaluate(tmp_path, gpt(provider), "episodes=5 max_steps=1 concurrency=1")
+        setting = "episodes=5 max_steps=1 concurrency=1 prompt.reading=strict"
+        summary = evaluate(tmp_path, gpt(provider), setting)
     rates = {"empty": 0.4, "cut_off": 0.2, "malformed": 0.2, "illegal": 0.2}
     assert summary["illegal_action_rates"] == pytest.approx(rates)
     assert summary["illegal_action_rate"] == 1 and summary["counts"] == {"refused_replies": 1}

@@ -117,7 +117,7 @@ def test_ollama_dropping_images_stops_the_run_before_any_move(tmp_path):
     assert "read only 4,096 tokens" in summary["reason"] and summary["warnings"] == []
 
 
-def test_a_cut_late_in_an_episode_marks_the_run_for_good(tmp_path):
+def test_a_cut_late_in_an_episode_keeps_the_steps_before_it(tmp_path):
     def reply(seen):
         def cut(body):
             body["usage"] = {"prompt_tokens": seen.usage["input"] // (2 if seen.number == 2 else 1)}
@@ -128,7 +128,7 @@ def test_a_cut_late_in_an_episode_marks_the_run_for_good(tmp_path):
         setting = f"task=cheetah shots=1 episodes=1 max_steps=4 {gpt(provider)}"
         assert evaluate(tmp_path, setting)["calls"] == 2
         resumed = evaluate(tmp_path, setting)
-    assert resumed["status"] == "complete" and "cut a prompt short" in resumed["warnings"][0]
+    assert (resumed["status"], provider.count) == ("complete", 5)
 
 
 @pytest.mark.parametrize(
