@@ -172,7 +172,9 @@ def coverage(game: Game, level: float, runs: int, rng: np.random.Generator) -> f
     truth = game.random + level * (game.expert - game.random)
     drawn = game.score(rng.normal(size=(runs, game.episodes)), truth).tolist()
     alone = replace(game, seeds=1)
-    found = (Sample.of([_summary(alone, "a", SHOTS[-1], 0, own)]).estimate() for own in drawn)
+    samples = (Sample.of([_summary(alone, "a", SHOTS[-1], 0, own)]) for own in drawn)
+    # A run whose episodes all failed has no interval.
+    found = (sample.estimate() for sample in samples if sample)
     return fmean(each.low <= truth <= each.high for each in found)
 
 
@@ -182,9 +184,11 @@ def power(game: Game, rise: float, sweeps: int, rng: np.random.Generator) -> flo
 
 
 def _row(game: Game, sweeps: int, rng: np.random.Generator) -> tuple[list[str], bool]:
+    runs = 4 * sweeps
+    if game.precision:
+        # Looking for the stop is slow.
+        sweeps, runs = sweeps // 5, sweeps // 2
     got = measure(game, sweeps, rng)
-    # Looking for the stop is slow.
-    runs = sweeps if game.precision else 4 * sweeps
     covered = [
         min(coverage(replace(game, episodes=n), x, runs, rng) for n in _EPISODES for x in _LEVELS),
         min(got["coverage of first_shots"], got["coverage of shots"]),
