@@ -41,6 +41,9 @@ class Outage(Exception):
 class Rejected(LmactError):
     """No retry would help, as with a bad key or an unknown model. The run stops."""
 
+    # Whether the provider answered without saying what that cost.
+    maybe_billed = False
+
 
 class PromptTruncated(Rejected):
     """The server read less than was sent.

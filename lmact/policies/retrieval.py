@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Annotated, Literal, TypeVar
 
 import numpy as np
@@ -35,11 +36,14 @@ class Retrieval(Method):
         # What stands for each step of `index` in a prompt.
         candidates: Sequence[Demonstration | Step] = ()
         shown: Sequence[Demonstration | Step] = ()
+        # Kept from one trial to the next, so that each step's features are worked out once.
+        pieces = cache(self._pieces)
 
         async def act(turn: Turn) -> Decision:
             nonlocal index, candidates, shown
             if not turn.history:
-                own = self._own_experience(turn)
+                # The latest come first, to win ties.
+                own = [piece for each in turn.past_trials for piece in pieces(each)][::-1]
                 episodes = [*briefing.demonstrations, *own]
                 index = NearestSteps(briefing.task, briefing.modality, episodes)
                 candidates = [*index.steps[: len(index.steps) - len(own)], *own]
@@ -54,11 +58,11 @@ class Retrieval(Method):
 
         return act
 
-    def _own_experience(self, turn: Turn) -> list[Trial]:
-        """The earlier attempts, or each of their steps. The latest come first, to win ties."""
+    def _pieces(self, trial: Trial) -> list[Trial]:
+        """An earlier attempt, or each of its steps."""
         if self.unit == "episode":
-            return [*turn.past_trials][::-1]
-        return [Trial(each.id, (step,)) for each in turn.past_trials for step in each.steps][::-1]
+            return [trial]
+        return [Trial(trial.id, (step,)) for step in trial.steps]
 
     def _choose(
         self, candidates: Sequence[_T], distances: NDArray[np.float32], rng: random.Random

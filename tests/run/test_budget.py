@@ -225,6 +225,14 @@ def test_replies_without_usage_count_at_their_worst_case(tmp_path):
     assert all(call["estimated"] for call in records(summary, "call"))
 
 
+def test_a_block_without_usage_counts_at_its_worst_case(tmp_path):
+    block = ending("content_filter", reasoning_tokens=1500, report_usage=False)
+    with Provider(block) as provider:
+        summary = evaluate(tmp_path, "task=grid_world max_steps=1 budget_usd=0.1", gpt(provider))
+    assert "may have been billed" in summary["warnings"][0]
+    assert 0 < provider.billed_usd <= used(tmp_path) <= 0.1
+
+
 def test_a_lost_reply_counts_against_a_later_total_and_is_not_in_the_bill(tmp_path):
     with Provider(lambda seen: Answer(text="up", drop=not seen.number)) as provider:
         summary = evaluate(tmp_path, "task=grid_world max_steps=1 episodes=1", gpt(provider))

@@ -13,13 +13,10 @@ import yaml
 from lmact.core import AssistantText, Image, Passage, Prompt, Request, SystemText
 from lmact.models.api import ApiModel
 from lmact.prompts.templates import passage
-from tests.support.provider_billing import RATES
 
 PRESETS = Path(__file__).parents[2] / "conf" / "model"
 # One preset for each wire format.
 FORMATS = {"openai": "gpt", "anthropic": "claude-sonnet", "gemini": "gemini-pro"}
-for tier in ("sonnet", "opus"):
-    RATES.setdefault(f"claude-{tier}-5-6", RATES[f"claude-{tier}-5-5"])
 
 
 def preset(name, provider=None, /, **overrides):

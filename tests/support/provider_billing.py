@@ -32,6 +32,8 @@ RATES = {
     "gemini-3.8-flash": Rates(0.75, 0.075, 0.75, 3.75, 1),
     "claude-sonnet-5-5": Rates(2, 0.1, 2.5, 10),
     "claude-opus-5-5": Rates(4, 0.2, 5, 20),
+    "claude-sonnet-5-6": Rates(2, 0.1, 2.5, 10),
+    "claude-opus-5-6": Rates(4, 0.2, 5, 20),
     "gemini-4-argon": Rates(4, 0.2, 4, 20),
     "gpt-5.4": Rates(2.5, 0.25, 2.5, 15),
     "gpt-6.2-sol": Rates(2, 0.1, 2.5, 10),

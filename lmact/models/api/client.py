@@ -93,9 +93,11 @@ class ApiClient(Client):
             await self._refuse_truncation(request, reading)
             self._refuse_free_reply(request, reading)
         except Exception as error:
-            # An outage without usage counts as maybe billed.
-            if reading.usage or not isinstance(error, Outage):
-                self._waste(request, reading)
+            if reading.usage:
+                self._waste(request, reading, reading.usage)
+            elif isinstance(error, Rejected):
+                # As an outage without usage does, it counts at its worst case.
+                error.maybe_billed = reading.is_billed
             raise
         usage = reading.usage or await asyncio.to_thread(self._estimate, request.prompt, reading)
         upkeep = self._caches.collect(request, usage) if self._caches else 0.0
@@ -152,13 +154,10 @@ class ApiClient(Client):
                     return Fault(200, "it has only just started", cost_known=True)
             return outcome
 
-    def _waste(self, request: Request, reading: Reading) -> None:
-        """Counts the bill for a response that is not used, at its worst if it has no usage."""
+    def _waste(self, request: Request, reading: Reading, usage: Usage) -> None:
+        """Counts the bill for a response that is not used."""
         if reading.is_billed and (pricing := self._pricing_of(reading)):
-            prompt = request.prompt
-            most = self._counter.most_tokens(prompt.passages())
-            usage = reading.usage or Usage(input=most, output=self._settings.max_tokens)
-            self._wasted[prompt.frozen_digest] += pricing.cost(usage)
+            self._wasted[request.prompt.frozen_digest] += pricing.cost(usage)
 
     async def _send(self, request: Request) -> Reading | Fault:
         prompt = request.prompt
