@@ -15,8 +15,8 @@ import numpy as np
 
 import lmact
 from benchmarks.measuring import Row
-from lmact.launch.arguments import parse_arguments
-from lmact.launch.checking import prepared
+from lmact.config.arguments import parse_arguments
+from lmact.launch.preparing import prepared
 from lmact.results.schema import Summary
 from lmact.run.jobs import Job
 from lmact.tasks.actions import format_numbers

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import lmact
 from benchmarks.measuring import Row
-from lmact.launch.arguments import parse_arguments
-from lmact.launch.checking import prepared
+from lmact.config.arguments import parse_arguments
+from lmact.launch.preparing import prepared
 from tests.support.provider import Answer, Provider, Seen
 from tests.support.running import stumble_to_target
 

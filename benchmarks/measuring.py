@@ -34,7 +34,7 @@ def run_lmact(overrides: str) -> Used:
 
 
 def _run(overrides: list[str]) -> Used:
-    from lmact.launch.api import make_env
+    from lmact.config.making import make_env
     from lmact.models.api.litellm_internals import load_tokenizer
 
     load_tokenizer()

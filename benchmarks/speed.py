@@ -14,8 +14,8 @@ from statistics import median
 from benchmarks.measuring import Row, run_lmact
 from benchmarks.sink import sink
 from lmact.core import Passage
-from lmact.launch.arguments import parse_arguments
-from lmact.launch.checking import prepared
+from lmact.config.arguments import parse_arguments
+from lmact.launch.preparing import prepared
 from lmact.prompts.templates import passage
 from lmact.run.planning import Planner
 

@@ -16,11 +16,11 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 import lmact
-from lmact.report.comparisons import compare
-from lmact.report.findings import findings
-from lmact.report.leaderboards import leaderboard
-from lmact.report.pooling import TaskVariant
-from lmact.report.runs import Run
+from lmact.reporting.comparisons import compare
+from lmact.reporting.findings import findings
+from lmact.reporting.leaderboards import leaderboard
+from lmact.reporting.pooling import TaskVariant
+from lmact.reporting.runs import Run
 from lmact.results.precision import StoppingRule
 from lmact.results.samples import Sample
 

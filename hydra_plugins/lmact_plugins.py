@@ -14,13 +14,13 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
 if TYPE_CHECKING:
-    from lmact.launch.launching import Launch
+    from lmact.hydra_app.app import HydraSweep
 
 
-def _launch() -> "Launch":
-    from lmact.launch.launching import current_launch
+def _sweep() -> "HydraSweep":
+    from lmact.hydra_app.app import current_sweep
 
-    return current_launch.get()
+    return current_sweep.get()
 
 
 class _Plugin:
@@ -30,35 +30,37 @@ class _Plugin:
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
-        _launch().setup(hydra_context, task_function, config)
+        _sweep().setup(hydra_context, task_function, config)
 
 
 class LmactSweeper(_Plugin, Sweeper):
     """Expands the grid and its arms, then checks, prices and merges all jobs before any starts."""
 
     def sweep(self, arguments: list[str]) -> list[JobReturn]:
-        return _launch().sweep(arguments)
+        return _sweep().sweep()
 
 
 class CheckingLauncher(_Plugin, Launcher):
     """Gives each batch of another sweeper the same checks, on its way to the chosen launcher."""
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Any:
-        return _launch().run_trials(job_overrides)
+        return _sweep().run_trials(job_overrides)
 
 
 class LocalLauncher(_Plugin, Launcher):
-    """Several jobs at a time on this machine: see `lmact.launch.cluster.local`."""
+    """Several jobs at a time on this machine: see `lmact.cluster.local`."""
 
     def setup(self, **_: Any) -> None:
         """The launch, which builds this launcher, has all that Hydra passes here."""
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Any:
-        from lmact.launch.launching import as_job_return
+        from lmact.hydra_app.app import as_job_return
 
         numbers = range(initial_job_idx, initial_job_idx + len(job_overrides))
-        return [as_job_return(each) for each in _launch().launcher.run_on_cluster(numbers)]
+        launcher = _sweep().launcher
+        assert launcher
+        return [as_job_return(each) for each in launcher.run_on_cluster(numbers)]
 
 
 class SlurmLauncher(LocalLauncher):
-    """Job arrays on SLURM: see `lmact.launch.cluster.slurm`."""
+    """Job arrays on SLURM: see `lmact.cluster.slurm`."""

@@ -6,6 +6,10 @@ from typing import TYPE_CHECKING, Any
 from lmact.system import VERSION as __version__  # noqa: F401
 
 if TYPE_CHECKING:
+    from lmact.api import evaluate, sweep
+    from lmact.checks.policy import check_policy
+    from lmact.checks.task import check_task
+    from lmact.config.making import make_env, make_method, make_model, make_task
     from lmact.core import (
         Demonstration,
         Image,
@@ -18,15 +22,13 @@ if TYPE_CHECKING:
         Trial,
     )
     from lmact.errors import ImpossibleSetting, LmactError
-    from lmact.launch.api import evaluate, make_env, sweep
-    from lmact.launch.conformance import check_task
-    from lmact.launch.policy_check import check_policy
     from lmact.models.base import Model
     from lmact.policies.base import Briefing, Decision, Policy, SimplePolicy, Turn
     from lmact.policies.method import Method
     from lmact.prompts.builder import PromptBuilder
     from lmact.results.loading import load_results
     from lmact.results.schema import Summary
+    from lmact.runs import Run
     from lmact.tasks.actions import BoxActions, ListedActions
     from lmact.tasks.base import Task
     from lmact.tasks.env import TaskEnv
@@ -49,6 +51,7 @@ __all__ = [
     "PromptBuilder",
     "Reply",
     "Request",
+    "Run",
     "SimplePolicy",
     "Step",
     "Summary",
@@ -61,6 +64,9 @@ __all__ = [
     "evaluate",
     "load_results",
     "make_env",
+    "make_method",
+    "make_model",
+    "make_task",
     "sweep",
 ]
 
@@ -78,9 +84,11 @@ _HOMES = {
         "Trial",
     ),
     "errors": ("ImpossibleSetting", "LmactError"),
-    "launch.api": ("evaluate", "make_env", "sweep"),
-    "launch.conformance": ("check_task",),
-    "launch.policy_check": ("check_policy",),
+    "api": ("evaluate", "sweep"),
+    "config.making": ("make_env", "make_method", "make_model", "make_task"),
+    "runs": ("Run",),
+    "checks.task": ("check_task",),
+    "checks.policy": ("check_policy",),
     "models.base": ("Model",),
     "prompts.builder": ("PromptBuilder",),
     "results.loading": ("load_results",),

@@ -21,7 +21,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -39,8 +39,10 @@ _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _DEEPEST_DATA = 20
 # Training moves nearly every weight, so this many of each tensor show it.
 _WEIGHTS_SAMPLED = 4096
-# One for each launch under way: by an object's id, the object and its parts.
-_remembered: list[dict[int, tuple[object, dict[str, str]]]] = []
+# The digest of a value itself, and those of the code behind it.
+_Reading: TypeAlias = tuple[str, dict[str, str]]
+# One for each launch under way: by an object's id, the object and its reading.
+_remembered: list[dict[int, tuple[object, _Reading]]] = []
 
 
 def code_digest(value: object) -> str | None:
@@ -49,12 +51,14 @@ def code_digest(value: object) -> str | None:
     return digest(parts)[:12] if parts else None
 
 
+def value_digest(value: object) -> str:
+    """Stands for any setting that is no plain data, such as a function or an array."""
+    return digest(_reading(value))[:12]
+
+
 def code_parts(value: object) -> dict[str, str]:
     """The digest of each of the user's functions and constants behind `value`, by name."""
-    known = _remembered[0] if _remembered else {}
-    if id(value) not in known:
-        known[id(value)] = value, _read(value)
-    return known[id(value)][1]
+    return _reading(value)[1]
 
 
 @contextmanager
@@ -67,10 +71,14 @@ def fixed_code() -> Iterator[None]:
         _remembered.pop()
 
 
-def _read(value: object) -> dict[str, str]:
-    # The first reading finds the variables that the code changes, and the second leaves them out.
-    first = _Reader(value, set())
-    return _Reader(value, first.changed).parts() if first.changed else first.parts()
+def _reading(value: object) -> _Reading:
+    known = _remembered[0] if _remembered else {}
+    if id(value) not in known:
+        # The first pass finds the variables that the code changes, and a second leaves them out.
+        reader = _Reader(value, set())
+        reader = _Reader(value, reader.changed) if reader.changed else reader
+        known[id(value)] = value, (digest(reader.described), reader.parts())
+    return known[id(value)][1]
 
 
 class _Bytecode(NamedTuple):
@@ -95,11 +103,11 @@ class _Reader:
         # A task or policy is the user's own even if its package is installed.
         is_component = isinstance(root, type) and dataclasses.is_dataclass(root)
         self._package = root.__module__.partition(".")[0] if is_component else None
-        described = self._describe(root)
+        self.described = self._describe(root)
         while self._waiting:
             self._follow(self._waiting.pop())
         if self._found and not isinstance(root, type | types.FunctionType):
-            self._found[type(root).__name__].add(digest(described))
+            self._found[type(root).__name__].add(digest(self.described))
 
     def parts(self) -> dict[str, str]:
         return {name: digest(sorted(each))[:12] for name, each in sorted(self._found.items())}
@@ -206,6 +214,8 @@ class _Reader:
             return [value.func, value.args, value.keywords]
         if isinstance(value, types.MethodType):
             return [value.__func__, value.__self__]
+        if isinstance(value, types.BuiltinFunctionType | types.MethodDescriptorType):
+            return [value.__qualname__]
         if isinstance(value, property):
             return [value.fget]
         if isinstance(value, functools.cached_property):
@@ -218,7 +228,9 @@ class _Reader:
         if dataclasses.is_dataclass(value):
             held = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
         elif not (self._owns(type(value)) or isinstance(value, types.SimpleNamespace)):
-            return []
+            # Of a library's object, such as a pipeline, only weights count.
+            network = getattr(getattr(sys.modules.get("torch"), "nn", None), "Module", ())
+            return [each for each in held.values() if isinstance(each, network)]
         kept = (name for name in held if not {f".{name}", f"self.{name}"} & self._ignored)
         return [(name, held[name]) for name in sorted(kept)]
 

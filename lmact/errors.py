@@ -1,7 +1,10 @@
 """Errors whose message is meant for the user, and the scrubbing of secrets from messages."""
 
+import logging
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 
@@ -109,3 +112,22 @@ def redact_tree(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [redact_tree(item) for item in value]
     return redact(value) if isinstance(value, str) else value
+
+
+@contextmanager
+def redacting_logs() -> Iterator[None]:
+    """Hydra's log files, if asked for, would also hold what libraries say, such as addresses."""
+
+    def make_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = before(*args, **kwargs)
+        with suppress(TypeError, ValueError):
+            if (safe := redact(text := record.getMessage())) != text:
+                record.msg, record.args = safe, ()
+        return record
+
+    before = logging.getLogRecordFactory()
+    logging.setLogRecordFactory(make_record)
+    try:
+        yield
+    finally:
+        logging.setLogRecordFactory(before)

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from lmact.code import code_digest
+from lmact.code import code_digest, value_digest
 from lmact.core import digest
 from lmact.errors import LmactError
 
@@ -72,7 +72,7 @@ def released_default(field: "dataclasses.Field[Any]") -> Any:
 
 
 def _plain(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
+    if dataclasses.is_dataclass(value) and not callable(value):
         return value.identity() if hasattr(value, "identity") else identify(value)
     if isinstance(value, Path):
         return {"content": file_digest(value)}
@@ -80,5 +80,7 @@ def _plain(value: Any) -> Any:
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    # `temperature=1` and `temperature=1.0` are one setting.
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    if isinstance(value, str | int | float | None):
+        # `temperature=1` and `temperature=1.0` are one setting.
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+    return {CODE: value_digest(value)}

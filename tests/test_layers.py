@@ -6,7 +6,8 @@ from tests.support.running import ROOT
 
 LAYERS = [
     ("__init__", "__main__"),
-    *[("cli",), ("launch",), ("run", "report"), ("tracking", "training"), ("results",)],
+    *[("cli",), ("api", "checks"), ("runs", "hydra_app"), ("cluster", "terminal"), ("config",)],
+    *[("launch",), ("run", "reporting"), ("tracking", "training"), ("results",)],
     *[("policies",), ("models",), ("prompts",), ("demos",), ("tasks",)],
     *[("identity",), ("code",), ("core", "text"), ("errors", "png", "system")],
 ]

@@ -108,7 +108,7 @@ def test_a_users_launcher_file_may_name_our_classes(tmp_path, monkeypatch, confi
     (folder := tmp_path / "hydra" / "launcher").mkdir(parents=True)
     (tmp_path / "more").mkdir()
     for name in ("local.Local", "slurm.Slurm"):
-        text = f"_target_: lmact.launch.cluster.{name}\narray_parallelism: 2\n"
+        text = f"_target_: lmact.cluster.{name}\narray_parallelism: 2\n"
         (folder / f"my_{name[:5]}.yaml").write_text(text)
     assert configs("-cd", tmp_path, f"--config-dir={tmp_path / 'more'}", "hydra/launcher=my_local")
     mine = f"--config-dir {tmp_path} episodes=1"

@@ -5,36 +5,29 @@ import shlex
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
 
-from lmact.cli.terminal import dollars, say, show_table
 from lmact.core import digest
-from lmact.errors import LmactError
-from lmact.launch.arguments import Arguments
-from lmact.launch.checking import CheckedSweep
-from lmact.launch.grid import JobConfig, expand
-from lmact.launch.placeholders import as_written
 from lmact.results.bills import stored_costs
 from lmact.results.power import detectable, episodes_to_detect
 from lmact.run.budget import TOTAL_LEDGER, total_used
 from lmact.run.jobs import Job
 from lmact.run.pilots import ENOUGH_EPISODES, reply_settings
 from lmact.run.projection import ASSUMED_REPLY_SHARE, ASSUMED_SPREAD, Projection
+from lmact.terminal.output import dollars, duration, say, show_table
 
 _PILOT_EPISODES = 10
 _MOST_PILOTS_OFFERED = 6
 
 
-def show_design(sweep: CheckedSweep, arguments: Arguments, detect: float | None) -> None:
-    jobs = [job for job in sweep.jobs if job.projection]
+def show_design(planned: Sequence[Job], detect: float | None) -> None:
+    jobs = [job for job in planned if job.projection]
     asking = [job for job in jobs if job.spec.policy.models()]
     runs = projections(asking or jobs)
     if any(each.episodes for each in projections(asking)):
         _show_subtotals(asking)
         if words := _if_cache_fails(runs):
             say(words)
-        _show_assumptions(sweep, arguments, asking)
+        _show_assumptions(asking)
         _show_budget(asking)
     if difference := _detects(runs, None):
         say(f"Two settings can be told apart if their normalised scores differ by {difference}.")
@@ -52,12 +45,6 @@ def expected_in_words(jobs: Sequence[Job]) -> str:
     basis = "from stored runs" if all(each.pilot_episodes for each in runs) else "without a pilot"
     expected = f"Expected, {basis}: {cost}{duration(sum(each.seconds for each in runs))}."
     return f"{expected} {_if_cache_fails(runs)}".rstrip()
-
-
-def duration(seconds: float) -> str:
-    if seconds < 5400:
-        return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.0f} s"
-    return f"{seconds / 3600:,.1f} h"
 
 
 def _cost(runs: Sequence[Projection]) -> str:
@@ -97,7 +84,7 @@ def _show_subtotals(jobs: Sequence[Job]) -> None:
     show_table((*header, "time, one\nrun at a time"), rows, 1)
 
 
-def _show_assumptions(sweep: CheckedSweep, arguments: Arguments, jobs: Sequence[Job]) -> None:
+def _show_assumptions(jobs: Sequence[Job]) -> None:
     """Offers the cheapest setting of each model and task that has too few stored episodes."""
     unmeasured = defaultdict(list)
     for job, run in zip(jobs, projections(jobs), strict=True):
@@ -118,33 +105,22 @@ def _show_assumptions(sweep: CheckedSweep, arguments: Arguments, jobs: Sequence[
         f"With under {ENOUGH_EPISODES} stored episodes, scores are taken to vary as a coin does, "
         f"or by {ASSUMED_SPREAD} if graded. A pilot measures this, and counts towards the sweep:"
     )
-    configs = {job.folder: config for job, config in zip(sweep.jobs, sweep.configs, strict=True)}
     for candidates in [*unmeasured.values()][:_MOST_PILOTS_OFFERED]:
         usd, job = min(candidates, key=lambda pair: pair[0])
         episodes = min(_PILOT_EPISODES, job.spec.episodes)
-        words = shlex.join(_pilot_words(configs[job.folder], arguments, episodes))
-        say(f"  lmact {words}" + f"  # about {dollars(episodes * usd)}" * bool(usd))
+        others = [
+            word
+            for word in shlex.split(job.spec.source.command)
+            if not word.startswith("episodes=")
+        ]
+        command = shlex.join([*others, f"episodes={episodes}"])
+        say(f"  {command}" + (f"  # about {dollars(episodes * usd)}" if usd else ""))
     if (more := len(unmeasured) - _MOST_PILOTS_OFFERED) > 0:
         say(f"  and {more} more. Adding episodes={_PILOT_EPISODES} to the sweep runs them all.")
 
 
-def _pilot_words(config: JobConfig, arguments: Arguments, episodes: int) -> list[str]:
-    """An experiment would bring its other runs along, so it is named only if the job needs it."""
-    overrides = config.overrides | {"episodes": str(episodes)}
-    alone = {key: text for key, text in overrides.items() if key != "experiment"}
-    if alone != overrides:
-        with suppress(LmactError):
-            found = [each.values for each in expand(replace(arguments, overrides=alone))]
-            overrides = alone if found == [config.values | {"episodes": episodes}] else overrides
-    words = [f"--config-dir={folder}" for folder in arguments.config_dirs]
-    words += [f"--config-name={arguments.config_name}"] * (arguments.config_name != "config")
-    for key, text in overrides.items():
-        words.append(f"{'+' * (key in arguments.added)}{key}={as_written(text)}")
-    return words
-
-
 def _show_budget(jobs: Sequence[Job]) -> None:
-    runs, caps, root = projections(jobs), jobs[0].caps, jobs[0].options.output_dir
+    runs, caps, root = projections(jobs), jobs[0].caps, jobs[0].spec.output_dir
     if not caps or not any(each.usd for each in runs):
         return
     left = dict(caps)
@@ -197,7 +173,7 @@ def _needed_to_detect(jobs: Sequence[Job], difference: float) -> str:
         return "--detect needs normalised scores, and these settings have no baselines."
     episodes = episodes_to_detect(max(spreads), difference)
     words = f"Detecting a difference of {difference:g} takes episodes={episodes}"
-    words += " without precision" * any(job.options.precision for job in jobs)
+    words += " without precision" * any(job.spec.precision for job in jobs)
     if any(each.episode_usd for each in runs):
         unpriced = any(each.episode_usd is None for each in runs)
         usd = dollars(_price(runs, episodes, capped=False))

@@ -5,17 +5,17 @@ import shutil
 from argparse import Namespace
 from typing import Any
 
-from lmact.cli.terminal import say
+from lmact.config.arguments import Arguments
+from lmact.config.building import build_target
+from lmact.config.presets import Presets
 from lmact.errors import LmactError
-from lmact.launch.arguments import Arguments
-from lmact.launch.building import build_target
-from lmact.launch.presets import Presets
 from lmact.models.api import price_table
 from lmact.models.base import Model
 from lmact.policies.base import Policy
 from lmact.results.labels import flatten
 from lmact.system import VERSION
 from lmact.tasks.base import Task
+from lmact.terminal.output import say
 
 
 def doctor(options: Namespace) -> int:

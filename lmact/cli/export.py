@@ -8,19 +8,20 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from lmact.cli.progress import progress_bar
-from lmact.cli.terminal import complain, say
+from lmact.config.arguments import parse_arguments
+from lmact.config.grid import expand
+from lmact.config.presets import Presets
 from lmact.core import Part, Role
 from lmact.errors import LmactError, missing_extra
-from lmact.launch.arguments import parse_arguments
-from lmact.launch.checking import explaining_the_cache, make_job
-from lmact.launch.grid import JobConfig, expand
-from lmact.launch.settings import Settings, read_settings
+from lmact.launch.preparing import playable
 from lmact.policies.baselines import Nearest
 from lmact.policies.finetune import Finetune
 from lmact.results.loading import read_results
 from lmact.run.finetuning import SHARED_STARTS, check_examples, training_examples
+from lmact.run.spec import RunSpec
 from lmact.system import replacing
+from lmact.terminal.output import complain, say
+from lmact.terminal.progress import progress_bar
 
 _log = logging.getLogger(__name__)
 # Every chat model is shown the same messages, so any of them stands for all. It is never called.
@@ -29,31 +30,24 @@ _DEFAULTS = ("method=finetune", "model=gpt")
 
 def demos(options: Namespace) -> int:
     """The examples that `method=finetune` trains a chat model on, one to a line."""
-    config, settings = _only_setting(options.overrides)
+    asked = _only_setting(options.overrides)
     if options.out.is_dir():
         raise LmactError(f"--out {options.out} is a folder. Name a file, such as demos.jsonl.")
-    try:
-        with explaining_the_cache(), progress_bar() as bar:
-            settings.task.check()
-            # What local training cannot do, such as images, is no limit here.
-            job = make_job(config, replace(settings, policy=Nearest(name="export")), bar)
-            if job.skipped:
-                raise LmactError(f"Nothing to export: {job.skipped}.")
-            spec = replace(job.spec, policy=settings.policy)
-            check_examples(spec)
-            if spec.pool.evaluation_starts():
-                _log.warning("Do not evaluate with this pool: %s.", SHARED_STARTS)
-            total = sum(map(spec.pool.length, spec.sampler.draw(0, spec.shots)))
-            count = 0
-            with replacing(options.out) as draft, draft.open("w", encoding="utf-8") as file:
-                for count, (prompt, action) in enumerate(training_examples(spec), 1):
-                    turns = prompt.turns()
-                    turns.append(("assistant", [action]))
-                    messages = chat_messages(turns, blocks=spec.modality == "image")
-                    file.write(json.dumps({"messages": messages}) + "\n")
-                    bar("writing the examples", count, total)
-    finally:
-        settings.task.shut_down()
+    # What local training cannot do, such as images, is no limit here.
+    with progress_bar() as bar, playable(replace(asked, policy=Nearest()), bar) as settled:
+        spec = replace(settled, policy=asked.policy)
+        check_examples(spec)
+        if spec.pool.evaluation_starts():
+            _log.warning("Do not evaluate with this pool: %s.", SHARED_STARTS)
+        total = sum(map(spec.pool.length, spec.sampler.draw(0, spec.shots)))
+        count = 0
+        with replacing(options.out) as draft, draft.open("w", encoding="utf-8") as file:
+            for count, (prompt, action) in enumerate(training_examples(spec), 1):
+                turns = prompt.turns()
+                turns.append(("assistant", [action]))
+                messages = chat_messages(turns, blocks=spec.modality == "image")
+                file.write(json.dumps({"messages": messages}) + "\n")
+                bar("writing the examples", count, total)
     say(f"Wrote the {count:,} steps of {spec.shots:,} demonstrations to {options.out}")
     return 0
 
@@ -77,23 +71,22 @@ def steps(options: Namespace) -> int:
     return int(bool(left_out or results.damaged))
 
 
-def _only_setting(overrides: list[str]) -> tuple[JobConfig, Settings]:
+def _only_setting(overrides: list[str]) -> RunSpec:
     if not {"task", "shots"} <= parse_arguments(overrides).overrides.keys():
         raise LmactError(
             "Name the task and the shots, as in: lmact export demos task=chess shots=64 "
             "--out demos.jsonl"
         )
-    config, *others = expand(parse_arguments([*_DEFAULTS, *overrides]))
+    spec, *others = expand(Presets(parse_arguments([*_DEFAULTS, *overrides])))
     if others:
         raise LmactError(f"These overrides make {len(others) + 1} settings, and a file holds one.")
-    settings = read_settings(config.values)
-    if not isinstance(settings.policy, Finetune) or settings.policy.model.needs_transcript:
+    if not isinstance(spec.policy, Finetune) or spec.policy.model.needs_transcript:
         raise LmactError(
             "The export is what method=finetune shows a chat model. Leave out model= and method=."
         )
-    if not settings.options.shots:
+    if not (spec.shots or spec.most_shots):
         raise LmactError("shots=0 has no demonstrations to export.")
-    return config, settings
+    return spec
 
 
 def chat_messages(turns: list[tuple[Role, list[Part]]], *, blocks: bool) -> list[dict[str, Any]]:

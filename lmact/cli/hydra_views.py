@@ -8,12 +8,12 @@ from contextlib import redirect_stdout, suppress
 import yaml
 from hydra.core.utils import env_override
 
-from lmact.cli.terminal import say
+from lmact.config.arguments import Arguments, first_value, parse_arguments
+from lmact.config.presets import Presets, explaining
 from lmact.errors import LmactError, redact_tree
-from lmact.launch import app
-from lmact.launch.arguments import Arguments, first_value, parse_arguments
-from lmact.launch.grid import expand
-from lmact.launch.presets import Presets, explaining
+from lmact.hydra_app import app
+from lmact.hydra_app.settings import checked_sources
+from lmact.terminal.output import say
 
 
 def is_asked_for(options: Namespace) -> bool:
@@ -37,7 +37,7 @@ def show(options: Namespace) -> None:
 
 def _show_jobs(arguments: Arguments, package: str | None) -> None:
     """Hydra's own view cannot show a sweep."""
-    documents = [redact_tree(config.values) for config in expand(arguments)]
+    documents = [redact_tree(source.config) for source in checked_sources(arguments)]
     for step in package.split(".") if package and package != "_global_" else ():
         documents = [each[step] for each in documents if isinstance(each, dict) and step in each]
     if not documents:

@@ -202,7 +202,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if overrides and not options.overrides:
         options.parser.error(f"unrecognized arguments: {' '.join(overrides)}")
     options.overrides = overrides
-    from lmact.cli import terminal
+    from lmact.terminal import output as terminal
 
     with terminal.logging_to_terminal():
         try:

@@ -3,19 +3,20 @@
 from argparse import Namespace
 from statistics import fmean
 
-from lmact.cli.progress import Bar, progress_bar
-from lmact.cli.terminal import say, show_table
+from lmact.config.arguments import parse_arguments
+from lmact.config.grid import expand
+from lmact.config.presets import Presets
 from lmact.demos.making import make_pool, measure_random_play
 from lmact.demos.means import exact_random_mean
 from lmact.demos.scripts import SUFFIX, PoolHeader, ScriptedPool, read_header
 from lmact.demos.sources import cached_pool_path, open_pool, shipped_pool_path
 from lmact.errors import LmactError
-from lmact.launch.arguments import parse_arguments
-from lmact.launch.checking import explaining_the_cache
-from lmact.launch.grid import expand
-from lmact.launch.settings import Settings, read_settings
-from lmact.report.paper import paper_scores
+from lmact.launch.preparing import explaining_the_cache
+from lmact.reporting.paper import paper_scores
 from lmact.results.intervals import standard_error
+from lmact.run.spec import RunSpec
+from lmact.terminal.output import say, show_table
+from lmact.terminal.progress import Bar, progress_bar
 
 _PAPER_TASKS = "task=tic_tac_toe,grid_world,chess,crossword,cheetah,phoenix"
 _HEADER = (
@@ -38,18 +39,18 @@ def demos(options: Namespace) -> int:
     arguments = parse_arguments(options.overrides)
     if "task" not in arguments.overrides:
         raise LmactError("Name the task, as in: lmact demos task=grid_world task.size=16")
-    jobs = [read_settings(config.values) for config in expand(arguments)]
+    specs = expand(Presets(arguments))
     if options.workers is not None and options.workers < 1:
         raise LmactError(f"--workers {options.workers} is not valid: it should be at least 1.")
-    if options.out and (len(jobs) > 1 or not options.out.name.endswith(SUFFIX)):
+    if options.out and (len(specs) > 1 or not options.out.name.endswith(SUFFIX)):
         raise LmactError(f"--out takes the pool of one task, in a file that ends in {SUFFIX}.")
-    if hidden := next((job.task for job in jobs if job.task.has_hidden_rule), None):
+    if hidden := next((spec.task for spec in specs if spec.task.has_hidden_rule), None):
         raise LmactError(
             f"task={hidden.name} needs no pool: each episode has its own rule, under which its "
             "demonstrations are played when they are needed."
         )
-    for job in jobs:
-        task, noise = job.task, job.options.demos.noise
+    for spec in specs:
+        task, noise = spec.task, spec.demos.noise
         try:
             task.check()
             path = options.out or cached_pool_path(task, noise)
@@ -76,12 +77,11 @@ def _describe(header: PoolHeader) -> str:
 @explaining_the_cache()
 def baselines(options: Namespace) -> int:
     """Plays random episodes of each task and replays its pool, to set beside the paper's scores."""
-    configs = expand(parse_arguments([_PAPER_TASKS, *options.overrides]))
-    jobs = [read_settings(config.values) for config in configs]
-    for job in jobs:
-        job.task.check()
+    specs = expand(Presets(parse_arguments([_PAPER_TASKS, *options.overrides])))
+    for spec in specs:
+        spec.task.check()
     with progress_bar() as bar:
-        rows = [_measure(job, bar) for job in jobs]
+        rows = [_measure(spec, bar) for spec in specs]
     show_table(_HEADER, rows, text_columns=1)
     say(
         "± is one standard error. Scores are normalised by the exact random mean where there is "
@@ -91,10 +91,10 @@ def baselines(options: Namespace) -> int:
     return 0
 
 
-def _measure(job: Settings, bar: Bar) -> list[str]:
-    task = job.task
+def _measure(spec: RunSpec, bar: Bar) -> list[str]:
+    task = spec.task
     try:
-        pool = open_pool(task, task.resolve_modality(None), job.options.demos, bar)
+        pool = open_pool(task, task.resolve_modality(None), spec.demos, bar)
         if task.has_hidden_rule and (means := pool.baselines):
             return [task.name, f"{means.random:.3f}", *[""] * 5, f"{means.expert:.3f}", ""]
         if not isinstance(pool, ScriptedPool):

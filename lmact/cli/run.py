@@ -4,20 +4,19 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 
+from lmact.api import play
 from lmact.cli import design, hydra_views, tables
 from lmact.cli.main import INTERRUPTED
-from lmact.cli.progress import progress_bar
-from lmact.cli.run_progress import RunProgress
-from lmact.cli.terminal import complain, dollars, remark, say
+from lmact.config.arguments import parse_arguments
+from lmact.config.specs import read_spec
 from lmact.errors import LmactError
-from lmact.launch import app
-from lmact.launch.arguments import parse_arguments
-from lmact.launch.checking import prepared
-from lmact.launch.launching import Launch
-from lmact.launch.presets import Presets
+from lmact.hydra_app.settings import checked_sources
+from lmact.launch.preparing import prepared
 from lmact.results.schema import Summary
 from lmact.run.jobs import Job
 from lmact.run.planning import Planner
+from lmact.terminal.output import complain, dollars, remark, say
+from lmact.terminal.progress import progress_bar
 
 ASK_ABOVE_USD = 25.0
 _ERROR_COLUMNS = {
@@ -37,24 +36,18 @@ def run(options: Namespace, show: Callable[[Sequence[Summary]], None] = tables.s
     approved: list[Job] = []
 
     def approve(jobs: Sequence[Job]) -> None:
-        bar.close()
         # A search comes in batches, and is asked about once they add up to enough.
         approved.extend(jobs)
-        progress.expect(jobs)
         if any(job.estimate and job.estimate.requests for job in jobs):
             remark(tables.estimate_in_words(jobs))
             remark(design.expected_in_words(jobs))
             options.yes = options.yes or _confirm(approved)
 
-    presets = Presets(parse_arguments(options.overrides + ["hydra.mode=RUN"] * options.run))
-    with progress_bar() as bar:
-        progress = RunProgress(bar)
-        launch = Launch(presets, approve, bar, [progress])
-        summaries = app.run(launch)
-    if not summaries:
-        raise LmactError("The sweeper launched no job. Check the hydra.sweeper.* keys.")
+    words = [*options.overrides, "hydra.mode=RUN"] if options.run else options.overrides
+    launch = play(parse_arguments(words), approve, with_hydra=True)
+    summaries = list(launch.summaries.values())
     show(summaries)
-    where = summaries[0]["folder"] if len(summaries) == 1 else approved[0].options.output_dir
+    where = summaries[0]["folder"] if len(summaries) == 1 else approved[0].spec.output_dir
     say(f"Results: {where}")
     if problem := _problem(summaries):
         complain(problem)
@@ -67,8 +60,8 @@ def plan(options: Namespace) -> int:
     """What a sweep would send and cost, with no key and no call."""
     if options.detect is not None and not 0.001 <= options.detect <= 2:
         raise LmactError("--detect takes a normalised difference from 0.001 to 2, such as 0.1.")
-    arguments = parse_arguments(options.overrides)
-    with progress_bar() as bar, prepared(arguments, bar, to_run=False) as sweep:
+    specs = [read_spec(each) for each in checked_sources(parse_arguments(options.overrides))]
+    with progress_bar() as bar, prepared(specs, bar, to_run=False) as sweep:
         bar.close()
         if options.show_prompt:
             for job in sweep.jobs:
@@ -76,7 +69,7 @@ def plan(options: Namespace) -> int:
     tables.show_plan(sweep.jobs)
     say(tables.estimate_in_words(sweep.jobs))
     say("Sizes are of the largest prompt. These costs are for episodes that run to the step limit.")
-    design.show_design(sweep, arguments, options.detect)
+    design.show_design(sweep.jobs, options.detect)
     return 0
 
 

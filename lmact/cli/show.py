@@ -8,15 +8,15 @@ from dataclasses import asdict
 from pathlib import Path
 
 from lmact.cli.export import chat_messages
-from lmact.cli.progress import progress_bar
-from lmact.cli.terminal import complain, dollars, say
+from lmact.config.stored_run import stored_spec
 from lmact.errors import LmactError, redact_tree
-from lmact.launch.stored_run import stored_spec
 from lmact.results.folder import DamagedFile, RunFolder, find_runs
 from lmact.results.journal import Journal
 from lmact.results.labels import flatten
 from lmact.run.replaying import Exchange, RebuiltStep, rebuild_step
 from lmact.run.spec import RunSpec
+from lmact.terminal.output import complain, dollars, say
+from lmact.terminal.progress import progress_bar
 
 _ENDINGS = {"stop": "", "length": ", cut off", "refusal": ", refused"}
 

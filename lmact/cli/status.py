@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lmact.cli.progress import progress_bar
-from lmact.cli.terminal import dollars, say, show_table
 from lmact.errors import LmactError
 from lmact.results.folder import SLURM_CLAIM, RunFolder, find_runs
 from lmact.results.labels import as_overrides
 from lmact.results.loading import current_summary
 from lmact.results.schema import Summary
 from lmact.results.writer import Writer, find_writer
+from lmact.terminal.output import dollars, say, show_table
+from lmact.terminal.progress import progress_bar
 
 _log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def _slurm_jobs(folders: Sequence[RunFolder]) -> dict[RunFolder, tuple[str, str]
     """None if SLURM cannot be asked."""
     if not (claimed := [each for each in folders if (each.path / SLURM_CLAIM).exists()]):
         return {}
-    from lmact.launch.cluster.slurm_queue import live_jobs
+    from lmact.cluster.slurm_queue import live_jobs
 
     try:
         return live_jobs(claimed)

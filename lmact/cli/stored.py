@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lmact.cli.progress import progress_bar
-from lmact.cli.terminal import complain, say
 from lmact.errors import LmactError
+from lmact.terminal.output import complain, say
+from lmact.terminal.progress import progress_bar
 from lmact.tracking.sync import WandbSettings
 
 
 def report(options: Namespace) -> int:
-    from lmact.report.build import build_report
+    from lmact.reporting.build import build_report
 
     # As it was typed for the sweep.
     root = Path(options.directory.removeprefix("output_dir="))
@@ -41,9 +41,9 @@ def wandb(options: Namespace) -> int:
 
 
 def _read_wandb_words(words: Sequence[str]) -> tuple[Path, dict[str, Any]]:
-    from lmact.launch.arguments import is_sweep, parse_override, read_value
-    from lmact.launch.building import build
-    from lmact.launch.placeholders import as_written
+    from lmact.config.arguments import is_sweep, parse_override, read_value
+    from lmact.config.building import build
+    from lmact.config.placeholders import as_written
 
     folders = []
     overrides: dict[str, Any] = {}

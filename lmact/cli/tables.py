@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lmact.cli.terminal import dollars, say, show_table
 from lmact.models.base import Forecast
-from lmact.report.findings import finding_sentences
+from lmact.reporting.findings import finding_sentences
 from lmact.results.gain import gains
-from lmact.results.labels import as_overrides, variant_settings, variants
+from lmact.results.labels import variants
 from lmact.results.metrics import total_cost
 from lmact.results.schema import Summary
 from lmact.run.jobs import Job
+from lmact.terminal.output import dollars, say, show_table
 
 _SETTING = ("task", "model", "modality", "variant", "shots")
 _MOST_NAMED = 2
@@ -170,18 +170,6 @@ def show_runs(
     for (kind, note), names in notes.items():
         which = "; ".join(names) if len(names) <= _MOST_NAMED else f"{len(names)} settings"
         say(f"{kind} ({which}): {note}")
-
-
-def run_names(runs: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Each run's task, model and shots, and whatever else tells it from the others."""
-    several_modalities = len({run["modality"] for run in runs}) > 1
-    names = []
-    for run, variant in zip(runs, variant_settings(runs), strict=True):
-        own = {k: v for k, v in variant.items() if any(r["variant"].get(k) != v for r in runs)}
-        words = [run["task"], run.get("given_label") or run["model"]]
-        words += [run["modality"]] * several_modalities
-        names.append(" ".join([*words, as_overrides({**own, "shots": run["shots"]})]))
-    return names
 
 
 def _name(setting: dict[str, Any], keys: Sequence[str]) -> str:

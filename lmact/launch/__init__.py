@@ -1,1 +1,1 @@
-"""From Hydra overrides to checked, wired and launched jobs."""
+"""Checks and prices a sweep's runs, and plays them under one budget. It knows nothing of Hydra."""

@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -24,7 +23,7 @@ _DEFINING = ("task.", "modality", "model.id", "model.decoding")
 _FRESH_SEEDS = 1000
 
 
-def with_best_prompt(spec: RunSpec, output_dir: Path) -> RunSpec:
+def with_best_prompt(spec: RunSpec) -> RunSpec:
     """Ties go to the simpler prompt, in the order plain, legal, cot, cot_legal.
 
     The run that won is partly lucky, so at one shot the winner plays other episodes.
@@ -40,7 +39,7 @@ def with_best_prompt(spec: RunSpec, output_dir: Path) -> RunSpec:
     own = _setting(spec.identity)
     ablations: defaultdict[str, dict[str, Summary]] = defaultdict(dict)
     wordings = {each.name: replace(spec, prompt=each).identity["wording"] for each in candidates}
-    for folder in find_runs(spec.folder(output_dir).path.parent):
+    for folder in find_runs(spec.folder.path.parent):
         if "-1shot-" not in folder.path.name or not folder.read_summary():
             continue
         run = current_summary(folder)
@@ -57,7 +56,7 @@ def with_best_prompt(spec: RunSpec, output_dir: Path) -> RunSpec:
         changed = as_overrides(spec.changed)
         command = f"task={spec.task.name} model={spec.policy.name} modality={spec.modality}"
         raise ImpossibleSetting(
-            f"prompt=best finds no complete ablation in {output_dir}; first run: "
+            f"prompt=best finds no complete ablation in {spec.output_dir}; first run: "
             f"lmact experiment=ablation {command} {changed}".rstrip()
         )
     runs = min(whole, key=lambda runs: len(_differences(own, _setting(runs["plain"]["identity"]))))

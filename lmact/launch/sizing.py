@@ -61,7 +61,7 @@ def _projection(job: Job, planner: Planner) -> Projection | None:
 
 def check_precision(jobs: Sequence[Job]) -> None:
     for job in jobs:
-        if job.options.precision and not job.skipped and not unit_of(job.description):
+        if job.spec.precision and not job.skipped and not unit_of(job.description):
             raise LmactError(
                 "precision is a share of the gap between random play and the expert, which is not "
                 f"known for task={job.spec.task.name} with these settings, as with max_steps. "

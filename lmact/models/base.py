@@ -131,8 +131,8 @@ class Model(ABC):
     what its provider calls it.
     """
 
-    name: str
-    id: str
+    name: str = ""
+    id: str = ""
     # None leaves it to the provider.
     temperature: Annotated[float, Ge(0)] | None = None
     max_tokens: Annotated[int, Gt(0)] = 2048

@@ -93,7 +93,7 @@ class Policy(ABC):
     Its fields are its config keys under `model`, and `name` names its folder of results.
     """
 
-    name: str
+    name: str = ""
 
     # Raised whenever the same settings would give other results.
     version: ClassVar[int] = 1

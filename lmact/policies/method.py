@@ -1,8 +1,8 @@
 """The base class of the ways in which demonstrations reach a language model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any
+from dataclasses import dataclass, field
+from typing import Annotated, Any, cast
 
 from annotated_types import Ge
 
@@ -34,7 +34,8 @@ class Method(Policy):
             None for all.
     """
 
-    model: Model
+    # A method that is made by itself gets its model when it is evaluated.
+    model: Model = field(default=cast(Model, None))
     preset: str | None = None
     history: Annotated[int, Ge(0)] | None = None
 

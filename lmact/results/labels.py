@@ -118,6 +118,18 @@ def variant_settings(summaries: Sequence[Mapping[str, Any]]) -> list[dict[str, A
     return labels
 
 
+def run_names(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Each run's task, model and shots, and whatever else tells it from the others."""
+    several_modalities = len({run["modality"] for run in runs}) > 1
+    names = []
+    for run, variant in zip(runs, variant_settings(runs), strict=True):
+        own = {k: v for k, v in variant.items() if any(r["variant"].get(k) != v for r in runs)}
+        words = [run["task"], run.get("given_label") or run["model"]]
+        words += [run["modality"]] * several_modalities
+        names.append(" ".join([*words, as_overrides({**own, "shots": run["shots"]})]))
+    return names
+
+
 def _look(summary: Mapping[str, Any]) -> str:
     shown = [summary[key] for key in ("task", "model", "modality", "variant")]
     return json.dumps([*shown, summary["status"] == "skipped"], sort_keys=True)

@@ -18,6 +18,8 @@ _NAME = "provenance.json"
 
 @dataclass(kw_only=True)
 class Provenance:
+    # The command, or the call, that last played it.
+    command: str = ""
     # The run's `variant` when it was begun, and the keys that its command set.
     variant: dict[str, Any] = field(default_factory=dict)
     given: list[str] = field(default_factory=list)

@@ -46,23 +46,21 @@ class _Stored:
 
 
 class StoredRuns:
-    """The runs under one `output_dir` that asked a model, and the servers of one launch."""
+    """The stored runs that asked a model, and the servers, as one launch finds them."""
 
-    def __init__(self, output_dir: Path, on_change: str) -> None:
-        self._output_dir, self._on_change = output_dir.absolute(), on_change
+    def __init__(self) -> None:
         self._runs: dict[Path, list[_Stored]] = {}
         self._served: dict[str, Served] = {}
 
     def resolve(self, spec: RunSpec) -> RunSpec:
         """`spec`, or the stored run that it continues. Raises if it would pay for one again."""
-        own = spec.folder(self._output_dir)
-        if self._on_change == "new" or not self._beside(spec) or own.episodes():
+        if spec.on_change == "new" or not self._beside(spec) or spec.folder.episodes():
             return spec
         asked = spec.description()
         earlier = [each for each in self._beside(spec) if _is_same_command(each, spec, asked)]
         earlier.sort(key=lambda each: each.summary["shots"] != spec.shots)
         accepted = [each for each in earlier if asked["series"] in each.provenance.continued_by]
-        if accepted or (earlier and self._on_change == "continue"):
+        if accepted or (earlier and spec.on_change == "continue"):
             return _continuing(spec, (accepted or earlier)[0])
         is_free = all(model.is_free for model in spec.policy.models().values())
         if is_free or not earlier or earlier[0].summary["shots"] != spec.shots:
@@ -76,7 +74,7 @@ class StoredRuns:
 
     def check_servers(self, spec: RunSpec) -> None:
         """Raises if other weights played the run, or another point of its curve."""
-        if self._on_change == "continue" or not (beside := self._beside(spec)):
+        if spec.on_change == "continue" or not (beside := self._beside(spec)):
             return
         series = spec.description()["series"]
         for stored in (each for each in beside if each.summary["series"] == series):
@@ -89,21 +87,22 @@ class StoredRuns:
         """The runs of the same task and model that hold any reply."""
         if not spec.policy.models():
             return []
-        parent = spec.folder(self._output_dir).path.parent
+        parent = spec.folder.path.parent
         if parent not in self._runs:
             self._runs[parent] = [*filter(None, map(_read_run, find_runs(parent)))]
         return self._runs[parent]
 
 
-def provenance_of(spec: RunSpec, folder: RunFolder, on_change: str) -> Provenance:
+def provenance_of(spec: RunSpec) -> Provenance:
     """The run's record so far, with what this launch adds. Raises if its server has changed."""
-    stored = _read_run(folder)
+    stored = _read_run(spec.folder)
     variant = spec.description()["variant"]
     record = Provenance(variant=variant, given=sorted(spec.given), code=_own_code(spec))
     record = stored.provenance if stored else record
+    record.command = spec.source.command
     for role, model in spec.policy.models().items():
         served = model.served() or _PROVIDER
-        if stored and on_change != "continue":
+        if stored and spec.on_change != "continue":
             _check_server(stored, role, model, served)
         if served not in record.served.setdefault(role, []):
             record.served[role].append(served)
@@ -212,7 +211,8 @@ def _edits(then: Mapping[str, str], now: Mapping[str, str]) -> str:
 
 def _own_code(spec: RunSpec) -> dict[str, str]:
     components = (spec.task, spec.policy, *spec.policy.models().values())
-    return {name: part for each in components for name, part in code_parts(type(each)).items()}
+    parts = (code_parts(each) for own in components for each in (type(own), own))
+    return {name: part for each in parts for name, part in each.items()}
 
 
 def _stored_settings(folder: RunFolder) -> dict[str, Any]:

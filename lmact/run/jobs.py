@@ -30,8 +30,9 @@ from lmact.run.pilots import find_pilot
 from lmact.run.planning import Estimate
 from lmact.run.projection import Projection
 from lmact.run.runner import Allowance, Hooks, describe_failure, play_episodes
-from lmact.run.spec import Options, RunSpec
+from lmact.run.spec import RunSpec
 from lmact.run.stopping import Stop, Stopped
+from lmact.run.stored_config import config_of
 from lmact.tracking.hooks import WandbObserver
 
 _log = logging.getLogger(__name__)
@@ -42,9 +43,6 @@ _SECONDS_BETWEEN_COSTS = 5.0
 @dataclass(frozen=True, kw_only=True)
 class Job:
     spec: RunSpec
-    options: Options
-    # As it is stored with the run.
-    config: dict[str, Any]
     # Why the setting cannot exist, or None.
     skipped: str | None = None
     largest: Size | None = None
@@ -58,12 +56,16 @@ class Job:
 
     @cached_property
     def folder(self) -> RunFolder:
-        return self.spec.folder(self.options.output_dir.absolute())
+        return self.spec.folder
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return config_of(self.spec)
 
     @cached_property
     def description(self) -> RunDescription:
         described: RunDescription = redact_tree(self.spec.description())
-        return {**described, "precision": self.options.precision}
+        return described
 
     @property
     def episodes_left(self) -> int:
@@ -73,7 +75,7 @@ class Job:
     @property
     def caps(self) -> dict[str, float]:
         """The budgets that are set, by their keys."""
-        caps = {key: getattr(self.options, key) for key in ("budget_usd", "total_budget_usd")}
+        caps = {key: getattr(self.spec, key) for key in ("budget_usd", "total_budget_usd")}
         return {key: cap for key, cap in caps.items() if cap is not None}
 
     def cautions(self) -> list[str]:
@@ -91,6 +93,10 @@ class Job:
         with suppress(DamagedFile):
             return self.folder.read_summary()
         return None
+
+    def skipped_summary(self) -> Summary:
+        summary = summarize(self.description, Tally(), reason=self.skipped, skipped=True)
+        return {**summary, "folder": str(self.folder.path)}
 
     def summary_without_running(self, reason: str) -> Summary:
         """How the run stands on disk, for a job that could not start or has died."""
@@ -126,7 +132,7 @@ def run_job(job: Job, stop: Stop, observers: Sequence[Observer] = ()) -> Summary
         with fixed_code(), job.folder.locked():
             if (stored := job.stored_summary()) and lacks_journals(job.folder, stored):
                 return _kept(job, stored)
-            return _Run(job, stop, [*observers, WandbObserver(job.options.wandb)]).finish()
+            return _Run(job, stop, [*observers, WandbObserver(job.spec.wandb)]).finish()
     except Exception as error:
         reason = describe_failure(error, job.folder.path)
         # Even if its episodes are all there, this launch could not confirm or store the result.
@@ -159,7 +165,7 @@ def _skip(job: Job) -> Summary:
 
 def _kept(job: Job, stored: Summary) -> Summary:
     summary: Summary = {**stored, "warnings": [*stored["warnings"], NO_JOURNALS]}
-    precise = (stored.get("precision") or 0) <= (job.options.precision or 0)
+    precise = (stored.get("precision") or 0) <= (job.spec.precision or 0)
     if stored["status"] == "complete" and stored["episodes"] >= job.spec.episodes and precise:
         return summary
     return {**summary, "episodes": job.spec.episodes, "status": "incomplete", "reason": NO_JOURNALS}
@@ -207,7 +213,7 @@ class _Run:
     def finish(self) -> Summary:
         job, folder = self._job, self._folder
         # A cluster's job may reach a server that its launcher could not.
-        provenance = provenance_of(job.spec, folder, job.options.on_change)
+        provenance = provenance_of(job.spec)
         self._check_stored()
         write_provenance(folder, provenance)
         goal = {key: self._description.get(key) for key in ("episodes", "precision")}
@@ -224,7 +230,7 @@ class _Run:
             if missing := self._tally.missing(self._description):
                 reason = self._stop.reason or self._play(missing)
                 self._read_journals()
-            if job.options.diagnose:
+            if job.spec.diagnose:
                 self._diagnose()
         except Exception as error:
             reason = describe_failure(error, folder.path)
@@ -273,7 +279,7 @@ class _Run:
             spec = trained(
                 job.spec,
                 job.folder,
-                job.options.output_dir,
+                job.spec.output_dir,
                 versions,
                 self._stop,
                 self._on_training,

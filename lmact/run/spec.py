@@ -11,7 +11,7 @@ from annotated_types import Ge, Gt, Le
 
 from lmact.core import Demonstration, digest
 from lmact.demos.caching import cached_demonstration
-from lmact.demos.pool import Pool
+from lmact.demos.pool import EmptyPool, Pool
 from lmact.demos.sampling import DemoSettings, EpisodeSampler
 from lmact.errors import ImpossibleSetting, redact_tree
 from lmact.identity import identify, released_default
@@ -61,25 +61,41 @@ class Continuation(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSpec:
-    """What is played, with `shots=max`, `prompt=best` and the task's defaults settled."""
+class Source:
+    """How a run was asked for."""
+
+    # All its settings as nested data, without Hydra's own keys.
+    config: dict[str, Any] = field(default_factory=dict)
+    # Those that were set, as they would be typed. None is `~key`.
+    overrides: dict[str, str | None] = field(default_factory=dict)
+    # Those among them that Hydra composed, and the preset chosen in each config group.
+    composed: dict[str, str | None] = field(default_factory=dict)
+    choices: dict[str, Any] = field(default_factory=dict)
+    # The `task.*`, `model.*` and `method.*` keys whose values are not those of their presets.
+    changed: dict[str, Any] = field(default_factory=dict)
+    # The command, or the call, that makes this run alone.
+    command: str = ""
+
+    def words(self) -> list[str]:
+        return [f"~{k}" if text is None else f"{k}={text}" for k, text in self.overrides.items()]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSpec(Options):
+    """All of one run's settings, with the task's defaults filled in."""
 
     task: Task
     policy: Policy
-    pool: Pool
-    modality: str
     prompt: PromptSettings
-    demos: DemoSettings
+    modality: str
     shots: int
-    episodes: int
     max_steps: int
-    seed: int
-    replay: bool
-    tag: str | None
-    concurrency: int
-    trials: int = 1
-    label: str | None = None
-    # The `task.*`, `model.*` and `method.*` settings that differ from their presets, for labels.
+    # `make_job` opens the pool, and settles `shots=max` and `prompt=best`.
+    pool: Pool = field(default_factory=EmptyPool)
+    most_shots: bool = False
+    best_prompt: bool = False
+    source: Source = field(default_factory=Source)
+    # Those of `source.changed` that can change a result, for labels.
     changed: dict[str, Any] = field(default_factory=dict)
     # The keys that the user set, to whatever value.
     given: frozenset[str] = frozenset()
@@ -120,6 +136,13 @@ class RunSpec:
     def method(self) -> Method | None:
         """None for a baseline, or any other policy that `model=` names."""
         return method_of(self.policy)
+
+    @property
+    def components(self) -> dict[str, Any]:
+        """The objects whose fields are the keys under `task`, `model` and `method`."""
+        if method := self.method:
+            return {"task": self.task, "model": method.model, "method": method}
+        return {"task": self.task, "model": self.policy}
 
     @cached_property
     def sampler(self) -> EpisodeSampler:
@@ -217,11 +240,12 @@ class RunSpec:
     def run_hash(self) -> str:
         return digest(self.identity)[:12]
 
-    def folder(self, output_dir: Path) -> RunFolder:
+    @property
+    def folder(self) -> RunFolder:
         words = [self.modality, f"{self.shots}shot", "replay" if self.replay else self.prompt.name]
         name = "-".join([*self._method_label().values(), *words, self.run_hash])
         names = (self.task.name, self.policy.name, name)
-        return RunFolder(output_dir.joinpath(*(re.sub(r"[^\w.-]|^\.", "_", n) for n in names)))
+        return RunFolder(self.output_dir.joinpath(*(re.sub(r"[^\w.-]|^\.", "_", n) for n in names)))
 
     def description(self) -> RunDescription:
         """The part of the summary that says what was run."""
@@ -245,6 +269,7 @@ class RunSpec:
             "run": self.run_hash,
             "lmact_version": VERSION,
             "episodes": self.episodes,
+            "precision": self.precision,
             "baselines": asdict(baselines) if baselines else None,
             "score_range": list(score_range) if score_range else None,
             "success_score": 1.0 if self.replay else self.task.success_score,

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import lmact
 from lmact.cli.main import main
-from lmact.launch.arguments import is_sweep, parse_arguments, sweep_values
+from lmact.config.arguments import is_sweep, parse_arguments, sweep_values
 from tests.support.provider import Answer, Provider
 from tests.support.running import command, only_summary, quiet, sweep
 

@@ -23,7 +23,7 @@ from lmact.demos.making import make_pool
 from lmact.demos.sampling import DemoSettings
 from lmact.demos.sources import open_pool
 from lmact.errors import ImpossibleSetting
-from lmact.launch.api import make_task as compose_task
+from lmact.config.making import make_task as compose_task
 from tests.support.running import evaluate, journals, sweep
 
 # Composing a config costs more than most of these tests.

@@ -8,13 +8,13 @@ import pytest
 from lmact.demos.making import no_progress
 from lmact.errors import LmactError
 from lmact.launch import app
-from lmact.launch.arguments import parse_arguments
-from lmact.launch.checking import make_job
-from lmact.launch.cluster.packing import pack, unpack
-from lmact.launch.cluster.parallel import share_rate_limits
-from lmact.launch.grid import expand
+from lmact.config.arguments import parse_arguments
+from lmact.launch.preparing import make_job
+from lmact.cluster.packing import pack, unpack
+from lmact.cluster.parallel import share_rate_limits
+from lmact.config.grid import expand
 from lmact.launch.launching import Launch
-from lmact.launch.presets import Presets
+from lmact.config.presets import Presets
 from lmact.launch.settings import read_settings
 from lmact.results.observer import Observer
 from tests.support import running

@@ -3,8 +3,8 @@
 import pytest
 
 import lmact
-from lmact.launch.arguments import parse_arguments
-from lmact.launch.grid import expand
+from lmact.config.arguments import parse_arguments
+from lmact.config.grid import expand
 from lmact.launch.settings import read_settings
 from tests.support.running import evaluate, sweep
 

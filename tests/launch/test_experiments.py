@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 from hydra import compose, initialize
 
-from lmact.launch.arguments import Arguments, parse_arguments
-from lmact.launch.grid import expand
-from lmact.launch.presets import Presets
+from lmact.config.arguments import Arguments, parse_arguments
+from lmact.config.grid import expand
+from lmact.config.presets import Presets
 from lmact.launch.settings import read_settings
 from tests.support.provider import Provider
 from tests.support.running import evaluate, sweep, walk_to_target

@@ -13,7 +13,7 @@ from hydra.experimental.callback import Callback
 
 import lmact
 from lmact.cli.main import main
-from lmact.launch.cluster.packing import loads
+from lmact.cluster.packing import loads
 from tests.support import running
 from tests.support.provider import Answer, Provider
 from tests.support.slow_policy import playing, slow_run

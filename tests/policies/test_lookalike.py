@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from lmact.core import Demonstration, Reply, Step
 from lmact.errors import ImpossibleSetting, LmactError
-from lmact.launch.arguments import parse_arguments
-from lmact.launch.grid import expand
+from lmact.config.arguments import parse_arguments
+from lmact.config.grid import expand
 from lmact.launch.settings import read_settings
 from lmact.policies.base import Briefing, Turn
 from lmact.policies.lookalike.verdicts import Verdict, read_verdicts

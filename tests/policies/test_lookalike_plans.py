@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lmact.cli.main import main
-from lmact.launch.api import make_task
+from lmact.config.making import make_task
 from lmact.tasks.zork.plan_errors import count_errors, read_plan
 from tests.support.extras import needs
 from tests.support.provider import Provider

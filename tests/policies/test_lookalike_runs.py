@@ -9,8 +9,8 @@ from collections import Counter
 
 import pytest
 
-from lmact.launch.arguments import parse_arguments
-from lmact.launch.checking import prepared
+from lmact.config.arguments import parse_arguments
+from lmact.launch.preparing import prepared
 from tests.support.provider import Answer, Provider
 from tests.support.running import evaluate, finish, quiet, records, start, sweep, wait_until
 

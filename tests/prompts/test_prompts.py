@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import lmact
 from lmact.core import Demonstration, Image, Prompt, Step
-from lmact.launch.arguments import parse_arguments
-from lmact.launch.grid import expand
+from lmact.config.arguments import parse_arguments
+from lmact.config.grid import expand
 from lmact.launch.settings import read_settings
 from lmact.prompts.builder import PromptBuilder
 from lmact.prompts.replies import read_action

@@ -4,7 +4,7 @@ import csv
 from pathlib import Path
 
 from lmact.core import digest
-from lmact.report.grouping import group_runs
+from lmact.reporting.grouping import group_runs
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Call, Header, JournalWriter, Move
 from lmact.results.loading import load_results

@@ -15,7 +15,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from lmact.core import Image
-from lmact.report.build import build_report
+from lmact.reporting.build import build_report
 from lmact.results.journal import Header, JournalWriter, Move
 from tests.report.made_up import HOSTILE, store_run, tasks_in
 from tests.support.provider import Provider

@@ -6,11 +6,11 @@ import pytest
 
 from lmact.cli.main import main
 from lmact.errors import LmactError
-from lmact.report.build import build_report
-from lmact.report.charts import Chart, Curve, Point
-from lmact.report.drawing import draw
-from lmact.report.publishing import publishing
-from lmact.report.spreadsheets import write_spreadsheets
+from lmact.reporting.build import build_report
+from lmact.reporting.charts import Chart, Curve, Point
+from lmact.reporting.drawing import draw
+from lmact.reporting.publishing import publishing
+from lmact.reporting.spreadsheets import write_spreadsheets
 from lmact.results.loading import load_results
 from tests.report.made_up import rows_of, store_run
 from tests.support.running import ROOT

@@ -2,9 +2,9 @@
 
 import pytest
 
-from lmact.report.comparisons import ablations, compare
-from lmact.report.figures import TaskCharts
-from lmact.report.leaderboards import leaderboard, overall, ranks
+from lmact.reporting.comparisons import ablations, compare
+from lmact.reporting.figures import TaskCharts
+from lmact.reporting.leaderboards import leaderboard, overall, ranks
 from tests.report.made_up import store_run, tasks_in
 
 WON, LOST, HALF = [1] * 8, [0] * 8, [1, 0] * 4

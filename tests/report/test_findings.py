@@ -13,13 +13,13 @@ from lmact.demos.means import TABLE, shipped_means
 from lmact.demos.scripts import read_header
 from lmact.demos.sources import SHIPPED_POOLS
 from lmact.errors import LmactError
-from lmact.report.build import build_report
-from lmact.report.comparisons import compare
-from lmact.report.figures import TaskCharts
-from lmact.report.filtering import matching
-from lmact.report.findings import finding_sentences, findings
-from lmact.report.latex import escaped
-from lmact.report.leaderboards import leaderboard
+from lmact.reporting.build import build_report
+from lmact.reporting.comparisons import compare
+from lmact.reporting.figures import TaskCharts
+from lmact.reporting.filtering import matching
+from lmact.reporting.findings import finding_sentences, findings
+from lmact.reporting.latex import escaped
+from lmact.reporting.leaderboards import leaderboard
 from lmact.results.loading import load_results
 from lmact.results.paired import difference
 from lmact.tasks.grid_world import GridWorld

@@ -5,7 +5,7 @@ import pytest
 
 import lmact
 from lmact.errors import LmactError
-from lmact.report.paper import paper_curves, paper_scores
+from lmact.reporting.paper import paper_curves, paper_scores
 from lmact.results.loading import read_results
 from tests.report.made_up import store_episode, store_run
 

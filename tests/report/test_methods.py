@@ -6,11 +6,11 @@ import pytest
 from matplotlib.figure import Figure
 from scipy import stats
 
-from lmact.report.build import build_report
-from lmact.report.comparisons import compare
-from lmact.report.figures import TaskCharts
-from lmact.report.leaderboards import leaderboard
-from lmact.report.methods import with_methods
+from lmact.reporting.build import build_report
+from lmact.reporting.comparisons import compare
+from lmact.reporting.figures import TaskCharts
+from lmact.reporting.leaderboards import leaderboard
+from lmact.reporting.methods import with_methods
 from lmact.results.training import write_training
 from tests.report.made_up import rows_of, store_run, tasks_in
 

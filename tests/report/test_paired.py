@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from lmact.report.formats import p_value, signed
+from lmact.reporting.formats import p_value, signed
 from lmact.results.paired import difference, share_of_gap, trend
 from lmact.results.samples import Estimate, Sample, mean_of_independent
 

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 import lmact
-from lmact.report.comparisons import compare
-from lmact.report.figures import TaskCharts
-from lmact.report.leaderboards import leaderboard
+from lmact.reporting.comparisons import compare
+from lmact.reporting.figures import TaskCharts
+from lmact.reporting.leaderboards import leaderboard
 from lmact.tracking import contents
 from tests.report.made_up import store_run, tasks_in
 from tests.support.provider import Provider

@@ -2,8 +2,8 @@
 
 import pytest
 
-from lmact.report import assets
-from lmact.report.build import build_report
+from lmact.reporting import assets
+from lmact.reporting.build import build_report
 from lmact.results import memo
 from lmact.results.loading import load_results
 from lmact.results.summary import Tally
@@ -35,7 +35,7 @@ def build(tmp_path, monkeypatch):
         return exported.copy(), drawn.copy()
 
     monkeypatch.setattr(assets, "export_episodes", noting_export)
-    monkeypatch.setattr("lmact.report.drawing.draw", quick_draw)
+    monkeypatch.setattr("lmact.reporting.drawing.draw", quick_draw)
     return build
 
 

@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 import lmact
 from lmact.cli.main import main
 from lmact.cli.tables import show_results
-from lmact.report.build import build_report
-from lmact.report.comparisons import compare
-from lmact.report.findings import finding_sentences, findings
-from lmact.report.leaderboards import leaderboard, overall, ranks
+from lmact.reporting.build import build_report
+from lmact.reporting.comparisons import compare
+from lmact.reporting.findings import finding_sentences, findings
+from lmact.reporting.leaderboards import leaderboard, overall, ranks
 from lmact.results.paired import difference, trend
 from lmact.results.samples import Sample
 from lmact.tracking import contents

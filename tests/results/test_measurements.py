@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from lmact.launch.api import make_task
+from lmact.config.making import make_task
 from lmact.results.intervals import interval95
 from lmact.results.journal import Header, Journal, Move
 from lmact.results.labels import variants

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from lmact.identity import OPERATIONAL, identify
-from lmact.launch.arguments import parse_arguments
-from lmact.launch.checking import prepared
+from lmact.config.arguments import parse_arguments
+from lmact.launch.preparing import prepared
 from lmact.models.api import ApiModel
 from lmact.tasks.chess.engine import Engine
 
@@ -21,7 +21,7 @@ PINNED = json.loads((DATA / "pinned_folders.json").read_text())
 def folder(overrides):
     # The sizes of prompts are not needed here, and take long.
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("lmact.launch.checking.sized", lambda job, *_, **__: job)
+        patch.setattr("lmact.launch.preparing.sized", lambda job, *_, **__: job)
         with prepared(parse_arguments(overrides.split()), to_run=False) as checked:
             return "/".join(checked.jobs[0].folder.path.parts[-3:])
 

@@ -7,8 +7,8 @@ import pytest
 from scipy.stats import ttest_rel
 
 from lmact.cli.main import main
-from lmact.launch.arguments import parse_arguments
-from lmact.launch.checking import prepared
+from lmact.config.arguments import parse_arguments
+from lmact.launch.preparing import prepared
 from lmact.results.power import episodes_to_detect
 from lmact.run import asked, planning
 from lmact.run.planning import Planner

@@ -3,10 +3,10 @@
 from functools import cache
 
 from lmact.demos.making import no_progress
-from lmact.launch.arguments import Arguments, parse_arguments
-from lmact.launch.checking import make_job
-from lmact.launch.grid import expand_sweep
-from lmact.launch.presets import Presets
+from lmact.config.arguments import Arguments, parse_arguments
+from lmact.launch.preparing import make_job
+from lmact.config.grid import expand_sweep
+from lmact.config.presets import Presets
 from lmact.launch.settings import read_settings
 from lmact.launch.sizing import sized
 from lmact.run.jobs import run_job

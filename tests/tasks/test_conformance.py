@@ -9,7 +9,7 @@ import pytest
 import lmact
 from lmact.demos.scripts import ScriptedPool
 from lmact.demos.sources import SHIPPED_POOLS, shipped_pool_path
-from lmact.launch.api import make_task
+from lmact.config.making import make_task
 from tests.support.running import ROOT, quiet
 
 # The pool's size, and the bounds of random play's mean and of the pool's.

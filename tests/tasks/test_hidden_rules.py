@@ -12,7 +12,7 @@ import lmact
 from lmact.cli.main import main
 from lmact.core import Demonstration, Step, as_observation
 from lmact.demos.on_demand import play_under_rule
-from lmact.launch.api import make_task
+from lmact.config.making import make_task
 from lmact.tasks.cue import objects
 from lmact.tasks.cue.rules import rules_of
 from tests.support.jobs import run_one, sized_jobs

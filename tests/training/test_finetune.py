@@ -16,8 +16,8 @@ from filelock import FileLock
 import lmact
 from lmact.cli.main import main
 from lmact.core import Reply, Usage
-from lmact.launch.arguments import parse_arguments
-from lmact.launch.checking import prepared
+from lmact.config.arguments import parse_arguments
+from lmact.launch.preparing import prepared
 from lmact.results.observer import Observer
 from lmact.run.jobs import run_job
 from lmact.run.stopping import Stop

@@ -1,0 +1,1 @@
+"""Checks that users run on a task or a policy of their own."""

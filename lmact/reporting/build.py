@@ -1,0 +1,54 @@
+"""Turns a results folder into a static site."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from lmact.reporting.assets import read_ahead, write_assets
+from lmact.reporting.filtering import matching
+from lmact.reporting.grouping import group_runs
+from lmact.reporting.latex import write_tables
+from lmact.reporting.leaderboards import overall
+from lmact.reporting.pages import TaskPage, write_pages
+from lmact.reporting.publishing import publishing
+from lmact.reporting.runs import Run, grouped
+from lmact.reporting.spreadsheets import write_spreadsheets
+from lmact.results.loading import read_results
+
+
+def build_report(
+    root: Path,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+    *,
+    only: Sequence[str] = (),
+    paper: bool = False,
+) -> Path:
+    """Writes `root/report`, and returns the path of its first page.
+
+    `only` holds conditions on the runs, such as `task=chess`. `paper` adds the paper's curves.
+    """
+    read_ahead(root)
+    everything = read_results(root)
+    root = root.expanduser().absolute()
+    results = replace(everything, summaries=matching(everything.summaries, only))
+    kept = {summary["folder"] for summary in results.summaries}
+    tasks = group_runs(everything.summaries, lambda run: run["folder"] in kept)
+    runs = [run for task in tasks for run in task.runs]
+    entrants, standings = _numbered_entrants(runs), overall(tasks)
+    with publishing(root / "report") as site:
+        pages = [TaskPage.of(task, entrants, paper) for task in tasks]
+        charts = [chart for page in pages for own in page.charts.values() for chart in own]
+        problems = write_assets(site, runs, charts, progress)
+        write_pages(site, root, results, pages, problems, overall=standings, only=only)
+        write_spreadsheets(site, results.summaries, pages)
+        write_tables(site, pages, standings)
+    return root / "report" / "index.html"
+
+
+def _numbered_entrants(runs: Sequence[Run]) -> dict[str, int]:
+    """The number picks the colour. Language models come first, for the clearest ones."""
+    ranks = {
+        name: (not any(run["calls"] for run in own), name == "ideal", -len(own), name)
+        for name, own in grouped(runs, lambda run: run.entrant).items()
+    }
+    return {name: number for number, name in enumerate(sorted(ranks, key=ranks.__getitem__))}

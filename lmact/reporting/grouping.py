@@ -1,0 +1,177 @@
+"""Sorts runs by what may be compared with what, and names them."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from lmact.core import digest
+from lmact.reporting.pooling import TaskVariant
+from lmact.reporting.runs import IMPORT_KEYS, PROMPT_TOGGLES, TASK_KEYS, Run, grouped
+from lmact.results.labels import in_words, variant_settings, variants, with_todays_defaults
+from lmact.results.schema import Summary
+
+_OF_THE_TASK = TASK_KEYS + IMPORT_KEYS
+_OF_THE_ENTRANT = ("model.", "method", "tag", "copy")
+
+
+def group_runs(
+    summaries: Sequence[Summary], keep: Callable[[Run], bool] = lambda run: True
+) -> list[TaskVariant]:
+    """Names and ablations are worked out from all the runs, before `keep` leaves some out."""
+    scored = with_todays_defaults(_worth_showing(summaries))
+    titles = _names(scored, "task", _OF_THE_TASK, _games(scored))
+    described = _described([_without_seed(summary) for summary in scored], titles)
+    titled = [
+        (title, Run(summary, *names))
+        for title, summary, names in zip(titles, scored, described, strict=True)
+    ]
+    tasks = []
+    for title, own in sorted(grouped(titled, lambda pair: pair[0]).items()):
+        runs = list(filter(keep, _with_choosers_marked([run for _, run in own])))
+        runs.sort(key=lambda r: (r["modality"], r.entrant, r.detail, r["shots"], r.seed))
+        tasks += [TaskVariant(title, file_name(title), runs)] if runs else []
+    with_curves = sum(task.has_curves for task in tasks)
+    return [replace(task, tasks_with_curves=with_curves) for task in tasks]
+
+
+def _worth_showing(summaries: Sequence[Summary]) -> list[Summary]:
+    """Those with scores, and their other seeds even if every episode there failed."""
+    settings = [digest(_without_seed(summary)["identity"]) for summary in summaries]
+    pairs = list(zip(summaries, settings, strict=True))
+    scored = {setting for summary, setting in pairs if summary["scores"]}
+    return [s for s, own in pairs if s["scores"] or (s.get("failed_episodes") and own in scored)]
+
+
+def _with_choosers_marked(runs: Sequence[Run]) -> list[Run]:
+    """Marks each 1-shot ablation of which only some prompts were taken further."""
+    at_one_shot = (run for run in runs if run["shots"] == 1 and not run["replay"])
+    alike = grouped(at_one_shot, lambda run: run.settings_without(*PROMPT_TOGGLES, "wording"))
+    ablations = [own for own in alike.values() if {"plain", "cot"} <= {r["prompt"] for r in own}]
+    in_ablations = {run for own in ablations for run in own}
+    further = {run.use_of_prompt for run in runs if run not in in_ablations and not run["replay"]}
+    choosers = {
+        run
+        for own in ablations
+        if len({run.use_of_prompt in further for run in own}) == 2
+        for run in own
+    }
+    return [replace(run, chose_prompt=run in choosers) for run in runs]
+
+
+def _described(
+    summaries: Sequence[Mapping[str, Any]], titles: Sequence[str]
+) -> list[tuple[str, str]]:
+    """Each run's entrant, and what else sets it apart within its task."""
+    labels = _given_labels(summaries)
+    pairs = list(zip(summaries, labels, strict=True))
+    bearers = Counter(label for label, _ in {(label, digest(_entrant(s))) for s, label in pairs})
+    # A label stands for the model and its settings, unless several models or methods bear it.
+    shown = [
+        {**s, "model": label} | ({"variant": {}} if bearers[label] == 1 else {}) if label else s
+        for s, label in pairs
+    ]
+    identities = [_entrant(s) | ({"label": label} if label else {}) for s, label in pairs]
+    entrants = _names(shown, "model", _OF_THE_ENTRANT, identities)
+    named = _OF_THE_TASK + _OF_THE_ENTRANT
+    details = variant_settings(
+        [
+            {**summary, "task": title, "model": entrant, "variant": _rest(summary, named)}
+            for summary, title, entrant in zip(summaries, titles, entrants, strict=True)
+        ]
+    )
+    # A single draw is marked beside each score. In a name it only tells two settings apart.
+    rows = list(zip(titles, entrants, details, strict=True))
+    resampling = {(title, name) for title, name, own in rows if "demos.resample" not in own}
+    for title, name, own in rows:
+        if (title, name) not in resampling:
+            del own["demos.resample"]
+    return [(name, in_words(own)) for _, name, own in rows]
+
+
+def _given_labels(summaries: Sequence[Mapping[str, Any]]) -> list[str | None]:
+    """A label covers its run's whole curve, at every seed. Of several, the commonest does."""
+    curves = [digest([s["identity"] | {"shots": None}, _entrant(s)]) for s in summaries]
+    pairs = zip(curves, (summary.get("given_label") for summary in summaries), strict=True)
+    uses = Counter(pair for pair in pairs if pair[1])
+    commonest = dict(sorted(uses, key=lambda pair: (uses[pair], pair)))
+    return [commonest.get(curve) for curve in curves]
+
+
+def _without_seed(summary: Mapping[str, Any]) -> dict[str, Any]:
+    parts = ("identity", "variant")
+    return {**summary} | {p: {k: v for k, v in summary[p].items() if k != "seed"} for p in parts}
+
+
+def file_name(text: str) -> str:
+    """The text if it is safe in a file name and an address, else a stand-in as distinct as it."""
+    if re.fullmatch(r"[a-z0-9_]{1,40}", text):
+        return text
+    return f"{re.sub(r'[^a-z0-9_]', '_', text.partition(' ')[0].lower())[:40]}-{digest(text)[:6]}"
+
+
+def _games(summaries: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """What decides each run's episodes, the seed aside, and the scale of its scores."""
+    games = [
+        {key: s["identity"].get(key) for key in ("task", "engine", "max_steps")}
+        | _part(s, IMPORT_KEYS)
+        for s in summaries
+    ]
+    pairs = list(zip(games, summaries, strict=True))
+    # An imported pool has a digest for each modality. Two for one modality are two pools.
+    for same_name in grouped(pairs, lambda pair: digest(pair[0])).values():
+        pools = {(s["modality"], s["identity"]["pool"]) for _, s in same_name}
+        if "demos.path" in same_name[0][0] and len(pools) > len(dict(pools)):
+            for game, summary in same_name:
+                game["pool"] = summary["identity"]["pool"]
+    # A replay has no baselines of its own, and goes with the runs that were played.
+    scales = {digest(game): s["baselines"] for game, s in pairs if not s["replay"]}
+    return [
+        {**game, "baselines": scales.get(digest(game)) if s["replay"] else s["baselines"]}
+        for game, s in pairs
+    ]
+
+
+def _entrant(summary: Mapping[str, Any]) -> dict[str, Any]:
+    identity = {**summary["identity"], "copy": summary["variant"].get("copy")}
+    return {key: identity.get(key) for key in ("model", "method", "tag", "copy")}
+
+
+def _names(
+    summaries: Sequence[Mapping[str, Any]],
+    kind: str,
+    prefixes: tuple[str, ...],
+    identities: Sequence[Mapping[str, Any]],
+) -> list[str]:
+    """One name for each distinct identity: the task's or model's, and what sets it apart."""
+    blank = {"task": "", "model": "", "modality": "", "status": ""}
+    distinct = {
+        digest(identity): {
+            **blank,
+            kind: s[kind],
+            "variant": _part(s, prefixes),
+            "identity": identity,
+        }
+        for s, identity in zip(summaries, identities, strict=True)
+    }
+    # After the model's name, `model.players=1` is as clear without its first word.
+    prefix = re.compile(rf"(?<!\S){kind}\.(?=[\w.]+=)")
+    names = {
+        key: f"{each[kind]} {prefix.sub('', variant)}".rstrip()
+        for (key, each), variant in zip(
+            distinct.items(), variants([*distinct.values()]), strict=True
+        )
+    }
+    # Long values are shortened in a name, which can make two alike.
+    uses = Counter(names.values())
+    unique = {key: name if uses[name] == 1 else f"{name} #{key[:6]}" for key, name in names.items()}
+    return [unique[digest(identity)] for identity in identities]
+
+
+def _part(summary: Mapping[str, Any], prefixes: tuple[str, ...]) -> dict[str, Any]:
+    return {key: value for key, value in summary["variant"].items() if key.startswith(prefixes)}
+
+
+def _rest(summary: Mapping[str, Any], prefixes: tuple[str, ...]) -> dict[str, Any]:
+    return {key: value for key, value in summary["variant"].items() if not key.startswith(prefixes)}

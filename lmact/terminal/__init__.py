@@ -1,0 +1,1 @@
+"""What a launch shows in a terminal or a notebook."""
