@@ -15,12 +15,11 @@ import numpy as np
 
 import lmact
 from benchmarks.measuring import Row
-from lmact.config.arguments import parse_arguments
-from lmact.launch.preparing import prepared
 from lmact.results.schema import Summary
 from lmact.run.jobs import Job
 from lmact.tasks.actions import format_numbers
 from lmact.tasks.cheetah import expert
+from tests.support.jobs import planned
 from tests.support.provider import Answer, Provider, Seen
 from tests.support.provider_billing import floor_input_cost, rates
 
@@ -155,6 +154,4 @@ def _input_usd(provider: Provider, seconds: float = _SECONDS_PER_REQUEST) -> flo
 
 def _plan(overrides: str) -> Job:
     with tempfile.TemporaryDirectory() as folder:
-        arguments = parse_arguments(f"{overrides} {_QUIET} output_dir={folder}".split())
-        with prepared(arguments, to_run=False) as sweep:
-            return sweep.jobs[0]
+        return planned(f"{overrides} {_QUIET} output_dir={folder}")[0]

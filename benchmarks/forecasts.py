@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 import lmact
 from benchmarks.measuring import Row
-from lmact.config.arguments import parse_arguments
-from lmact.launch.preparing import prepared
+from tests.support.jobs import planned
 from tests.support.provider import Answer, Provider, Seen
 from tests.support.running import stumble_to_target
 
@@ -35,8 +34,7 @@ def forecasts(seed: int = 1) -> Iterator[Row]:
             short = [word for word in words if not word.startswith("episodes=")]
             lmact.evaluate([*short, "episodes=10", f"shots={fewer}"])
             before, words = provider.billed_usd, [*words, f"shots={fewer},{more}"]
-            with prepared(parse_arguments(words), to_run=False) as sweep:
-                runs = [job.projection for job in sweep.jobs if job.projection]
+            runs = [job.projection for job in planned(*words) if job.projection]
             lmact.sweep(words)
             billed = provider.billed_usd - before
         usd, low, high = (sum(getattr(run, key) for run in runs) for key in ("usd", "low", "high"))

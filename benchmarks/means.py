@@ -7,11 +7,11 @@ from statistics import fmean
 
 import numpy as np
 
+from lmact.config.making import make_env
 from lmact.core import derive_seed, random_stream
 from lmact.demos.means import TABLE
 from lmact.demos.scripts import Script, ScriptedPool
 from lmact.demos.sources import shipped_pool_path
-from lmact.config.making import make_env
 from lmact.tasks.base import Task
 from lmact.tasks.env import TaskEnv
 from lmact.tasks.grid_world import GridWorld

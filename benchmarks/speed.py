@@ -14,10 +14,9 @@ from statistics import median
 from benchmarks.measuring import Row, run_lmact
 from benchmarks.sink import sink
 from lmact.core import Passage
-from lmact.config.arguments import parse_arguments
-from lmact.launch.preparing import prepared
 from lmact.prompts.templates import passage
 from lmact.run.planning import Planner
+from tests.support.jobs import planned
 
 # Legal where time is measured, since an illegal reply is not diagnosed and so costs less.
 REPLIES = {
@@ -129,9 +128,8 @@ def _seconds(*words: str) -> float:
 
 def _one_episode(task: str) -> tuple[list[str], list[list[str]]]:
     """The frozen parts, and the rest of each step's prompt."""
-    words = f"task={task} shots=16 episodes=1 model=gemini-pro".split()
-    with prepared(parse_arguments(words), to_run=False) as sweep:
-        prompts = [each.prompt for each in Planner(sweep.jobs[0].spec).dry_run(0, 16)["agent"]]
+    (job,) = planned(f"task={task} shots=16 episodes=1 model=gemini-pro")
+    prompts = [each.prompt for each in Planner(job.spec).dry_run(0, 16)["agent"]]
     return _parts(prompts[0].frozen), [_parts((*each.history, each.tail)) for each in prompts]
 
 

@@ -8,9 +8,9 @@ import PIL.Image
 import pytest
 
 import lmact
+from lmact.config.making import make_task
 from lmact.demos.sampling import DemoSettings
 from lmact.demos.sources import open_pool
-from lmact.config.making import make_task
 from tests.support.provider import Provider
 from tests.support.running import command, records
 from tests.support.wandb_files import read_offline_runs

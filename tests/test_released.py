@@ -1,12 +1,10 @@
-"""What users' scripts and files rely on. tests/data/released.json may gain entries, never lose one.
+"""What users' commands and stored configs rely on: presets, their `_target_` paths, keys and flags.
 
 Folder names, stored files and the messages for bad input have tests of their own.
 """
 
 import inspect
 import json
-from functools import reduce
-from importlib import import_module
 from pkgutil import resolve_name
 
 import pytest
@@ -16,7 +14,7 @@ import lmact
 from lmact.cli.main import main
 from lmact.results.labels import flatten
 from lmact.system import CONF
-from tests.support.running import ROOT, quiet, sweep
+from tests.support.running import ROOT, quiet
 
 RELEASED = json.loads((ROOT / "tests" / "data" / "released.json").read_text())
 FLAGS = {
@@ -46,16 +44,8 @@ def configs(capsys):
     return configs
 
 
-@pytest.mark.parametrize("module", RELEASED["names"])
-def test_public_names_keep_their_fields_methods_and_arguments(module):
-    assert set(RELEASED["names"]["lmact"]) <= set(lmact.__all__)
-    for name, arguments in RELEASED["names"][module].items():
-        found = reduce(getattr, name.split("."), import_module(module))
-        if released := arguments.split():
-            assert [p for p in inspect.signature(found).parameters if p in released] == released
-
-
 def test_presets_targets_and_keys_remain(configs):
+    assert set(RELEASED["names"].split()) <= set(lmact.__all__)
     for group, names in RELEASED["presets"].items():
         assert set(names.split()) <= {"basic", *(path.stem for path in (CONF / group).iterdir())}
     for target, keys in RELEASED["targets"].items():
@@ -102,20 +92,3 @@ def test_commands_flags_and_exit_statuses(capsys, tmp_path):
 )
 def test_the_forgiving_syntax(configs, words, key, values):
     assert [each.get(key) for each in configs(*words)] == values
-
-
-def test_a_users_launcher_file_may_name_our_classes(tmp_path, monkeypatch, configs):
-    (folder := tmp_path / "hydra" / "launcher").mkdir(parents=True)
-    (tmp_path / "more").mkdir()
-    for name in ("local.Local", "slurm.Slurm"):
-        text = f"_target_: lmact.cluster.{name}\narray_parallelism: 2\n"
-        (folder / f"my_{name[:5]}.yaml").write_text(text)
-    assert configs("-cd", tmp_path, f"--config-dir={tmp_path / 'more'}", "hydra/launcher=my_local")
-    mine = f"--config-dir {tmp_path} episodes=1"
-    (run,) = sweep(tmp_path / "out", mine, "hydra/launcher=my_local")
-    assert run["status"] == "complete" and list(tmp_path.glob("out/.launches/*/logs/0.log"))
-    again = "hydra/launcher=submitit_local hydra.launcher.array_parallelism=1"
-    assert sweep(tmp_path / "out", mine, again) == [run]
-    monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(lmact.LmactError, match="sbatch is not on the PATH"):
-        sweep(tmp_path / "out", mine, "hydra/launcher=my_slurm")

@@ -25,6 +25,8 @@ from lmact.run.spec import Options, Source
 
 _COMPONENTS = ("task", "model", "method")
 _GROUPS = (*_COMPONENTS, "prompt")
+# The choices that a command need not name.
+_USUAL = (None, "in_context", "plain")
 
 
 def compose_run(presets: Presets, overrides: RunOverrides) -> tuple[Source, dict[str, LmactError]]:
@@ -97,7 +99,7 @@ def _set_by_files(
 ) -> Overrides:
     """The overrides that stand for what an experiment or a user's primary config sets."""
     before = flatten(plain)
-    chosen = {group: choices[group] for group in _GROUPS if choices.get(group)}
+    chosen = {group: choices[group] for group in _GROUPS if choices.get(group) not in _USUAL}
     chosen |= {key.partition("@")[2]: name for key, name in choices.items() if "@" in key and name}
     changed = {key: value for key, value in flatten(tree).items() if before.get(key) != value}
     return {key: to_text(value) for key, value in (chosen | changed).items()}

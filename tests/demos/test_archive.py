@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lmact import LmactError
+from lmact.config.making import make_task as compose_task
 from lmact.demos.archive import folders
 from lmact.demos.archive import pool as archive_pool
 from lmact.demos.archive.bags import Bag, split_records
@@ -23,7 +24,6 @@ from lmact.demos.making import make_pool
 from lmact.demos.sampling import DemoSettings
 from lmact.demos.sources import open_pool
 from lmact.errors import ImpossibleSetting
-from lmact.config.making import make_task as compose_task
 from tests.support.running import evaluate, journals, sweep
 
 # Composing a config costs more than most of these tests.

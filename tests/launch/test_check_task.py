@@ -11,7 +11,7 @@ import pytest
 
 import lmact
 from lmact import LmactError
-from lmact.launch import conformance
+from lmact.checks import task as conformance
 from lmact.tasks import base
 
 

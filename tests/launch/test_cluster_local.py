@@ -5,19 +5,17 @@ import signal
 
 import pytest
 
-from lmact.demos.making import no_progress
-from lmact.errors import LmactError
-from lmact.launch import app
-from lmact.config.arguments import parse_arguments
-from lmact.launch.preparing import make_job
 from lmact.cluster.packing import pack, unpack
 from lmact.cluster.parallel import share_rate_limits
-from lmact.config.grid import expand
-from lmact.launch.launching import Launch
+from lmact.config.arguments import parse_arguments
 from lmact.config.presets import Presets
-from lmact.launch.settings import read_settings
+from lmact.errors import LmactError
+from lmact.hydra_app.app import run_with_hydra
+from lmact.launch.launch import Launch
+from lmact.launch.preparing import make_job
 from lmact.results.observer import Observer
 from tests.support import running
+from tests.support.jobs import specs
 from tests.support.slow_policy import playing, slow_run
 
 PLUGIN = """
@@ -41,8 +39,7 @@ class Mine(Random):
 
 def jobs_of(tmp_path, words):
     """Without the estimates, which take long."""
-    arguments = parse_arguments([*running.quiet(tmp_path), *words.split()])
-    return [make_job(each, read_settings(each.values), no_progress) for each in expand(arguments)]
+    return list(map(make_job, specs(*running.quiet(tmp_path), words)))
 
 
 def test_a_killed_job_loses_no_other_and_finished_ones_get_no_process(tmp_path, monkeypatch):
@@ -94,8 +91,7 @@ def test_observers_hear_of_a_job_in_another_process(tmp_path):
             heard.append(summary["reason"])
 
     words = [*running.quiet(tmp_path), "episodes=100000", "hydra/launcher=local"]
-    launch = Launch(Presets(parse_arguments(words)), lambda jobs: None, observers=[Listener()])
-    app.run(launch)
+    run_with_hydra(Launch(observers=[Listener()]), Presets(parse_arguments(words)))
     assert heard == [100_000, *range(len(heard) - 2), "heard enough"]
 
 

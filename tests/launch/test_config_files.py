@@ -4,8 +4,9 @@ import pytest
 
 import lmact
 from lmact.config.arguments import parse_arguments
-from lmact.config.grid import expand
-from lmact.launch.settings import read_settings
+from lmact.config.presets import Presets
+from lmact.config.specs import read_spec
+from lmact.hydra_app.settings import checked_sources, launcher_node
 from tests.support.running import evaluate, sweep
 
 GRID = "hydra: {sweeper: {params: {seed: '1,2'}}}\nepisodes: 3\n"
@@ -20,7 +21,7 @@ def configs(tmp_path):
             (folder / group).mkdir(parents=True, exist_ok=True)
             (folder / group / "mine.yaml").write_text(text)
             words = (f"--config-dir={folder}", f"{group}=mine", *words)
-        return expand(parse_arguments(words))
+        return checked_sources(parse_arguments(words))
 
     return configs
 
@@ -29,7 +30,7 @@ def configs(tmp_path):
     "top", ["", "---\n# @package _global_\n", "\ufeff# Mine.\r\n# @package _global_\r\n"]
 )
 def test_an_experiment_is_global_whatever_its_first_lines(configs, top):
-    found = [(c.values["seed"], c.values["episodes"]) for c in configs(experiment=top + GRID)]
+    found = [(c.config["seed"], c.config["episodes"]) for c in configs(experiment=top + GRID)]
     assert found == [(1, 3), (2, 3)]
 
 
@@ -59,30 +60,31 @@ def test_a_faulty_file_gets_one_line_that_names_the_cause(configs, text, message
 def test_text_settings_are_taken_as_typed_and_numbers_stay_numbers(configs):
     typed = ["1.1", "1.10", "007", "1e3", "True", "true", "1_0"]
     found = configs("model=api", f"model.id={','.join(typed)}", "model.temperature=0.50")
-    assert [read_settings(each.values).policy.model.id for each in found] == typed
-    assert {each.values["model"]["temperature"] for each in found} == {0.5}
+    assert [read_spec(each).policy.model.id for each in found] == typed
+    assert {each.config["model"]["temperature"] for each in found} == {0.5}
     words = ["task.action_names=[1.10,01]", "task.kwargs={g:9.80}", "demos.action_map={01:02}"]
     (config,) = configs("task=gym", *words, "hydra/launcher=slurm", "hydra.launcher.account=0123")
-    assert config.values["task"]["action_names"] == ["1.10", "01"]
-    assert config.values["task"]["kwargs"] == {"g": 9.8}
-    assert list(config.values["demos"]["action_map"].values()) == ["02"]
-    assert config.launcher["account"] == "0123"
+    assert config.config["task"]["action_names"] == ["1.10", "01"]
+    assert config.config["task"]["kwargs"] == {"g": 9.8}
+    assert list(config.config["demos"]["action_map"].values()) == ["02"]
+    presets = Presets(parse_arguments(config.words()))
+    assert launcher_node(presets, [config])["account"] == "0123"
 
 
 def test_text_in_a_file_is_taken_as_typed_too(configs):
     model = "defaults: [api, _self_]\nid: 1.10\ntemperature: 0.50\nvision: no\n"
     (config,) = configs(model=model, experiment="hydra: {sweeper: {params: {tag: 2.50}}}")
-    found = config.values["model"]
+    found = config.config["model"]
     assert (found["id"], found["temperature"], found["vision"]) == ("1.10", 0.5, False)
-    assert config.values["tag"] == "2.50"
+    assert config.config["tag"] == "2.50"
 
 
 def test_a_secret_in_a_file_is_withheld_from_hydra_but_reaches_the_model(configs):
     model = "defaults: [gpt, _self_]\napi_base: http://h/${seed}?token=abcdefgh\n"
-    assert configs(model=model)[0].values["model"]["api_base"] == "http://h/0?token=abcdefgh"
+    assert configs(model=model)[0].config["model"]["api_base"] == "http://h/0?token=abcdefgh"
     grid = "hydra: {sweeper: {params: {model.api_base: \"'http://a?key=1','http://b?key=2'\"}}}"
     found = configs("model=gpt", experiment=grid)
-    assert [c.values["model"]["api_base"] for c in found] == ["http://a?key=1", "http://b?key=2"]
+    assert [c.config["model"]["api_base"] for c in found] == ["http://a?key=1", "http://b?key=2"]
     assert "key=" not in str([each.overrides for each in found])
 
 
@@ -111,10 +113,10 @@ def test_a_file_in_another_encoding_is_told_to_be_saved_as_utf_8(tmp_path, group
     (tmp_path / group).mkdir(parents=True)
     (tmp_path / group / "mine.yaml").write_text("tag: café\n", encoding)
     with pytest.raises(lmact.LmactError, match=r"mine\.yaml is not UTF-8 text\. Save it as UTF-8"):
-        expand(parse_arguments([f"--config-dir={tmp_path}", f"{group}=mine"]))
+        checked_sources(parse_arguments([f"--config-dir={tmp_path}", f"{group}=mine"]))
 
 
 def test_a_byte_order_mark_and_windows_line_ends_change_no_text(configs):
     text = "tag: |\n  café\n  bar\n"
     for saved in (text, "\ufeff" + text.replace("\n", "\r\n")):
-        assert configs(experiment=saved)[0].values["tag"] == "café\nbar\n"
+        assert configs(experiment=saved)[0].config["tag"] == "café\nbar\n"

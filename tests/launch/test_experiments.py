@@ -5,10 +5,9 @@ from collections import Counter
 import pytest
 from hydra import compose, initialize
 
-from lmact.config.arguments import Arguments, parse_arguments
-from lmact.config.grid import expand
+from lmact.config.arguments import Arguments
 from lmact.config.presets import Presets
-from lmact.launch.settings import read_settings
+from tests.support.jobs import specs
 from tests.support.provider import Provider
 from tests.support.running import evaluate, sweep, walk_to_target
 
@@ -24,8 +23,7 @@ def test_every_preset_gives_typed_settings(group):
     needs_id = {"api", "vllm", "ollama", "hf"}
     for name in set(Presets(Arguments()).options(group)) - {"gym"}:
         words = [f"{group}={name}", *([f"{group}.id=some/id"] * (name in needs_id))]
-        (config,) = expand(parse_arguments(words))
-        settings = read_settings(config.values)
+        (settings,) = specs(*words)
         names = {"task": settings.task.name, "model": settings.policy.name}
         assert names.get(group, "best" if settings.best_prompt else settings.prompt.name) == name
 

@@ -9,21 +9,18 @@ from hypothesis import strategies as st
 
 from lmact.core import Demonstration, Reply, Step
 from lmact.errors import ImpossibleSetting, LmactError
-from lmact.config.arguments import parse_arguments
-from lmact.config.grid import expand
-from lmact.launch.settings import read_settings
 from lmact.policies.base import Briefing, Turn
 from lmact.policies.lookalike.verdicts import Verdict, read_verdicts
 from lmact.prompts.builder import PromptBuilder
 from lmact.tasks.actions import ListedActions
 from tests.support.api_models import picture
+from tests.support.jobs import specs
 
 PLAYERS = {"player0": "left", "player1": "up", "player2": "Jump!", "player3": "up"}
 
 
 def settings(words=""):
-    (config,) = expand(parse_arguments(["task=grid_world", "model=lookalike", *words.split()]))
-    return read_settings(config.values)
+    return specs("task=grid_world model=lookalike", words)[0]
 
 
 def play(words="", *, steps=1, shots=0, modality="coords", **replies):

@@ -9,8 +9,7 @@ from collections import Counter
 
 import pytest
 
-from lmact.config.arguments import parse_arguments
-from lmact.launch.preparing import prepared
+from tests.support.jobs import planned
 from tests.support.provider import Answer, Provider
 from tests.support.running import evaluate, finish, quiet, records, start, sweep, wait_until
 
@@ -62,8 +61,7 @@ def test_the_experiment_runs_five_arms_on_the_same_episodes_as_planned(tmp_path)
             f"experiment=lookalike task=grid_world {swarm(provider, 'claude-sonnet')} "
             "shots=2 demos.resample=false episodes=2 max_steps=3"
         )
-        with prepared(parse_arguments([*quiet(tmp_path), *words.split()]), to_run=False) as plan:
-            estimates = [job.estimate for job in plan.jobs]
+        estimates = [job.estimate for job in planned(*quiet(tmp_path), words)]
         runs = sweep(tmp_path, words)
         calls = provider.count
         assert sweep(tmp_path, words) == runs and provider.count == calls

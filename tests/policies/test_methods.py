@@ -13,14 +13,14 @@ import yaml
 
 import lmact
 from lmact.core import Demonstration, Step
-from lmact.launch.settings import read_settings
 from lmact.policies.in_context import InContext
 from lmact.run.finetuning import training_examples
 from lmact.run.planning import Planner
 from lmact.system import CONF
-from tests.support.jobs import configs, run_one, sized_jobs
+from tests.support.jobs import planned, sized_jobs, specs
 from tests.support.provider import Answer, Provider
 from tests.support.running import (
+    evaluate,
     gpt,
     journals,
     records,
@@ -61,8 +61,7 @@ def planned(words):
 
 
 def policy(words):
-    (config,) = configs("model=gpt-4o", words)
-    return read_settings(config.values).policy
+    return specs("model=gpt-4o", words)[0].policy
 
 
 @pytest.fixture
@@ -73,7 +72,7 @@ def provider():
 
 @pytest.fixture
 def run(tmp_path, provider):
-    return lambda words, folder="": run_one(tmp_path / folder, GRID, gpt(provider), words)
+    return lambda words, folder="": evaluate(tmp_path / folder, GRID, gpt(provider), words)
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in (CONF / "method").glob("*.yaml")))
@@ -310,6 +309,6 @@ def test_without_demonstrations_retrieval_asks_and_scores_as_in_context_does(tmp
     for method in ("in_context", "retrieval"):
         with Provider(keep_what_paid) as provider:
             words = f"task=bandit task.steps=6 shots=0 episodes=3 concurrency=1 method={method}"
-            scores.append(run_one(tmp_path, words, gpt(provider))["scores"])
+            scores.append(evaluate(tmp_path, words, gpt(provider))["scores"])
         asked.append([seen.text for seen in provider.seen])
     assert asked[0] == asked[1] and asked[0][5].count("Reward:") == 5 and scores[0] == scores[1]

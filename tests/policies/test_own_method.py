@@ -15,7 +15,6 @@ import lmact
 from lmact.core import derive_seed
 from lmact.models.api.client import ApiClient
 from lmact.policies.in_context import InContext
-from tests.support.jobs import run_one
 from tests.support.provider import Answer, Provider
 from tests.support.running import ROOT, evaluate, gpt, journals, records, walk_to_target
 
@@ -73,7 +72,7 @@ def test_concurrent_and_identical_calls_resume(tmp_path, monkeypatch):
 
     with Provider(reply) as provider:
         words = f"{GRID} {gpt(provider)} {mine(Debate)}"
-        whole = run_one(tmp_path, words)
+        whole = evaluate(tmp_path, words)
         ((header, *before),) = journals(whole)
         assert len(set(seeds)) == 12 and seeds[0] == derive_seed(header["seed"], 0, "agent")
         # As after a kill in the second step, with one of its two last replies still in flight.
@@ -81,7 +80,7 @@ def test_concurrent_and_identical_calls_resume(tmp_path, monkeypatch):
         *kept, _ = path.read_text().splitlines(keepends=True)
         lost = next(x for x in kept if (r := json.loads(x)).get("step") and r.get("number") == 4)
         path.write_text("".join(line for line in kept if line != lost))
-        resumed = run_one(tmp_path, words)
+        resumed = evaluate(tmp_path, words)
     assert (resumed["status"], resumed["calls"], provider.count) == ("complete", 12, 13)
     assert seeds[-1] == seeds[10]
     ends = records(resumed, "step")[-1]["notes"]["ends"]
@@ -128,7 +127,7 @@ class Mistaken(InContext):
 )
 def test_a_wrong_type_is_named_before_anything_is_sent(tmp_path, mistake, message):
     with Provider() as provider, pytest.raises(lmact.LmactError, match=message.replace("?", r"\?")):
-        run_one(tmp_path, GRID, gpt(provider), mine(Mistaken), f"method.mistake={mistake}")
+        evaluate(tmp_path, GRID, gpt(provider), mine(Mistaken), f"method.mistake={mistake}")
     assert provider.count == 0
 
 

@@ -9,13 +9,11 @@ from hypothesis import strategies as st
 
 import lmact
 from lmact.core import Demonstration, Image, Prompt, Step
-from lmact.config.arguments import parse_arguments
-from lmact.config.grid import expand
-from lmact.launch.settings import read_settings
 from lmact.prompts.builder import PromptBuilder
 from lmact.prompts.replies import read_action
 from lmact.prompts.templates import fill
 from lmact.tasks.actions import BoxActions, ListedActions
+from tests.support.jobs import specs
 from tests.support.running import evaluate
 
 SNAPSHOTS = Path(__file__).parents[1] / "data" / "prompts"
@@ -34,9 +32,9 @@ CASES = {
 
 
 def prompt_for(overrides, shots):
-    settings = read_settings(expand(parse_arguments(overrides.split()))[0].values)
+    (settings,) = specs(overrides)
     task = settings.task
-    modality = task.resolve_modality(settings.options.modality)
+    modality = task.resolve_modality(settings.modality)
     builder = PromptBuilder(settings.prompt, task.modalities[modality], task.rules)
 
     def seen(name):

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from lmact.identity import OPERATIONAL, identify
-from lmact.config.arguments import parse_arguments
-from lmact.launch.preparing import prepared
+from lmact.launch.preparing import make_job
 from lmact.models.api import ApiModel
 from lmact.tasks.chess.engine import Engine
+from tests.support.jobs import specs
 
 DATA = Path(__file__).parents[1] / "data"
 # Never change an entry: users' paid runs lie in these folders. Only a raised task version may.
@@ -19,11 +19,7 @@ PINNED = json.loads((DATA / "pinned_folders.json").read_text())
 
 
 def folder(overrides):
-    # The sizes of prompts are not needed here, and take long.
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("lmact.launch.preparing.sized", lambda job, *_, **__: job)
-        with prepared(parse_arguments(overrides.split()), to_run=False) as checked:
-            return "/".join(checked.jobs[0].folder.path.parts[-3:])
+    return "/".join(make_job(specs(overrides)[0]).folder.path.parts[-3:])
 
 
 @pytest.mark.parametrize("overrides", PINNED)

@@ -7,20 +7,17 @@ import pytest
 from scipy.stats import ttest_rel
 
 from lmact.cli.main import main
-from lmact.config.arguments import parse_arguments
-from lmact.launch.preparing import prepared
 from lmact.results.power import episodes_to_detect
 from lmact.run import asked, planning
 from lmact.run.planning import Planner
 from tests.support.api_models import question
+from tests.support.jobs import planned
 from tests.support.provider import Answer, Provider
 from tests.support.running import evaluate, gpt, only_summary, quiet, sweep
 
 
 def plan(output_dir, overrides):
-    arguments = parse_arguments([*quiet(output_dir), *overrides.split()])
-    with prepared(arguments, to_run=False) as checked:
-        return checked.jobs
+    return planned(*quiet(output_dir), overrides)
 
 
 def test_phoenix_at_16_shots_fits_gemini_at_full_length_and_32_do_not(tmp_path):

@@ -8,7 +8,7 @@ import lmact
 from benchmarks.precision import FAMILIES, simulate
 from lmact.results.precision import StoppingRule
 from tests.report.made_up import store_run
-from tests.support.jobs import run_one, sized_jobs
+from tests.support.jobs import sized_jobs
 from tests.support.provider import Answer, Provider
 from tests.support.running import evaluate, gpt, only_summary, quiet, stumble_to_target
 
@@ -21,7 +21,7 @@ def reach(summary):
 
 def test_a_run_ends_complete_at_the_first_stretch_that_is_precise_enough(tmp_path):
     setting = "task=grid_world model=random diagnose=false"
-    short = run_one(tmp_path, setting, "precision=0.2")
+    short = evaluate(tmp_path, setting, "precision=0.2")
     played = short["episodes_completed"]
     assert (short["status"], short["episodes"]) == ("complete", 100)
     assert 15 < played < 100 and reach(short) <= 0.2
@@ -29,17 +29,17 @@ def test_a_run_ends_complete_at_the_first_stretch_that_is_precise_enough(tmp_pat
     assert sized_jobs(*quiet(tmp_path), setting, "precision=0.2")[0].episodes_left == 0
     assert lmact.load_results(tmp_path)[0]["score_ci95"] == short["score_ci95"]
 
-    capped = run_one(tmp_path / "fewer", setting, f"precision=0.2 episodes={played - 1}")
+    capped = evaluate(tmp_path / "fewer", setting, f"precision=0.2 episodes={played - 1}")
     assert capped["status"] == "complete" and reach(capped) > 0.2
 
     # More precision continues the run, and asking for less again does not shrink what is stored.
-    finer = run_one(tmp_path, setting, "precision=0.15")
+    finer = evaluate(tmp_path, setting, "precision=0.15")
     assert finer["episodes_completed"] > played and finer["scores"][:played] == short["scores"]
-    again = run_one(tmp_path, setting, "precision=0.2")
+    again = evaluate(tmp_path, setting, "precision=0.2")
     assert (again["scores"], again["score_ci95"]) == (short["scores"], short["score_ci95"])
     assert only_summary(tmp_path)["scores"] == finer["scores"]
-    assert run_one(tmp_path, setting, "episodes=80")["episodes_completed"] == 80
-    assert run_one(tmp_path, setting, "precision=0.2")["scores"] == short["scores"]
+    assert evaluate(tmp_path, setting, "episodes=80")["episodes_completed"] == 80
+    assert evaluate(tmp_path, setting, "precision=0.2")["scores"] == short["scores"]
     assert only_summary(tmp_path)["episodes_completed"] == 80
 
 
@@ -52,7 +52,7 @@ def test_the_result_does_not_depend_on_which_episodes_finish_first(tmp_path):
         with Provider(reply) as provider:
             setting = f"task=grid_world modality=coords max_steps=3 concurrency={concurrency}"
             found.append(
-                run_one(tmp_path / str(concurrency), setting, gpt(provider), "precision=0.19")
+                evaluate(tmp_path / str(concurrency), setting, gpt(provider), "precision=0.19")
             )
         assert found[-1]["cost_usd"] == pytest.approx(provider.billed_usd)
     alone, together = found

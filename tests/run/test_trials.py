@@ -8,9 +8,9 @@ from zlib import crc32
 
 import pytest
 
-from tests.support.jobs import run_one, sized_jobs
+from tests.support.jobs import sized_jobs
 from tests.support.provider import Answer, Provider
-from tests.support.running import gpt, journals, records, sweep, wait_until
+from tests.support.running import evaluate, gpt, journals, records, sweep, wait_until
 
 ACTIONS = ("left", "right", "up", "down")
 STEP = re.compile(r"Observation: (\w+) Action: (\w+)\nReward: ([\d.]+)")
@@ -37,7 +37,7 @@ def provider():
 
 @pytest.fixture
 def run(tmp_path, provider):
-    return lambda words, folder="": run_one(tmp_path / folder, "task=cue", gpt(provider), words)
+    return lambda words, folder="": evaluate(tmp_path / folder, "task=cue", gpt(provider), words)
 
 
 def test_a_model_that_reads_rewards_improves_unless_a_control_stops_it(run):
@@ -112,7 +112,7 @@ def test_a_kill_in_the_third_trial_resumes_to_the_same_result(run, provider):
 @pytest.mark.parametrize("task", ["tic_tac_toe", "grid_world modality=image", "cheetah"])
 def test_any_task_takes_trials_and_the_first_is_the_plain_episode(tmp_path, task):
     words = f"task={task} model=expert episodes=2 max_steps=3"
-    plain, tried = run_one(tmp_path, words), run_one(tmp_path, words, "trials=2")
+    plain, tried = evaluate(tmp_path, words), evaluate(tmp_path, words, "trials=2")
     assert [first for first, _ in tried["episode_trial_scores"]] == plain["scores"]
     assert plain["trial_scores"] == [plain["score_mean"]] and tried["diagnosis"]
     starts = [header["start"] for header in records(tried, "episode")]

@@ -7,9 +7,9 @@ import weakref
 import pytest
 
 import lmact
+from lmact.config.making import make_task
 from lmact.demos.scripts import ScriptedPool
 from lmact.demos.sources import SHIPPED_POOLS, shipped_pool_path
-from lmact.config.making import make_task
 from tests.support.running import ROOT, quiet
 
 # The pool's size, and the bounds of random play's mean and of the pool's.

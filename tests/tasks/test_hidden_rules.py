@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 import lmact
 from lmact.cli.main import main
+from lmact.config.making import make_task
 from lmact.core import Demonstration, Step, as_observation
 from lmact.demos.on_demand import play_under_rule
-from lmact.config.making import make_task
 from lmact.tasks.cue import objects
 from lmact.tasks.cue.rules import rules_of
-from tests.support.jobs import run_one, sized_jobs
-from tests.support.running import records
+from tests.support.jobs import sized_jobs
+from tests.support.running import evaluate, records
 
 SETTINGS = [
     ("cue", {}),
@@ -31,7 +31,7 @@ TASKS = [make_task(name, **settings) for name, settings in SETTINGS]
 
 @pytest.fixture
 def run(tmp_path):
-    return lambda words: run_one(tmp_path, "diagnose=false", words)
+    return lambda words: evaluate(tmp_path, "diagnose=false", words)
 
 
 @pytest.mark.filterwarnings("error")
@@ -134,7 +134,7 @@ def test_rules_are_paired_and_demonstrations_nested_under_them(run):
 
 def test_the_diagnosis_tells_ideal_from_random(tmp_path):
     ideal, chance = (
-        run_one(tmp_path, f"task=bandit shots=1 episodes=10 model={model}")["diagnosis"]
+        evaluate(tmp_path, f"task=bandit shots=1 episodes=10 model={model}")["diagnosis"]
         for model in ("ideal", "random")
     )
     assert (ideal["agrees_with_ideal"], ideal["regret"], ideal["arms_tried"]) == (1, 0, 0.2)

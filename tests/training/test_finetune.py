@@ -16,12 +16,12 @@ from filelock import FileLock
 import lmact
 from lmact.cli.main import main
 from lmact.core import Reply, Usage
-from lmact.config.arguments import parse_arguments
 from lmact.launch.preparing import prepared
 from lmact.results.observer import Observer
 from lmact.run.jobs import run_job
 from lmact.run.stopping import Stop
 from lmact.tracking.contents import results, sweep_rows
+from tests.support.jobs import specs
 from tests.support.local_models import local, save_text_model
 from tests.support.running import ROOT, evaluate, journals, quiet, records, sweep
 
@@ -78,7 +78,7 @@ def steps(monkeypatch):
 
 
 def run_with(output_dir, overrides, stop, *observers):
-    with prepared(parse_arguments([*quiet(output_dir), *overrides.split()])) as checked:
+    with prepared(specs(*quiet(output_dir), overrides)) as checked:
         return run_job(checked.jobs[0], stop, observers)
 
 
@@ -104,7 +104,7 @@ def test_training_shows_what_play_shows(tmp_path, model_id, steps, monkeypatch, 
     model = f"model=hf model.id={model_id} model.max_tokens=8 {layout} prompt.rewards=true"
     words = f"{SMALL} {model} method=finetune method.epochs=1 shots=1 episodes=1 max_steps=10"
     words += " modality=coords"
-    with prepared(parse_arguments([*quiet(tmp_path), *words.split()])) as checked:
+    with prepared(specs(*quiet(tmp_path), words)) as checked:
         job = checked.jobs[0]
         demonstration = job.spec.demonstrations(0)[0].steps
         moves, start = [step.action for step in demonstration], demonstration[0].observation
