@@ -284,7 +284,8 @@ def _is_written_by_hand(member: object) -> bool:
 def _bytecode(code: types.CodeType) -> _Bytecode:
     steps = [each for each in dis.get_instructions(code) if each.opname != "NOP"]
     reads = set(filter(None, map(_loaded, steps)))
-    changes, imports = _changes(code, steps), set()
+    changes = _changes(code, steps)
+    imports: set[tuple[str, tuple[str, ...]]] = set()
     described: list[Any] = [code.co_varnames, code.co_exceptiontable.hex()]
     for index, step in enumerate(steps):
         argument = step.argval

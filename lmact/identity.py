@@ -66,9 +66,7 @@ def released_default(field: "dataclasses.Field[Any]") -> Any:
     """The value that an identity leaves out."""
     if "first_default" in field.metadata:
         return field.metadata["first_default"]
-    if field.default_factory is dataclasses.MISSING:
-        return field.default
-    return field.default_factory()
+    return field.default_factory() if callable(field.default_factory) else field.default
 
 
 def _plain(value: Any) -> Any:

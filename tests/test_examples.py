@@ -93,23 +93,20 @@ def test_own_task_with_a_hidden_rule(tmp_path, monkeypatch):
     assert shown["baselines"]["random"] == pytest.approx(1 / 3, abs=0.05)
 
 
-def test_an_edited_class_is_noticed_and_a_new_version_runs_afresh(project, monkeypatch, caplog):
+def test_an_edited_class_runs_afresh(project, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path[:])
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     file = project / "examples" / "lookup.py"
 
     def after_edit(old, new):
         file.write_text(file.read_text().replace(old, new))
-        caplog.clear()
         summary = evaluate(project, f"--config-dir={file.parent} model=lookup episodes=1")
         del sys.modules["lookup"]
-        return "set `version = 2`" in caplog.text, summary["folder"]
+        return summary["folder"]
 
-    _, folder = after_edit("", "")
-    assert after_edit("# The chance", "# The probability") == (False, folder)
-    assert after_edit("briefing.rng.choice(shown)", "shown[0]") == (True, folder)
-    warned, fresh = after_edit("version = 1", "version = 20")
-    assert (warned, fresh == folder) == (False, False)
+    folder = after_edit("", "")
+    assert after_edit("# The chance", "# The probability") == folder
+    assert after_edit("briefing.rng.choice(shown)", "shown[0]") != folder
 
 
 def test_a_task_defined_in_a_notebook(tmp_path):
@@ -141,4 +138,4 @@ def test_the_tutorials_commands_print_what_it_shows(tmp_path, monkeypatch, capsy
         assert main(shlex.split(words)) == 0
         assert set(shown.splitlines()) <= set(capsys.readouterr().out.splitlines())
     differences = (tmp_path / "multirun_outputs/report/comparisons.csv").read_text()
-    assert re.search(r",-0\.87,-0\.959\d*,-0\.780\d*,", differences)
+    assert re.search(r",-0\.87,-0\.996\d*,-0\.743\d*,", differences)

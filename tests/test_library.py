@@ -72,7 +72,7 @@ def test_a_method_object_takes_the_model_that_is_named_or_its_own(quiet):
         assert run == lmact.evaluate(method=PlanFirst(history=1, model=model), **setting)
         hotter = lmact.evaluate(model=replace(model, max_tokens=9), method=PlanFirst(), **setting)
     assert (run["model"], run["method"], run["calls"]) == ("gpt", "plan_first", 6)
-    assert run["variant"] == {"method": "plan_first", "method.history": 1}
+    assert run["variant"] == {"method": "plan_first", "method.history": 1, "max_steps": 2}
     assert hotter["identity"]["model"]["max_tokens"] == 9
 
 

@@ -81,7 +81,7 @@ def test_commands_flags_and_exit_statuses(capsys, tmp_path):
         (["model=lookalike", "model@model.coach=gpt"], "model.coach.name", ["gpt"]),
         (["model=gpt-4o", "model.limits={images:5}"], "model.limits.request_bytes", [None]),
         (["model=gpt-4o", "~model.max_tokens", "~tag"], "model.max_tokens", [None]),
-        (["model=gpt", "model.api_base=http://h/é(1)"], "model.api_base", ["http://h/é(1)"]),
+        (["model=api", "model.id=http://h/é(1)"], "model.id", ["http://h/é(1)"]),
         (["task=grid_world", "modality=all"], "modality", ["coords", "ascii", "image"]),
         (["replay=true"], "shots", [1]),
         (["tag=a,1.10"], "tag", ["a,1.10"]),

@@ -127,7 +127,7 @@ def build(kind: type[_T], node: object, path: str, **given: Any) -> _T:
     for key, value in node.items():
         if key not in names:
             raise unknown("key", str(key), names, prefix)
-        if value != "???":
+        if not (isinstance(value, str) and value == "???"):
             values[key] = _validate(value, hints[key], prefix + key)
     for name, parameter in inspect.signature(kind).parameters.items():
         is_needed = parameter.default is parameter.empty or name in node
@@ -168,7 +168,7 @@ def _imported(name: str, path: str) -> object:
         ) from error
 
 
-_hints = lru_cache(maxsize=256)(get_type_hints)
+_hints: Callable[..., dict[str, Any]] = lru_cache(maxsize=256)(get_type_hints)
 
 
 @cache

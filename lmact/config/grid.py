@@ -66,7 +66,8 @@ def trial_spec(presets: Presets, trial: Overrides) -> RunSpec:
     overrides: RunOverrides = {
         **presets.composed_by_hydra(presets.arguments.overrides, sweeps=False)
     }
-    for chosen in (trial, *(axis[0] for axis in presets.arguments.axes)):
+    overrides.update(trial)
+    for (chosen,) in presets.arguments.axes:
         overrides.update(chosen)
     return read_spec(compose_run(presets, overrides)[0])
 

@@ -96,7 +96,7 @@ def _overrides(key: str, value: Any, arguments: Arguments) -> RunOverrides:
             arguments.config_dirs.append(preset.config_dir)
         return {key: to_text(preset.name)} | _all_overrides({key: preset.settings}, arguments)
     node = _as_data(value)
-    if key != "method":
+    if key != "method" or not isinstance(value, Method):
         return {key: Value(node, _as_code(value))}
     # `model=` names a method's model, unless the object brings its own.
     model, name = node.pop("model"), node.pop("name")

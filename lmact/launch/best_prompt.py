@@ -43,7 +43,9 @@ def with_best_prompt(spec: RunSpec) -> RunSpec:
         if "-1shot-" not in folder.path.name or not folder.read_summary():
             continue
         run = current_summary(folder)
-        if (run["status"], run["shots"], run["replay"]) != ("complete", 1, False):
+        if (run["status"], run["shots"], run["replay"]) != ("complete", 1, False) or run.get(
+            "flaw"
+        ):
             continue
         setting = _setting(run["identity"])
         same_wording = run["identity"]["wording"] == wordings.get(run["prompt"])

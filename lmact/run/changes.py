@@ -19,6 +19,7 @@ from lmact.code import code_parts
 from lmact.errors import LmactError
 from lmact.identity import CODE, released_default
 from lmact.models.base import Model, Served
+from lmact.policies.base import Policy
 from lmact.results.folder import RunFolder, find_runs
 from lmact.results.labels import as_overrides, flatten
 from lmact.results.provenance import Provenance, read_provenance
@@ -148,11 +149,12 @@ def _follows_from_code(key: str) -> bool:
 def _continuing(spec: RunSpec, stored: _Stored) -> RunSpec:
     """`spec` under the stored run's settings and identity."""
     identity, method = stored.summary["identity"], spec.method
-    policy = _with_settings(method.model if method else spec.policy, identity["model"])
     if method:
-        policy = replace(
-            _with_settings(method, identity.get("method", {}), "name", "model"), model=policy
-        )
+        model = _with_settings(method.model, identity["model"])
+        own = _with_settings(method, identity.get("method", {}), "name", "model")
+        policy: Policy = replace(own, model=model)
+    else:
+        policy = _with_settings(spec.policy, identity["model"])
     restored = replace(
         spec,
         task=_with_settings(spec.task, identity["task"]),

@@ -148,11 +148,12 @@ def play_episodes(
         cleanup.callback(gc.unfreeze)
         failed = run_to_end(_play_all(context, episodes, workers, hooks, budget))
     monitor.judge_bill()
-    if stop.reason or not failed:
+    if not failed:
         return stop.reason
     numbers = sorted(failed)
     which = ", ".join(map(str, numbers[:10])) + ", ..." * (len(numbers) > 10)
-    return f"episode{'s' * (len(numbers) > 1)} {which} could not go on: {failed[numbers[0]]}"
+    failure = f"episode{'s' * (len(numbers) > 1)} {which} could not go on: {failed[numbers[0]]}"
+    return "; ".join(filter(None, [stop.reason, failure]))
 
 
 def names_episodes(reason: str | None) -> bool:

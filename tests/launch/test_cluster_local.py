@@ -91,7 +91,8 @@ def test_observers_hear_of_a_job_in_another_process(tmp_path):
             heard.append(summary["reason"])
 
     words = [*running.quiet(tmp_path), "episodes=100000", "hydra/launcher=local"]
-    run_with_hydra(Launch(observers=[Listener()]), Presets(parse_arguments(words)))
+    launch = Launch(observers=[Listener()])
+    run_with_hydra(launch, Presets(parse_arguments(words)))
     assert heard == [100_000, *range(len(heard) - 2), "heard enough"]
 
 

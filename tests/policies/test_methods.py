@@ -17,7 +17,7 @@ from lmact.policies.in_context import InContext
 from lmact.run.finetuning import training_examples
 from lmact.run.planning import Planner
 from lmact.system import CONF
-from tests.support.jobs import planned, sized_jobs, specs
+from tests.support.jobs import sized_jobs, specs
 from tests.support.provider import Answer, Provider
 from tests.support.running import (
     evaluate,

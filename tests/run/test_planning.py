@@ -11,13 +11,13 @@ from lmact.results.power import episodes_to_detect
 from lmact.run import asked, planning
 from lmact.run.planning import Planner
 from tests.support.api_models import question
-from tests.support.jobs import planned
+from tests.support import jobs
 from tests.support.provider import Answer, Provider
 from tests.support.running import evaluate, gpt, only_summary, quiet, sweep
 
 
 def plan(output_dir, overrides):
-    return planned(*quiet(output_dir), overrides)
+    return jobs.planned(*quiet(output_dir), overrides)
 
 
 def test_phoenix_at_16_shots_fits_gemini_at_full_length_and_32_do_not(tmp_path):

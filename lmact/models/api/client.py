@@ -150,7 +150,7 @@ class ApiClient(Client):
                 # It has come up since it was asked, and may need other fields than were sent.
                 await server.inspect(request.prompt, last_try=True)
                 if server.has_told_something:
-                    self._waste(request, outcome)
+                    self._waste(request, outcome, outcome.usage or Usage())
                     return Fault(200, "it has only just started", cost_known=True)
             return outcome
 
