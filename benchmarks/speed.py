@@ -15,7 +15,7 @@ from benchmarks.measuring import Row, run_lmact
 from benchmarks.sink import sink
 from lmact.core import Passage
 from lmact.prompts.templates import passage
-from lmact.run.planning import Planner
+from lmact.run.dry_run import DryRun
 from tests.support.jobs import planned
 
 # Legal where time is measured, since an illegal reply is not diagnosed and so costs less.
@@ -129,7 +129,7 @@ def _seconds(*words: str) -> float:
 def _one_episode(task: str) -> tuple[list[str], list[list[str]]]:
     """The frozen parts, and the rest of each step's prompt."""
     (job,) = planned(f"task={task} shots=16 episodes=1 model=gemini-pro")
-    prompts = [each.prompt for each in Planner(job.spec).dry_run(0, 16)["agent"]]
+    prompts = [each.prompt for each in DryRun(job.spec).requests(0, 16)["agent"]]
     return _parts(prompts[0].frozen), [_parts((*each.history, each.tail)) for each in prompts]
 
 

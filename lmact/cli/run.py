@@ -13,8 +13,8 @@ from lmact.errors import LmactError
 from lmact.hydra_app.settings import checked_sources
 from lmact.launch.preparing import prepared
 from lmact.results.schema import Summary
+from lmact.run.dry_run import DryRun
 from lmact.run.jobs import Job
-from lmact.run.planning import Planner
 from lmact.terminal.output import complain, dollars, remark, say
 from lmact.terminal.progress import progress_bar
 
@@ -101,7 +101,8 @@ def _problem(summaries: Sequence[Summary]) -> str | None:
             if len(summaries) == 1
             else f"{len(incomplete)} of {len(summaries)} runs are"
         )
-        command = "With a higher cap, the same" if "total_budget_usd=" in reasons else "The same"
+        is_capped = any("total_budget_usd" in each["causes"] for each in incomplete)
+        command = "With a higher cap, the same" if is_capped else "The same"
         return f"{count} incomplete: {reasons}. {command} command continues where it stopped."
     if all(each["status"] == "skipped" for each in summaries):
         return f"Nothing was run: {summaries[0]['reason']}."
@@ -110,7 +111,7 @@ def _problem(summaries: Sequence[Summary]) -> str | None:
 
 def _show_first_prompts(job: Job) -> None:
     if not job.skipped:
-        for role, requests in Planner(job.spec).first_requests().items():
+        for role, requests in DryRun(job.spec).first_requests().items():
             say(f"----- {job.folder.path.name}: episode 0, step 0, {role} -----")
             say(requests[0].prompt.text())
 

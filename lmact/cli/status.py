@@ -80,17 +80,17 @@ def _standing(folder: RunFolder, jobs: dict[RunFolder, tuple[str, str]] | None) 
     unasked = jobs is None and (folder.path / SLURM_CLAIM).exists()
     doubt = "; SLURM cannot be asked from here whether its job is still queued" * unasked
     if summary:
-        return _Standing("stopped", _why_stopped(summary["reason"], writer) + doubt, summary)
+        return _Standing("stopped", _why_stopped(summary, writer) + doubt, summary)
     if folder.episodes() or (folder.path / "summary.json").exists():
         return _Standing("damaged", damage)
     return _Standing("stopped", "it has not begun" + doubt)
 
 
-def _why_stopped(reason: str | None, writer: Writer | None) -> str:
+def _why_stopped(summary: Summary, writer: Writer | None) -> str:
     if writer:
         seen = time.strftime("%Y-%m-%d %H:%M", time.localtime(writer.seen))
         return f"killed: {writer.name} was last alive at {seen}"
-    return reason if reason and not reason.startswith("still running") else "killed"
+    return "killed" if "running_or_killed" in summary["causes"] else str(summary["reason"])
 
 
 def _row(root: Path, folder: RunFolder, standing: _Standing) -> list[str]:

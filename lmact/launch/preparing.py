@@ -13,9 +13,9 @@ from lmact.launch.best_prompt import with_best_prompt
 from lmact.launch.sizing import check_precision, check_prices, sized
 from lmact.results.folder import RunFolder
 from lmact.run.changes import StoredRuns
+from lmact.run.dry_run import DryRun
 from lmact.run.finetuning import check_training
 from lmact.run.jobs import Job
-from lmact.run.planning import Planner
 from lmact.run.spec import RunSpec
 from lmact.system import cache_dir
 
@@ -75,7 +75,7 @@ def make_job(spec: RunSpec, progress: Progress = no_progress) -> Job:
             spec = with_best_prompt(spec)
         spec.sampler.check(spec.shots)
         if spec.most_shots:
-            most = Planner(replace(spec)).most_shots() or 0
+            most = DryRun(replace(spec)).most_shots() or 0
             if most and spec.policy.most_shown is None:
                 most = 1 << (most.bit_length() - 1)
             spec = replace(spec, shots=most)

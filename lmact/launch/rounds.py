@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from lmact.errors import LmactError
+from lmact.results.reasons import is_budget
 from lmact.results.schema import Summary
 from lmact.results.summary import Tally
-from lmact.run.budget import Budget, Need, names_a_cap
+from lmact.run.budget import Budget, Need
 from lmact.run.jobs import Job
 from lmact.run.pilots import ENOUGH_EPISODES
-from lmact.run.runner import names_episodes
 from lmact.run.stopping import Stop
 
 _log = logging.getLogger(__name__)
@@ -86,11 +86,13 @@ def run_in_rounds(
         summaries.update(zip(batch, launch(batch), strict=True))
         if not level or stop.reason:
             break
-        tried = {index: level for index in sharing if names_episodes(summaries[index]["reason"])}
+        tried = {
+            index: level for index in sharing if summaries[index]["causes"] == ["failed_episodes"]
+        }
         standings = {i: each for i in sharing if (each := _Standing.of(jobs[i], tried.get(i, 0)))}
         sharing = {index: each for index, each in standings.items() if each.missing[0] >= level}
         # A run that failed for a cause of its own drops out, and the others go on.
-        if any(names_a_cap(summaries[index]["reason"]) for index in standings.keys() - sharing):
+        if any(is_budget(summaries[index]["causes"]) for index in standings.keys() - sharing):
             break
         batch = {index: jobs[index] for index in sharing}
         left, cap = budget.tightest()

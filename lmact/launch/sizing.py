@@ -22,13 +22,13 @@ def sized(job: Job, most_shots: dict[str, int | None], *, every: bool) -> Job:
         return job
     # A copy, so that what planning caches is not kept for every job of the sweep.
     spec, planner = job.spec, Planner(replace(job.spec))
-    too_many = planner.first_too_large(spec.shots)
+    too_many = planner.dry_run.first_too_large(spec.shots)
     if every or too_many is not None:
         if (series := job.description["series"]) not in most_shots:
-            most_shots[series] = planner.most_shots()
+            most_shots[series] = planner.dry_run.most_shots()
         job = replace(job, most_shots=most_shots[series])
     if every:
-        job = replace(job, largest=planner.fit(spec.shots).largest)
+        job = replace(job, largest=planner.dry_run.fit(spec.shots).largest)
     if too_many is None:
         try:
             estimate = planner.estimate(job.episodes_left)
@@ -44,7 +44,7 @@ def sized(job: Job, most_shots: dict[str, int | None], *, every: bool) -> Job:
     remedy = (
         "no shot count fits" if job.most_shots is None else f"at most shots={job.most_shots} fit"
     )
-    return replace(job, skipped=f"{already}{planner.fit(too_many).too_large}; {remedy}")
+    return replace(job, skipped=f"{already}{planner.dry_run.fit(too_many).too_large}; {remedy}")
 
 
 def _projection(job: Job, planner: Planner) -> Projection | None:

@@ -1,27 +1,19 @@
 """Which episodes of a run are in its mean, and which failed and could have had any score."""
 
-import re
 from collections.abc import Collection, Mapping
 from itertools import count, takewhile
 from typing import Any
 
-# The reason that a run gives when some episodes failed and the others went on.
-_EPISODES_FAILED = "could not go on"
-# Reasons for a stop that have nothing to do with how an episode was going.
-_STOPPED_FROM_OUTSIDE = re.compile(
-    "still running|interrupted|terminated|budget_usd|ran out of time|SLURM|its launcher"
-)
+from lmact.results.reasons import Cause
 
 
 def failed_episodes(
-    finished: Collection[int], begun: Collection[int], reason: str | None
+    finished: Collection[int], begun: Collection[int], causes: Collection[Cause]
 ) -> set[int]:
     """`begun` holds the unfinished episodes that have a journal."""
-    if not reason:
-        return set()
-    if _EPISODES_FAILED in reason:
+    if "failed_episodes" in causes:
         return {*range(max([*finished, *begun], default=-1) + 1)} - {*finished}
-    if _STOPPED_FROM_OUTSIDE.search(reason):
+    if "error" not in causes:
         return set()
     # An error stopped the whole run, and the way the episode went may have caused it.
     return {next(number for number in count() if number not in finished)} & {*begun}

@@ -117,6 +117,7 @@ class RunFolder:
         messages = {key: redact_tree(stored[key]) for key in ("reason", "warnings")}
         # Before there were methods, a lone language model always learned in context.
         stored.setdefault("method", "in_context" if "id" in stored["identity"]["model"] else None)
+        stored.setdefault("causes", _causes_from_words(stored))
         return cast(Summary, stored | messages | {"folder": str(self.path)})
 
     def write_diagnosis(self, diagnosis: Diagnosis) -> None:
@@ -145,6 +146,21 @@ class RunFolder:
                 f"{path} is damaged ({error}). The run's command rebuilds it from the journals."
             ) from None
         return document
+
+
+def _causes_from_words(summary: Mapping[str, Any]) -> list[str]:
+    """Earlier releases stored only the words of a reason."""
+    signs = {
+        "failed_episodes": "could not go on",
+        "total_budget_usd": "^total_budget_usd=",
+        "budget_usd": "^budget_usd=",
+        "running_or_killed": "^still running",
+        "stopped": "interrupted|terminated|ran out of time|SLURM|its launcher",
+    }
+    if summary["status"] != "incomplete":
+        return []
+    found = (cause for cause, sign in signs.items() if re.search(sign, summary["reason"] or ""))
+    return [next(found, "error")]
 
 
 def find_runs(root: Path, *, queued: bool = False) -> Iterator[RunFolder]:

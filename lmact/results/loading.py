@@ -15,6 +15,7 @@ from lmact.results.folder import DamagedFile, Diagnosis, RunFolder, find_runs
 from lmact.results.labels import reads_leniently, variants, with_todays_defaults
 from lmact.results.memo import remembered
 from lmact.results.problems import from_earlier_release
+from lmact.results.reasons import Reason
 from lmact.results.schema import Summary
 from lmact.results.summary import ForeignJournal, Tally, normalize, score_statistics, summarize
 
@@ -104,7 +105,7 @@ def _from_journals(folder: RunFolder) -> tuple[Summary, list[str]]:
     summary = summarize(
         {**stored, "episodes": episodes},
         tally,
-        reason=lost or stored["reason"],
+        reason=Reason(lost or stored["reason"] or "", *stored["causes"] or ["stopped"]),
         warnings=stored["warnings"],
         diagnosis=diagnosis if tally.first(episodes).finished.keys() <= diagnosis.keys() else None,
     )

@@ -5,6 +5,7 @@ from typing import Any, Literal, NotRequired
 from pydantic import ConfigDict, NonNegativeInt, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
+from lmact.results.reasons import Cause
 from lmact.results.training import Training
 
 _STRICT = ConfigDict(strict=True, protected_namespaces=())
@@ -46,6 +47,7 @@ class Summary(RunDescription):
     format_version: int
     status: Literal["complete", "incomplete", "skipped"]
     reason: str | None
+    causes: NotRequired[list[Cause]]
     warnings: list[str]
     episodes_completed: int
     episode_numbers: list[int]

@@ -24,6 +24,7 @@ from lmact.results.metrics import (
 )
 from lmact.results.precision import StoppingRule
 from lmact.results.problems import carried_over, flaw_in, journal_warnings
+from lmact.results.reasons import Reason, causes_of
 from lmact.results.samples import Sample
 from lmact.results.scales import score_range_of
 from lmact.results.schema import Summary
@@ -31,6 +32,7 @@ from lmact.results.training import Training, read_training
 
 # A step's entry in the diagnosis that stands in for `Move.readable`.
 READABLE = "readable_leniently"
+_UNENDED = Reason("still running, or its process was killed", "running_or_killed")
 _REFUSED = (
     "every request was refused, so there is no score. Try another prompt, such as prompt=plain"
 )
@@ -141,18 +143,20 @@ def summarize(
     replies = (each.replies for each in spending)
     found = journal_warnings(replies, description["identity"], readable or 0)
     begun = own.other_spending.keys() - own.finished.keys() - {-1}
-    failed = failed_episodes(own.finished, begun, reason) | own.unscorable.keys()
+    failed = failed_episodes(own.finished, begun, causes_of(reason)) | own.unscorable.keys()
     complete = len(finished) >= wanted and not skipped
     if own.unscorable:
-        reason = own.unscorable[min(own.unscorable)]
+        reason = Reason(own.unscorable[min(own.unscorable)], "error")
     if finished and all(each.spending.replies.refused_steps == each.steps for each in finished):
         failed |= own.finished.keys()
-        reason, complete = _REFUSED if complete else reason, False
+        reason, complete = Reason(_REFUSED, "error") if complete else reason, False
+    reason = None if complete else reason or _UNENDED
     summary = {
         "format_version": FORMAT_VERSION,
         **description,
         "status": "skipped" if skipped else "complete" if complete else "incomplete",
-        "reason": None if complete else reason or "still running, or its process was killed",
+        "reason": reason and str(reason),
+        "causes": [] if skipped else list(causes_of(reason)),
         "warnings": list(dict.fromkeys([*carried_over(warnings), *found])),
         "episodes_completed": len(finished),
         "episode_numbers": [each.episode for each in finished],

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from filelock import FileLock, Timeout
 
 from lmact.errors import LmactError
 from lmact.results.journal import check_format
+from lmact.results.reasons import Reason
 from lmact.run.stopping import Stop
 from lmact.system import write_atomically
 
@@ -24,8 +25,21 @@ TOTAL_LEDGER = ".budget"
 _WAIT_SECONDS = 0.05
 
 
+CapKey: TypeAlias = Literal["budget_usd", "total_budget_usd"]
+
+
+class Cap(NamedTuple):
+    key: CapKey
+    usd: float
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.usd:g}"
+
+
 class BudgetSpent(LmactError):
-    pass
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(reason)
+        self.reason = reason
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,14 +65,14 @@ class Budget:
         self,
         folder: Path,
         cap_usd: float,
-        key: str = "budget_usd",
+        key: CapKey = "budget_usd",
         within: "Budget | None" = None,
         run: str | None = None,
     ) -> None:
         self._run = run
         self._folder = folder
         self._cap = cap_usd
-        self.name = f"{key}={cap_usd:g}"
+        self._name = Cap(key, cap_usd)
         self._within = within
         self._owner = uuid.uuid4().hex
         folder.mkdir(parents=True, exist_ok=True)
@@ -101,11 +115,11 @@ class Budget:
         if self._within:
             self._within.release(episode)
 
-    def tightest(self) -> tuple[float, str]:
+    def tightest(self) -> tuple[float, Cap]:
         """The dollars that are left under the nearest cap, and its name."""
         with _ledger(self._folder) as ledger:
             self._clear_the_dead(ledger)
-            own = self._cap - _used(ledger), self.name
+            own = self._cap - _used(ledger), self._name
         return min(own, self._within.tightest()) if self._within else own
 
     def close(self) -> None:
@@ -141,10 +155,11 @@ class Budget:
 
     def _spent(self, ledger: dict[str, Any], following: str) -> BudgetSpent:
         uncertain = f"up to ${ledger['uncertain']:.4g} may have been for requests that failed, "
-        return BudgetSpent(
-            f"{self.name} is reached: ${_billed(ledger):.4g} was billed, "
+        words = (
+            f"{self._name} is reached: ${_billed(ledger):.4g} was billed, "
             f"{uncertain if ledger['uncertain'] else ''}and {following}"
         )
+        return BudgetSpent(Reason(words, self._name.key))
 
     def _settle(self, reserved_usd: float, spent_usd: float, uncertain_usd: float) -> None:
         with _ledger(self._folder) as ledger:
@@ -192,11 +207,6 @@ def total_used(folder: Path, stored_usd: Mapping[str, float]) -> float:
     """What the ledger would count with these runs. Nothing is written."""
     _count(ledger := _read_ledger(folder), stored_usd, False)
     return _used(ledger) + _total(ledger["reserved"])
-
-
-def names_a_cap(reason: str | None) -> bool:
-    """Whether a run's `reason` is one of a budget's."""
-    return (reason or "").startswith(("budget_usd=", "total_budget_usd="))
 
 
 def _count(ledger: dict[str, Any], stored_usd: Mapping[str, float], locked: bool) -> None:

@@ -18,6 +18,7 @@ from lmact.results.metrics import EpisodeMetrics, total_cost
 from lmact.results.observer import Observer
 from lmact.results.precision import StoppingRule
 from lmact.results.provenance import write_provenance
+from lmact.results.reasons import Reason
 from lmact.results.schema import RunDescription, Summary
 from lmact.results.summary import Tally, count_readable, summarize
 from lmact.run.budget import Need
@@ -136,7 +137,12 @@ def run_job(job: Job, stop: Stop, observers: Sequence[Observer] = ()) -> Summary
     except Exception as error:
         reason = describe_failure(error, job.folder.path)
         # Even if its episodes are all there, this launch could not confirm or store the result.
-        return {**job.summary_without_running(reason), "status": "incomplete", "reason": reason}
+        return {
+            **job.summary_without_running(reason),
+            "status": "incomplete",
+            "reason": str(reason),
+            "causes": list(reason.causes),
+        }
     finally:
         job.spec.task.shut_down()
 
@@ -168,7 +174,13 @@ def _kept(job: Job, stored: Summary) -> Summary:
     precise = (stored.get("precision") or 0) <= (job.spec.precision or 0)
     if stored["status"] == "complete" and stored["episodes"] >= job.spec.episodes and precise:
         return summary
-    return {**summary, "episodes": job.spec.episodes, "status": "incomplete", "reason": NO_JOURNALS}
+    return {
+        **summary,
+        "episodes": job.spec.episodes,
+        "status": "incomplete",
+        "reason": NO_JOURNALS,
+        "causes": ["error"],
+    }
 
 
 def _unconfirmed(stored: Summary | None, tally: Tally) -> list[int]:
@@ -269,8 +281,9 @@ class _Run:
         allowed = allowance.allowed(missing)
         if allowed and (reason := self._play_allowed(allowed)):
             return reason
-        shared = f"{allowance.shared_cap} is shared evenly among the sweep's runs"
-        return shared if len(allowed) < len(missing) else None
+        if len(allowed) == len(missing) or not (cap := allowance.shared_cap):
+            return None
+        return Reason(f"{cap} is shared evenly among the sweep's runs", cap.key)
 
     def _play_allowed(self, missing: Sequence[int]) -> str | None:
         job = self._job

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import logging
-import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -17,7 +16,8 @@ from lmact.results.bills import stored_cost
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Call, Charge, JournalWriter, Record
 from lmact.results.metrics import EpisodeMetrics, measure_episode
-from lmact.run.budget import Budget, Need, count_stored
+from lmact.results.reasons import Reason, joined
+from lmact.run.budget import Budget, BudgetSpent, Cap, Need, count_stored
 from lmact.run.calls import RunCalls
 from lmact.run.episode import Episode, RunContext
 from lmact.run.model_caller import ModelCaller, RequestFailed
@@ -43,9 +43,9 @@ class Allowance:
     # The same for all launches into one output_dir.
     total_ledger: Path | None = None
     total_budget_usd: float | None = None
-    # While a cap is shared among runs: the episode before which to stop, and that cap's name.
+    # While a cap is shared among runs: the episode before which to stop, and that cap.
     episodes: int | None = None
-    shared_cap: str = ""
+    shared_cap: Cap | None = None
     # The run's part of each model's rate limits.
     rate_share: float = 1.0
 
@@ -91,7 +91,13 @@ def most_at_once(spec: RunSpec) -> int:
     return min(spec.concurrency, *limits or [1])
 
 
-def describe_failure(error: Exception, folder: Path) -> str:
+def describe_failure(error: Exception, folder: Path) -> Reason:
+    if isinstance(error, BudgetSpent):
+        return error.reason
+    return Reason(_in_words(error, folder), "error")
+
+
+def _in_words(error: Exception, folder: Path) -> str:
     if isinstance(error, LmactError):
         return redact(str(error))
     if isinstance(error, OSError) and error.errno:
@@ -153,12 +159,7 @@ def play_episodes(
     numbers = sorted(failed)
     which = ", ".join(map(str, numbers[:10])) + ", ..." * (len(numbers) > 10)
     failure = f"episode{'s' * (len(numbers) > 1)} {which} could not go on: {failed[numbers[0]]}"
-    return "; ".join(filter(None, [stop.reason, failure]))
-
-
-def names_episodes(reason: str | None) -> bool:
-    """Whether a run's `reason` is the failure of single episodes, which let the others go on."""
-    return bool(re.match(r"episodes? [\d,. ]+ could not go on", reason or ""))
+    return joined(stop.reason, Reason(failure, "failed_episodes"))
 
 
 def _count_run(ledger: Path, folder: RunFolder) -> None:

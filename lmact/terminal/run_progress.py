@@ -9,8 +9,8 @@ from lmact.results.folder import RunFolder
 from lmact.results.labels import run_names
 from lmact.results.metrics import EpisodeMetrics
 from lmact.results.observer import Observer
+from lmact.results.reasons import is_budget
 from lmact.results.schema import Summary
-from lmact.run.budget import names_a_cap
 from lmact.run.jobs import Job
 from lmact.terminal.output import dollars, duration
 from lmact.terminal.progress import Bar
@@ -94,7 +94,7 @@ class RunProgress(Observer):
 
     def run_finished(self, folder: RunFolder, summary: Summary) -> None:
         if self._course:
-            self._course.over = not names_a_cap(summary["reason"])
+            self._course.over = not is_budget(summary["causes"])
         self.bar.close()
 
     def _show(self) -> None:

@@ -14,8 +14,8 @@ import yaml
 import lmact
 from lmact.core import Demonstration, Step
 from lmact.policies.in_context import InContext
+from lmact.run.dry_run import DryRun
 from lmact.run.finetuning import training_examples
-from lmact.run.planning import Planner
 from lmact.system import CONF
 from tests.support.jobs import sized_jobs, specs
 from tests.support.provider import Answer, Provider
@@ -201,7 +201,7 @@ def test_episodes_go_from_the_worst_return_to_the_best(layout):
         Demonstration(name, (Step(name, "up", 0.25), Step("on", "up", last)))
         for name, last in (("good", 0.75), ("bad", -1.25), ("fair", 0))
     ]
-    text = Planner(spec).dry_run(0, 0, shown=shown)["agent"][0].prompt.text()
+    text = DryRun(spec).requests(0, 0, shown=shown)["agent"][0].prompt.text()
     found = re.findall(r"Return: (\S+)\nObservation: (\w+)", text)
     assert found == [("-1", "bad"), ("0.25", "fair"), ("1", "good")]
 

@@ -9,9 +9,10 @@ from scipy.stats import ttest_rel
 from lmact.cli.main import main
 from lmact.results.power import episodes_to_detect
 from lmact.run import asked, planning
+from lmact.run.dry_run import DryRun
 from lmact.run.planning import Planner
-from tests.support.api_models import question
 from tests.support import jobs
+from tests.support.api_models import question
 from tests.support.provider import Answer, Provider
 from tests.support.running import evaluate, gpt, only_summary, quiet, sweep
 
@@ -49,7 +50,7 @@ def test_the_plan_is_within_a_tenth_of_what_is_then_sent(tmp_path, setting):
 def test_the_prompt_shown_is_the_one_sent(tmp_path, more):
     setting = f"model=gpt-4o shots=1 episodes=1 {more}"
     (job,) = plan(tmp_path, setting)
-    (request,) = Planner(job.spec).first_requests()["agent"]
+    (request,) = DryRun(job.spec).first_requests()["agent"]
     with Provider("x") as provider:
         evaluate(tmp_path, setting, f"model.api_base={provider.url}")
     assert request.prompt.text() == provider.seen[0].text
@@ -86,7 +87,7 @@ def test_a_sample_of_a_long_episodes_steps_gives_the_plan_of_them_all(
     tmp_path, monkeypatch, setting, error
 ):
     (job,) = plan(tmp_path, f"task=grid_world shots=1 trials=16 episodes=1 {setting}")
-    kept = len(Planner(job.spec).dry_run(0, 1)["agent"])
+    kept = len(DryRun(job.spec).requests(0, 1)["agent"])
     for module in (asked, planning):
         monkeypatch.setattr(module, "WHOLE_STEPS", 400)
     sampled, whole = job.estimate, Planner(job.spec).estimate(1)
