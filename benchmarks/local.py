@@ -19,7 +19,8 @@ _RANDOM_MODELS = {
     "lfm2": {"hidden_size": 512, "layer_types": ["conv", "full_attention"] * 2}
     | _SIZES
     | _ATTENTION,
-    "mamba": {"hidden_size": 128} | _SIZES,
+    # With smaller weights it may repeat the prompt's last line break up to the reply's limit.
+    "mamba": _SIZES | {"hidden_size": 128, "initializer_range": 0.1},
 }
 
 
