@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from lmact.results.loading import load_results as load_results
 from lmact.run.spec import RunSpec
 
 

@@ -6,9 +6,10 @@ from tests.support.running import ROOT
 
 LAYERS = [
     ("__init__", "__main__"),
-    *[("cli",), ("api", "checks"), ("runs", "hydra_app"), ("cluster", "terminal"), ("config",)],
-    *[("launch",), ("run", "reporting"), ("tracking", "training"), ("results",)],
-    *[("policies",), ("models",), ("prompts",), ("demos",), ("tasks",)],
+    *[("cli",), ("serving",), ("api", "checks", "prompt_env"), ("runs", "hydra_app")],
+    *[("cluster", "terminal"), ("config",), ("launch",), ("jobs",), ("cost",)],
+    *[("run", "reporting"), ("tracking", "training"), ("results",)],
+    *[("policies",), ("models",), ("prices",), ("prompts",), ("demos",), ("tasks",)],
     *[("identity",), ("code",), ("core", "text"), ("errors", "png", "system")],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

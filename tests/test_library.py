@@ -168,6 +168,6 @@ def test_objects_reach_a_launchers_processes(quiet):
     assert run["status"] == "complete" and list(quiet["output_dir"].glob(".launches/*/logs/0.log"))
 
 
-def test_stored_results_are_read_without_hydra():
-    program = "import sys, lmact; lmact.load_results; lmact.Task; print('hydra' in sys.modules)"
+def test_ones_own_classes_need_no_hydra():
+    program = "import sys, lmact; lmact.Task, lmact.Method; print('hydra' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
