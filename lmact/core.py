@@ -71,6 +71,8 @@ class Image:
 Observation: TypeAlias = str | Image
 Part: TypeAlias = str | Image
 Role: TypeAlias = Literal["system", "user", "assistant"]
+# An OpenAI-style chat message: its "role" and its "content".
+Message: TypeAlias = dict[str, Any]
 
 
 class SystemText(str):
@@ -156,6 +158,17 @@ def _hashed(part: Part) -> Any:
     return part if (role := role_of(part)) == "user" else {role: part}
 
 
+def _content(parts: Sequence[Part], blocks: bool) -> str | list[dict[str, Any]]:
+    if not blocks and all(isinstance(part, str) for part in parts):
+        return "".join(map(str, parts))
+    return [
+        {"type": "text", "text": str(part)}
+        if isinstance(part, str)
+        else {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{part.base64}"}}
+        for part in parts
+    ]
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Prompt:
     """Its passages, joined with nothing between them. The parts are the user's, but for any
@@ -178,6 +191,13 @@ class Prompt:
 
     def turns(self) -> list[tuple[Role, list[Part]]]:
         return as_turns(self.parts())
+
+    def messages(self, *, blocks: bool = False) -> list[Message]:
+        """The prompt as OpenAI-style messages.
+
+        A message's content is a string, or a list of blocks if it has an image or `blocks` is set.
+        """
+        return [{"role": role, "content": _content(parts, blocks)} for role, parts in self.turns()]
 
     def roles(self) -> frozenset[Role]:
         return frozenset().union(*(passage.roles for passage in self.passages()))

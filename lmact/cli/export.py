@@ -6,12 +6,11 @@ from argparse import Namespace
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
 
 from lmact.config.arguments import parse_arguments
 from lmact.config.grid import expand
 from lmact.config.presets import Presets
-from lmact.core import Part, Role
+from lmact.core import AssistantText, Passage
 from lmact.errors import LmactError, missing_extra
 from lmact.launch.preparing import playable
 from lmact.policies.baselines import Nearest
@@ -43,9 +42,11 @@ def demos(options: Namespace) -> int:
         count = 0
         with replacing(options.out) as draft, draft.open("w", encoding="utf-8") as file:
             for count, (prompt, action) in enumerate(training_examples(spec), 1):
-                turns = prompt.turns()
-                turns.append(("assistant", [action]))
-                messages = chat_messages(turns, blocks=spec.modality == "image")
+                answered = replace(
+                    prompt, tail=Passage((*prompt.tail.parts, AssistantText(action)))
+                )
+                # With images all content is in blocks, since a table's column takes one type.
+                messages = answered.messages(blocks=spec.modality == "image")
                 file.write(json.dumps({"messages": messages}) + "\n")
                 bar("writing the examples", count, total)
     say(f"Wrote the {count:,} steps of {spec.shots:,} demonstrations to {options.out}")
@@ -87,17 +88,3 @@ def _only_setting(overrides: list[str]) -> RunSpec:
     if not (spec.shots or spec.most_shots):
         raise LmactError("shots=0 has no demonstrations to export.")
     return spec
-
-
-def chat_messages(turns: list[tuple[Role, list[Part]]], *, blocks: bool) -> list[dict[str, Any]]:
-    """With images all content is in `blocks`, since a table's column takes one type."""
-    return [
-        {"role": role, "content": list(map(_block, parts)) if blocks else "".join(map(str, parts))}
-        for role, parts in turns
-    ]
-
-
-def _block(part: Part) -> dict[str, Any]:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
-    return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{part.base64}"}}

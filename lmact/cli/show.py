@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from lmact.cli.export import chat_messages
 from lmact.config.stored_run import stored_spec
 from lmact.errors import LmactError, redact_tree
 from lmact.results.folder import DamagedFile, RunFolder, find_runs
@@ -126,7 +125,7 @@ def _print_json(journal: Journal, episode: int, step: int, rebuilt: RebuiltStep)
         {
             "role": each.role,
             "temperature": each.request.temperature,
-            "messages": chat_messages(each.request.prompt.turns(), blocks=True),
+            "messages": each.request.prompt.messages(blocks=True),
             "hash": each.request.digest,
             "matches": each.call and not each.differs,
             "reply": each.call and each.call.reply,
