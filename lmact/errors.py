@@ -3,8 +3,9 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 
@@ -16,7 +17,7 @@ class ImpossibleSetting(LmactError):
     """A combination that cannot exist. Its run is `skipped` and the rest of the sweep goes on."""
 
 
-_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN)(_|$)|SECRET|PASSWORD", re.IGNORECASE)
+_names_a_secret = cache(re.compile(r"(KEY|TOKEN)(_|$)|SECRET|PASSWORD", re.IGNORECASE).search)
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
 # The query or fragment of an address, which may lack its scheme, up to any closing punctuation.
 _URL_QUERY = re.compile(
@@ -24,7 +25,7 @@ _URL_QUERY = re.compile(
 )
 _QUERY_VALUE = re.compile(r"([?&#])([\w.%-]*=(?!=|$))?[^&#]+")
 _SHORTEST_SECRET = 8
-_ADDRESS_VARIABLE = re.compile(r"_(API_BASE|BASE_URL)$")
+_ADDRESS_VARIABLES = ("_API_BASE", "_BASE_URL")
 # An address's host, and its path.
 _ADDRESS = re.compile(r"\s*(?:\w+:/+)?(?:[^/@]*@)?(\[.*?\]|[^/:?#]*)[^/?#]*([^?#]*)")
 # An address as it is given on a command line, in a file or in a shell.
@@ -42,15 +43,27 @@ _addresses: set[str] = set()
 def redact(text: str, *secrets: str) -> str:
     """Hides `secrets`, the environment's keys, an address's credentials and query values, and the
     path to a model's server."""
-    known = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
-    for address in sorted({*_addresses, *addresses_in_environment()}, key=len, reverse=True):
-        text = _without_path(text, address)
-    for secret in sorted({*secrets, *known}, key=len, reverse=True):
-        if len(secret.strip()) >= _SHORTEST_SECRET:
-            text = text.replace(secret.strip(), "***")
-    text = _SET_ADDRESS.sub(lambda address: address[1] + _masked(address[2]), text)
-    text = _URL_QUERY.sub(lambda url: url[1] + _QUERY_VALUE.sub(r"\1\2***", url[2]), text)
-    return _URL_CREDENTIALS.sub("***", text)
+    return _redactor(*secrets)(text)
+
+
+def _redactor(*secrets: str) -> Callable[[str], str]:
+    """Reads the environment once, which takes far longer than redacting a short text."""
+    known = [os.environ[name] for name in os.environ if _names_a_secret(name)]
+    longest_first = sorted({each.strip() for each in (*secrets, *known)}, key=len, reverse=True)
+    hidden = [each for each in longest_first if len(each) >= _SHORTEST_SECRET]
+    from_environment = addresses_in_environment()
+
+    def redacted(text: str) -> str:
+        for address in sorted({*_addresses, *from_environment}, key=len, reverse=True):
+            text = _without_path(text, address)
+        for secret in hidden:
+            text = text.replace(secret, "***")
+        text = _SET_ADDRESS.sub(lambda address: address[1] + _masked(address[2]), text)
+        if "?" in text or "#" in text:
+            text = _URL_QUERY.sub(lambda url: url[1] + _QUERY_VALUE.sub(r"\1\2***", url[2]), text)
+        return _URL_CREDENTIALS.sub("***", text)
+
+    return redacted
 
 
 def hide_path(address: str) -> None:
@@ -63,7 +76,7 @@ def hide_path(address: str) -> None:
 
 
 def addresses_in_environment() -> list[str]:
-    return [os.environ[name] for name in os.environ if _ADDRESS_VARIABLE.search(name)]
+    return [os.environ[name] for name in os.environ if name.endswith(_ADDRESS_VARIABLES)]
 
 
 def secret_parts(address: str) -> list[str]:
@@ -105,13 +118,18 @@ def missing_extra(what: str, extra: str) -> LmactError:
 
 def redact_tree(value: Any) -> Any:
     """`redact` for every text in JSON data."""
-    if isinstance(value, dict):
-        if isinstance(address := value.get("api_base"), str):
-            hide_path(address)
-        return {key: redact_tree(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [redact_tree(item) for item in value]
-    return redact(value) if isinstance(value, str) else value
+    redacted = _redactor()
+
+    def walk(node: Any) -> Any:
+        if isinstance(node, dict):
+            if isinstance(address := node.get("api_base"), str):
+                hide_path(address)
+            return {key: walk(item) for key, item in node.items()}
+        if isinstance(node, list | tuple):
+            return [walk(item) for item in node]
+        return redacted(node) if isinstance(node, str) else node
+
+    return walk(value)
 
 
 @contextmanager

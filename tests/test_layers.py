@@ -1,6 +1,7 @@
 """Imports go one way, as docs/development.md lays out."""
 
 import ast
+from graphlib import TopologicalSorter
 
 from tests.support.running import ROOT
 
@@ -33,3 +34,33 @@ def test_a_folder_imports_only_from_those_below_it():
     assert [
         (own, other) for own, other in pairs if own != other and DEPTH[other] <= DEPTH[own]
     ] == []
+
+
+def modules_imported(path, modules):
+    """Also inside functions and for type checking. A name from a package counts as that package."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in modules else node.module for name in names)
+
+
+def import_graph():
+    paths = [*(ROOT / "lmact").rglob("*.py"), *(ROOT / "hydra_plugins").glob("*.py")]
+    names = (".".join(path.relative_to(ROOT).with_suffix("").parts) for path in paths)
+    modules = {
+        name.removesuffix(".__init__"): path for name, path in zip(names, paths, strict=True)
+    }
+    return {name: set(modules_imported(path, modules)) for name, path in modules.items()}
+
+
+def test_no_import_runs_in_a_circle():
+    graph = import_graph()
+    assert graph.keys() <= set(TopologicalSorter(graph).static_order())
+
+
+def test_nothing_imports_hydras_internals():
+    imported = set().union(*import_graph().values())
+    assert "hydra.types" in imported
+    assert [name for name in imported if name.startswith("hydra._internal")] == []

@@ -187,7 +187,11 @@ def to_text(value: Any) -> str:
         return "null" if value is None else str(value).lower()
     bare = re.fullmatch(r"[\w./-]+|\$\{(typed|withheld):[^}]+\}", value, re.ASCII)
     is_plain = bare and read_value(value) == value
-    return value if is_plain else QuotedString(value, Quote.single).with_quotes()
+    return value if is_plain else quoted(value)
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 @lru_cache(maxsize=1024)

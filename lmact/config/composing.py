@@ -3,7 +3,15 @@
 import re
 from typing import Any
 
-from lmact.config.arguments import Overrides, RunOverrides, Value, is_hydras, read_value, to_text
+from lmact.config.arguments import (
+    Overrides,
+    RunOverrides,
+    Value,
+    is_hydras,
+    quoted,
+    read_value,
+    to_text,
+)
 from lmact.config.building import (
     TARGET,
     holds_text,
@@ -69,7 +77,7 @@ def compose_run(presets: Presets, overrides: RunOverrides) -> tuple[Source, dict
 
 
 def _as_typed(given: str | Value | None) -> str | None:
-    return to_text(given.code) if isinstance(given, Value) else given
+    return quoted(given.code) if isinstance(given, Value) else given
 
 
 def _changed(plain: dict[str, Any], tree: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
