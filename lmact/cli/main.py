@@ -7,7 +7,7 @@ import argparse
 import os
 import sys
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -51,14 +51,12 @@ def _folder(word: str) -> Path:
     return Path(word.removeprefix("output_dir=")).expanduser()
 
 
-def _add_directory(
-    parser: argparse.ArgumentParser, kind: Callable[[str], object] = _folder
-) -> None:
+def _add_directory(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "directory",
         metavar="DIR",
         nargs="?",
-        type=kind,
+        type=_folder,
         default="multirun_outputs",
         help="a sweep's output_dir, or any folder above or in it (default: %(default)s)",
     )
@@ -97,8 +95,19 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, str]]:
         metavar="D",
         help="the episodes and dollars needed to detect a normalised difference of D",
     )
-    report = command("report", "stored:report", "[DIR]", "write DIR/report/index.html")
-    _add_directory(report, str)
+    report = command("report", "stored:report", "[DIR ...]", "write DIR/report/index.html")
+    report.add_argument(
+        "folders",
+        metavar="DIR",
+        nargs="*",
+        help="each a sweep's output_dir, or a folder above or in it; the report is written in the "
+        "first (default: multirun_outputs)",
+    )
+    report.add_argument(
+        "--x",
+        metavar="KEY",
+        help="the numeric key to take as the axis where the runs vary several, as in method.k",
+    )
     report.add_argument(
         "--only",
         action="append",

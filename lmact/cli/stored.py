@@ -16,11 +16,11 @@ def report(options: Namespace) -> int:
     from lmact.reporting.build import build_report
 
     # As it was typed for the sweep.
-    root = Path(options.directory.removeprefix("output_dir="))
+    words = options.folders or ["multirun_outputs"]
+    roots = [Path(word.removeprefix("output_dir=")) for word in words]
     with progress_bar() as bar:
-        page = build_report(
-            root, partial(bar, "Writing the report"), only=options.only, paper=options.paper
-        )
+        progress = partial(bar, "Writing the report")
+        page = build_report(roots, progress, only=options.only, paper=options.paper, x=options.x)
     say(str(page))
     return 0
 

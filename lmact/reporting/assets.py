@@ -49,9 +49,9 @@ class _Asset:
     write: Callable[[], list[str]]
 
 
-def read_ahead(root: Path) -> None:
+def read_ahead(roots: Sequence[Path]) -> None:
     """Reads the journals of new runs on several cores, so that loading finds them remembered."""
-    folders = [each for each in find_runs(root.expanduser().absolute()) if not is_remembered(each)]
+    folders = [each for root in roots for each in find_runs(root) if not is_remembered(each)]
     if _processes(len(folders)) > 1:
         with _workers(len(folders)) as workers:
             list(workers.map(_read_quietly, folders))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lmact.reporting.assets import read_ahead, write_assets
 from lmact.reporting.filtering import matching
+from lmact.reporting.folders import read_folders
 from lmact.reporting.grouping import group_runs
 from lmact.reporting.latex import write_tables
 from lmact.reporting.leaderboards import overall
@@ -13,36 +14,38 @@ from lmact.reporting.pages import TaskPage, write_pages
 from lmact.reporting.publishing import publishing
 from lmact.reporting.runs import Run, grouped
 from lmact.reporting.spreadsheets import write_spreadsheets
-from lmact.results.loading import read_results
 
 
 def build_report(
-    root: Path,
+    folders: Path | Sequence[Path],
     progress: Callable[[int, int], None] = lambda done, total: None,
     *,
     only: Sequence[str] = (),
     paper: bool = False,
+    x: str | None = None,
 ) -> Path:
-    """Writes `root/report`, and returns the path of its first page.
+    """Writes `report/` in the first of the folders, and returns the path of its first page.
 
-    `only` holds conditions on the runs, such as `task=chess`. `paper` adds the paper's curves.
+    `only` holds conditions on the runs, such as `task=chess`. `paper` adds the paper's curves. `x`
+    is the numeric key to take as the axis, where the runs vary several.
     """
-    read_ahead(root)
-    everything = read_results(root)
-    root = root.expanduser().absolute()
+    roots = [folders] if isinstance(folders, Path) else folders
+    roots = [root.expanduser().absolute() for root in roots]
+    read_ahead(roots)
+    everything = read_folders(roots)
     results = replace(everything, summaries=matching(everything.summaries, only))
     kept = {summary["folder"] for summary in results.summaries}
     tasks = group_runs(everything.summaries, lambda run: run["folder"] in kept)
     runs = [run for task in tasks for run in task.runs]
     entrants, standings = _numbered_entrants(runs), overall(tasks)
-    with publishing(root / "report") as site:
+    with publishing(roots[0] / "report") as site:
         pages = [TaskPage.of(task, entrants, paper) for task in tasks]
         charts = [chart for page in pages for own in page.charts.values() for chart in own]
         problems = write_assets(site, runs, charts, progress)
-        write_pages(site, root, results, pages, problems, overall=standings, only=only)
+        write_pages(site, roots, results, pages, problems, overall=standings, only=only)
         write_spreadsheets(site, results.summaries, pages)
         write_tables(site, pages, standings)
-    return root / "report" / "index.html"
+    return roots[0] / "report" / "index.html"
 
 
 def _numbered_entrants(runs: Sequence[Run]) -> dict[str, int]:

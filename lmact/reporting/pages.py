@@ -1,9 +1,11 @@
 """Fills the HTML templates. Everything that goes into one is escaped."""
 
+import os
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from lmact.reporting.comparisons import Comparison, ablations, compare
 from lmact.reporting.episodes import write_script
 from lmact.reporting.figures import TaskCharts
 from lmact.reporting.findings import Finding, findings
+from lmact.reporting.folders import common_parent
 from lmact.reporting.leaderboards import Best, Overall, leaderboard, ranks
 from lmact.reporting.methods import name_with_method, with_methods
 from lmact.reporting.paper import CREDIT
@@ -60,7 +63,7 @@ class TaskPage:
 
 def write_pages(
     site: Path,
-    root: Path,
+    roots: Sequence[Path],
     results: Results,
     pages: Sequence[TaskPage],
     problems: Mapping[Run, Sequence[str]],
@@ -76,7 +79,8 @@ def write_pages(
     write_script(site, "static/runs", [_for_player(t, run) for t in tasks for run in t.runs])
     templates = _templates()
     shared = {
-        "name": root.name,
+        "name": " and ".join(root.resolve().name for root in roots),
+        "relative": partial(os.path.relpath, start=common_parent(roots)),
         "pages": pages,
         "results": results,
         "only": only,
@@ -89,7 +93,7 @@ def write_pages(
         (site / name).write_text(html, encoding="utf-8")
 
     write("index.html", "overview.html", overall=overall)
-    write("runs.html", "runs.html", root=root)
+    write("runs.html", "runs.html")
     write("player.html", "player.html")
     for page in pages:
         write(f"task-{page.task.slug}.html", "task.html", page=page, task=page.task)

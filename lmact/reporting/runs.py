@@ -127,7 +127,7 @@ class Run:
         return Sample.of([self.summary]).estimate() if self.usable_episodes else None
 
     @property
-    def copy(self) -> int | None:
+    def copy(self) -> int | str | None:
         """Tells it from another folder that holds the very same setting."""
         return self["variant"].get("copy") or None
 

@@ -118,6 +118,20 @@ def variant_settings(summaries: Sequence[Mapping[str, Any]]) -> list[dict[str, A
     return labels
 
 
+def with_labels(summaries: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Adds a `label` that tells each run from the others, and a `series_label` without its shots."""
+    named = [
+        {**each, "model": each.get("given_label") or each["model"]}
+        for each in with_todays_defaults(summaries)
+    ]
+    labelled = []
+    for summary, shown, variant in zip(summaries, named, variants(named), strict=True):
+        series = f"{summary['task']} {shown['model']} {summary['modality']} {variant}".rstrip()
+        labels = {"label": f"{series} shots={summary['shots']}", "series_label": series}
+        labelled.append({**labels, **summary, **labels})
+    return labelled
+
+
 def run_names(runs: Sequence[Mapping[str, Any]]) -> list[str]:
     """Each run's task, model and shots, and whatever else tells it from the others."""
     several_modalities = len({run["modality"] for run in runs}) > 1
