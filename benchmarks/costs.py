@@ -15,8 +15,8 @@ import numpy as np
 
 import lmact
 from benchmarks.measuring import Row
+from lmact.jobs import Job
 from lmact.results.schema import Summary
-from lmact.run.jobs import Job
 from lmact.tasks.actions import format_numbers
 from lmact.tasks.cheetah import expert
 from tests.support.jobs import planned
@@ -39,7 +39,7 @@ def cost(tasks: Sequence[str] = ("cheetah", "phoenix")) -> Iterator[Row]:
         for model in ("gpt", "claude-sonnet", "gemini-pro", _IMPLICIT):
             setting = f"task={task} model={model} episodes=1"
             for shots in (0, 1, min(16, _plan(f"{setting} shots=1").most_shots or 0)):
-                estimate = _plan(f"{setting} shots={shots}").estimate
+                estimate = _plan(f"{setting} shots={shots}").plan
                 provider, summary = _play(f"{setting} shots={shots}")
                 name = f"{task}, {model}, shots={shots}"
                 yield _against_the_floor(name, provider)

@@ -34,7 +34,7 @@ def forecasts(seed: int = 1) -> Iterator[Row]:
             short = [word for word in words if not word.startswith("episodes=")]
             lmact.evaluate([*short, "episodes=10", f"shots={fewer}"])
             before, words = provider.billed_usd, [*words, f"shots={fewer},{more}"]
-            runs = [job.projection for job in planned(*words) if job.projection]
+            runs = [job.forecast for job in planned(*words) if job.forecast]
             lmact.sweep(words)
             billed = provider.billed_usd - before
         usd, low, high = (sum(getattr(run, key) for run in runs) for key in ("usd", "low", "high"))

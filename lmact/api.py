@@ -10,8 +10,8 @@ from lmact.config.grid import expand
 from lmact.config.keywords import read_call
 from lmact.config.presets import Presets
 from lmact.errors import LmactError
+from lmact.jobs import Job
 from lmact.launch.launch import Launch
-from lmact.run.jobs import Job
 from lmact.runs import Run
 from lmact.terminal.progress import progress_bar
 from lmact.terminal.run_progress import RunProgress

@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from lmact.core import digest
+from lmact.cost.forecasts import ASSUMED_REPLY_SHARE, ASSUMED_SPREAD, Forecast
+from lmact.cost.pilots import ENOUGH_EPISODES, reply_settings
+from lmact.jobs import Job
 from lmact.results.bills import stored_costs
 from lmact.results.power import detectable, episodes_to_detect
 from lmact.run.budget import TOTAL_LEDGER, total_used
-from lmact.run.jobs import Job
-from lmact.run.pilots import ENOUGH_EPISODES, reply_settings
-from lmact.run.projection import ASSUMED_REPLY_SHARE, ASSUMED_SPREAD, Projection
 from lmact.terminal.output import dollars, duration, say, show_table
 
 _PILOT_EPISODES = 10
@@ -20,10 +20,10 @@ _MOST_PILOTS_OFFERED = 6
 
 
 def show_design(planned: Sequence[Job], detect: float | None) -> None:
-    jobs = [job for job in planned if job.projection]
+    jobs = [job for job in planned if job.forecast]
     asking = [job for job in jobs if job.spec.policy.models()]
-    runs = projections(asking or jobs)
-    if any(each.episodes for each in projections(asking)):
+    runs = forecasts(asking or jobs)
+    if any(each.episodes for each in forecasts(asking)):
         _show_subtotals(asking)
         if words := _if_cache_fails(runs):
             say(words)
@@ -35,31 +35,31 @@ def show_design(planned: Sequence[Job], detect: float | None) -> None:
         say(_needed_to_detect(asking or jobs, detect))
 
 
-def projections(jobs: Sequence[Job]) -> list[Projection]:
-    return [job.projection for job in jobs if job.projection]
+def forecasts(jobs: Sequence[Job]) -> list[Forecast]:
+    return [job.forecast for job in jobs if job.forecast]
 
 
 def expected_in_words(jobs: Sequence[Job]) -> str:
-    runs = projections(jobs)
+    runs = forecasts(jobs)
     cost = f"{_cost(runs)} ({_range(runs)}) and " if any(each.usd for each in runs) else ""
     basis = "from stored runs" if all(each.pilot_episodes for each in runs) else "without a pilot"
     expected = f"Expected, {basis}: {cost}{duration(sum(each.seconds for each in runs))}."
     return f"{expected} {_if_cache_fails(runs)}".rstrip()
 
 
-def _cost(runs: Sequence[Projection]) -> str:
+def _cost(runs: Sequence[Forecast]) -> str:
     unpriced = [each for each in runs if each.episode_usd is None]
     if len(unpriced) == len(runs):
         return dollars(None)
     return "at least " * bool(unpriced) + dollars(sum(each.usd for each in runs))
 
 
-def _range(runs: Sequence[Projection]) -> str:
+def _range(runs: Sequence[Forecast]) -> str:
     low, high = sum(each.low for each in runs), sum(each.high for each in runs)
     return f"{dollars(low)} to {dollars(high)}" if high else ""
 
 
-def _if_cache_fails(runs: Sequence[Projection]) -> str:
+def _if_cache_fails(runs: Sequence[Forecast]) -> str:
     """Empty where the range does not count on a cache."""
     top = dollars(sum(each.uncached_high for each in runs))
     if top == dollars(sum(each.high for each in runs)):
@@ -74,7 +74,7 @@ def _show_subtotals(jobs: Sequence[Job]) -> None:
         groups[job.spec.label or job.spec.policy.name].append(job)
     rows = []
     for name, own in [*groups.items(), *[("all", jobs)] * (len(groups) > 1)]:
-        runs = projections(own)
+        runs = forecasts(own)
         measured = sum(bool(each.pilot_episodes) for each in runs)
         episodes, seconds = sum(e.episodes for e in runs), sum(e.seconds for e in runs)
         counts = [f"{len(runs):,}", f"{measured:,}", f"{episodes:,}"]
@@ -87,7 +87,7 @@ def _show_subtotals(jobs: Sequence[Job]) -> None:
 def _show_assumptions(jobs: Sequence[Job]) -> None:
     """Offers the cheapest setting of each model and task that has too few stored episodes."""
     unmeasured = defaultdict(list)
-    for job, run in zip(jobs, projections(jobs), strict=True):
+    for job, run in zip(jobs, forecasts(jobs), strict=True):
         if run.episodes and run.pilot_episodes < min(ENOUGH_EPISODES, job.spec.episodes):
             key = job.folder.path.parent, digest(reply_settings(job.description))
             unmeasured[key].append((run.episode_usd or 0.0, job))
@@ -95,7 +95,7 @@ def _show_assumptions(jobs: Sequence[Job]) -> None:
         return
     models = (model for job in jobs for model in job.spec.policy.models().values())
     waits = " or ".join(f"{each:g}" for each in sorted({m.seconds_per_request for m in models}))
-    if not all(run.pilot_episodes for run in projections(jobs)):
+    if not all(run.pilot_episodes for run in forecasts(jobs)):
         say(
             "Without a pilot, this assumes that episodes run to the step limit, and that a reply "
             f"takes {waits} s and {ASSUMED_REPLY_SHARE:.0%} of model.max_tokens (none to all of it "
@@ -120,7 +120,7 @@ def _show_assumptions(jobs: Sequence[Job]) -> None:
 
 
 def _show_budget(jobs: Sequence[Job]) -> None:
-    runs, caps, root = projections(jobs), jobs[0].caps, jobs[0].spec.output_dir
+    runs, caps, root = forecasts(jobs), jobs[0].caps, jobs[0].spec.output_dir
     if not caps or not any(each.usd for each in runs):
         return
     left = dict(caps)
@@ -131,7 +131,9 @@ def _show_budget(jobs: Sequence[Job]) -> None:
     if left[key] < caps[key]:
         name += f", of which {dollars(max(left[key], 0))} is left,"
     # The last request needs room for its worst case.
-    usable = left[key] - max((job.price.last_request for job in jobs if job.price), default=0.0)
+    usable = left[key] - max(
+        (job.episode_cost.last_request for job in jobs if job.episode_cost), default=0.0
+    )
     if sum(each.usd for each in runs) <= usable:
         end = "."
         if sum(each.high for each in runs) > usable:
@@ -146,7 +148,7 @@ def _show_budget(jobs: Sequence[Job]) -> None:
     say(f"{name} brings every run to about {level:,} episodes{detects}.")
 
 
-def _price(runs: Sequence[Projection], level: int, *, capped: bool) -> float:
+def _price(runs: Sequence[Forecast], level: int, *, capped: bool) -> float:
     """Of bringing each run to so many episodes, or if `capped` to those that it asks for."""
     return sum(
         min(max(level - each.played, 0), each.episodes if capped else math.inf)
@@ -155,7 +157,7 @@ def _price(runs: Sequence[Projection], level: int, *, capped: bool) -> float:
     )
 
 
-def _detects(runs: Sequence[Projection], most: int | None) -> str | None:
+def _detects(runs: Sequence[Forecast], most: int | None) -> str | None:
     found = [
         detectable(each.spread, episodes if most is None else min(episodes, max(most, each.played)))
         for each in runs
@@ -167,7 +169,7 @@ def _detects(runs: Sequence[Projection], most: int | None) -> str | None:
 
 
 def _needed_to_detect(jobs: Sequence[Job], difference: float) -> str:
-    runs = projections(jobs)
+    runs = forecasts(jobs)
     spreads = [each.spread for each in runs if each.spread is not None]
     if not spreads:
         return "--detect needs normalised scores, and these settings have no baselines."

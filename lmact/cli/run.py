@@ -11,10 +11,10 @@ from lmact.config.arguments import parse_arguments
 from lmact.config.specs import read_spec
 from lmact.errors import LmactError
 from lmact.hydra_app.settings import checked_sources
+from lmact.jobs import Job
 from lmact.launch.preparing import prepared
 from lmact.results.schema import Summary
 from lmact.run.dry_run import DryRun
-from lmact.run.jobs import Job
 from lmact.terminal.output import complain, dollars, remark, say
 from lmact.terminal.progress import progress_bar
 
@@ -38,7 +38,7 @@ def run(options: Namespace, show: Callable[[Sequence[Summary]], None] = tables.s
     def approve(jobs: Sequence[Job]) -> None:
         # A search comes in batches, and is asked about once they add up to enough.
         approved.extend(jobs)
-        if any(job.estimate and job.estimate.requests for job in jobs):
+        if any(job.plan and job.plan.requests for job in jobs):
             remark(tables.estimate_in_words(jobs))
             remark(design.expected_in_words(jobs))
             options.yes = options.yes or _confirm(approved)

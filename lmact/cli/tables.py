@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lmact.models.base import Forecast
+from lmact.jobs import Job
+from lmact.prices.billing import Cost
 from lmact.reporting.findings import finding_sentences
 from lmact.results.gain import gains
 from lmact.results.labels import variants
 from lmact.results.metrics import total_cost
 from lmact.results.schema import Summary
-from lmact.run.jobs import Job
 from lmact.terminal.output import dollars, say, show_table
 
 _SETTING = ("task", "model", "modality", "variant", "shots")
@@ -77,8 +77,8 @@ def status(summary: Summary) -> str:
 def show_plan(jobs: Sequence[Job]) -> None:
     rows = []
     for job in jobs:
-        size, estimate = job.largest, job.estimate
-        cost = estimate and estimate.cost
+        size, plan = job.largest, job.plan
+        cost = plan and plan.cost
         amounts = (
             (cost.input_uncached, cost.input_cached, cost.output_at_most) if cost else [None] * 3
         )
@@ -89,9 +89,9 @@ def show_plan(jobs: Sequence[Job]) -> None:
                 f"{size.bytes:,}" if size else "",
                 "no" if job.skipped else "yes",
                 "" if job.most_shots is None else f"{job.most_shots:,}",
-                f"{estimate.requests:,}" if estimate else "",
-                f"{estimate.training_tokens:,}" if estimate and estimate.training_tokens else "",
-                *(dollars(amount) if estimate else "" for amount in amounts),
+                f"{plan.requests:,}" if plan else "",
+                f"{plan.training_tokens:,}" if plan and plan.training_tokens else "",
+                *(dollars(amount) if plan else "" for amount in amounts),
                 _expected(job),
                 *_under_rate_limits(job),
             ]
@@ -104,29 +104,29 @@ def show_plan(jobs: Sequence[Job]) -> None:
     ]
     show_runs(runs, (*header, *costs, "episodes\nat once", "hours,\nat least"), rows)
     models = (model for job in jobs for model in job.spec.policy.models().values())
-    for prices in dict.fromkeys(filter(None, (model.describe_prices() for model in models))):
+    for prices in dict.fromkeys(filter(None, (model.billing.describe() for model in models))):
         say(f"Prices of {prices}")
 
 
 def _expected(job: Job) -> str:
-    return dollars(job.projection.usd) if job.projection and job.projection.usd else ""
+    return dollars(job.forecast.usd) if job.forecast and job.forecast.usd else ""
 
 
 def _under_rate_limits(job: Job) -> list[str]:
-    if not (estimate := job.estimate) or not estimate.rate_limited_seconds:
+    if not (plan := job.plan) or not plan.rate_limited_seconds:
         return ["", ""]
-    at_once = estimate.episodes_at_once(job.spec.concurrency)
-    return [f"{at_once:,}", f"{estimate.rate_limited_seconds / 3600:,.1f}"]
+    at_once = plan.episodes_at_once(job.spec.concurrency)
+    return [f"{at_once:,}", f"{plan.rate_limited_seconds / 3600:,.1f}"]
 
 
 def estimate_in_words(jobs: Sequence[Job]) -> str:
-    estimates = [job.estimate for job in jobs if job.estimate]
-    requests = sum(each.requests for each in estimates)
-    tokens = sum(each.input_tokens for each in estimates)
+    plans = [job.plan for job in jobs if job.plan]
+    requests = sum(each.requests for each in plans)
+    tokens = sum(each.input_tokens for each in plans)
     words = f"Up to {requests:,} requests and about {tokens:,} input tokens are left."
-    if training := sum(each.training_tokens for each in estimates):
+    if training := sum(each.training_tokens for each in plans):
         words += f" Training reads about {training:,} tokens, unless its adapters are stored."
-    unpriced = sorted({j.spec.policy.name for j in jobs if j.estimate and not j.estimate.cost})
+    unpriced = sorted({j.spec.policy.name for j in jobs if j.plan and not j.plan.cost})
     cost = priced_total(jobs)
     if cost.input_uncached or cost.output_at_most:
         words += (
@@ -139,9 +139,9 @@ def estimate_in_words(jobs: Sequence[Job]) -> str:
     return words
 
 
-def priced_total(jobs: Sequence[Job]) -> Forecast:
-    costs = [job.estimate.cost for job in jobs if job.estimate and job.estimate.cost]
-    return Forecast(
+def priced_total(jobs: Sequence[Job]) -> Cost:
+    costs = [job.plan.cost for job in jobs if job.plan and job.plan.cost]
+    return Cost(
         input_uncached=sum(cost.input_uncached for cost in costs),
         input_cached=sum(cost.input_cached for cost in costs),
         output_at_most=sum(cost.output_at_most for cost in costs),

@@ -11,7 +11,7 @@ from lmact.cluster.worker import JobFiles
 from lmact.config.arguments import is_hydras
 from lmact.config.placeholders import literal, map_leaves
 from lmact.errors import redact, redact_tree
-from lmact.run.jobs import Job
+from lmact.jobs import Job
 
 
 class CheckedConfigs:

@@ -12,9 +12,9 @@ from annotated_types import Ge
 
 from lmact.cluster import parallel
 from lmact.cluster.parallel import RemoteJob
+from lmact.jobs import Job
 from lmact.results.observer import Observer
 from lmact.results.schema import Summary
-from lmact.run.jobs import Job
 from lmact.run.stopping import Stop
 
 _PROGRAM = "import sys, lmact.cluster.worker as worker; worker.run_locally(*sys.argv[1:])"

@@ -14,7 +14,7 @@ from lmact.config.placeholders import export_secret, is_secret, read_secret
 from lmact.demos.pool import EmptyPool
 from lmact.demos.sources import open_pool
 from lmact.errors import LmactError
-from lmact.run.jobs import Job
+from lmact.jobs import Job
 
 
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]

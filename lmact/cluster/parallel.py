@@ -18,10 +18,10 @@ from lmact.cluster.job_configs import CheckedConfigs
 from lmact.cluster.packing import dumps, pack
 from lmact.cluster.worker import ABANDON, JobFiles
 from lmact.errors import LmactError
+from lmact.jobs import Job
 from lmact.results.metrics import measure_episode
 from lmact.results.observer import Observer
 from lmact.results.schema import Summary
-from lmact.run.jobs import Job
 from lmact.run.stopping import Stop
 from lmact.system import write_atomically
 from lmact.tracking.contents import run_name

@@ -20,9 +20,9 @@ from lmact.cluster.parallel import RemoteJob
 from lmact.cluster.slurm_queue import SlurmQueue, largest_array
 from lmact.cluster.worker import run_on_slurm
 from lmact.errors import LmactError, redact
+from lmact.jobs import Job
 from lmact.results.observer import Observer
 from lmact.results.schema import Summary
-from lmact.run.jobs import Job
 from lmact.run.stopping import Stop
 
 _log = logging.getLogger(__name__)

@@ -15,8 +15,8 @@ from pathlib import Path
 from lmact.cluster.parallel import RemoteJob
 from lmact.cluster.worker import JobFiles
 from lmact.errors import LmactError
+from lmact.jobs import Job
 from lmact.results.folder import SLURM_CLAIM, RunFolder
-from lmact.run.jobs import Job
 from lmact.run.stopping import Stop
 from lmact.system import write_atomically
 

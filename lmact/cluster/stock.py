@@ -9,8 +9,8 @@ from hydra.core.utils import JobReturn, env_override
 from omegaconf import DictConfig
 
 from lmact.cluster import parallel
+from lmact.jobs import Job
 from lmact.results.schema import Summary
-from lmact.run.jobs import Job
 from lmact.run.runner import describe_failure
 from lmact.run.stopping import Stop
 

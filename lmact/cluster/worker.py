@@ -87,7 +87,7 @@ def run_from_files(files: JobFiles) -> dict[str, Any]:
             requeuer = _stock_requeuer(files)
     _extend_path(files)
     from lmact.cluster.packing import unpack
-    from lmact.run.jobs import run_job
+    from lmact.jobs import run_job
     from lmact.run.runner import describe_failure
     from lmact.tracking.sync import stop_workers
 

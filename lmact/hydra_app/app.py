@@ -25,9 +25,9 @@ from lmact.config.presets import Presets, explaining, own_hydra_state
 from lmact.errors import LmactError, redacting_logs
 from lmact.hydra_app.launchers import JobLauncher
 from lmact.hydra_app.settings import is_ours, launch_config, launcher_node, required_overrides
+from lmact.jobs import Job
 from lmact.launch.launch import Launch
 from lmact.results.schema import Summary
-from lmact.run.jobs import Job
 from lmact.run.spec import RunSpec
 from lmact.system import CONF
 

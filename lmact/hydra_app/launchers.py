@@ -14,9 +14,9 @@ from lmact.config.building import TARGET, build
 from lmact.config.placeholders import is_secret, map_leaves
 from lmact.errors import LmactError
 from lmact.hydra_app.settings import CLUSTERS
+from lmact.jobs import Job
 from lmact.launch.launch import Launch
 from lmact.results.schema import Summary
-from lmact.run.jobs import Job
 
 # A stock launcher keeps two whole configs for each job of a batch, and makes one SLURM array of it.
 _STOCK_BATCH = 500

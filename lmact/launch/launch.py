@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from lmact.core import digest
 from lmact.demos.making import Progress, no_progress
+from lmact.jobs import Job, run_job
 from lmact.launch.preparing import prepared
 from lmact.launch.rounds import run_in_rounds
 from lmact.results.bills import stored_costs
@@ -18,7 +19,6 @@ from lmact.results.folder import RunFolder
 from lmact.results.observer import Observer
 from lmact.results.schema import Summary
 from lmact.run.budget import TOTAL_LEDGER, count_stored
-from lmact.run.jobs import Job, run_job
 from lmact.run.runner import Allowance
 from lmact.run.spec import RunSpec
 from lmact.run.stopping import Stop, stopping_on_signals
@@ -101,7 +101,7 @@ class Launch:
 
     def _run_within_budget(self, jobs: list[Job], launcher: Launcher) -> list[Summary]:
         allowance = jobs[0].allowance
-        if not any(job.price for job in jobs) or not (budget := allowance.open_budget()):
+        if not any(job.episode_cost for job in jobs) or not (budget := allowance.open_budget()):
             return launcher(jobs)
         with closing(budget):
             if not self._counted_stored_runs and allowance.total_budget_usd is not None:

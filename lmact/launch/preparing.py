@@ -9,13 +9,13 @@ from lmact.code import fixed_code
 from lmact.demos.making import Progress, no_progress
 from lmact.demos.sources import open_pool
 from lmact.errors import ImpossibleSetting, LmactError
+from lmact.jobs import Job
 from lmact.launch.best_prompt import with_best_prompt
 from lmact.launch.sizing import check_precision, check_prices, sized
 from lmact.results.folder import RunFolder
 from lmact.run.changes import StoredRuns
 from lmact.run.dry_run import DryRun
 from lmact.run.finetuning import check_training
-from lmact.run.jobs import Job
 from lmact.run.spec import RunSpec
 from lmact.system import cache_dir
 

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from lmact.cost.pilots import ENOUGH_EPISODES
 from lmact.errors import LmactError
+from lmact.jobs import Job
 from lmact.results.reasons import is_budget
 from lmact.results.schema import Summary
 from lmact.results.summary import Tally
-from lmact.run.budget import Budget, Need
-from lmact.run.jobs import Job
-from lmact.run.pilots import ENOUGH_EPISODES
+from lmact.run.budget import Budget, Hold
 from lmact.run.stopping import Stop
 
 _log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ _EARLY_MARGIN = 2
 @dataclass(frozen=True)
 class _Standing:
     missing: list[int]
-    need: Need
+    to_hold: Hold
     mean_usd: float
     # What an episode is sure to cost at most. The plan's tokens are not trusted before a bill.
     sure_usd: float
@@ -41,7 +41,7 @@ class _Standing:
 
         The episodes before `tried` that were begun have failed, and are not waited for.
         """
-        if not job.price:
+        if not job.episode_cost:
             return None
         try:
             tally = Tally.read(job.folder, job.description)
@@ -50,12 +50,12 @@ class _Standing:
         failed = {number for number in tally.other_spending if number < tried}
         if not (missing := [n for n in tally.missing(job.description) if n not in failed]):
             return None
-        need = job.price.need(tally, missing[-1])
+        to_hold = job.episode_cost.to_hold(tally, missing[-1])
         costs = [each.spending.cost_usd or 0.0 for each in tally.finished.values()]
         if not costs:
-            return cls(missing, need, need.least, max(job.price.worst, need.most))
+            return cls(missing, to_hold, to_hold.least, max(job.episode_cost.worst, to_hold.most))
         margin = 1 if len(costs) >= ENOUGH_EPISODES else _EARLY_MARGIN
-        return cls(missing, need, fmean(costs), margin * need.most)
+        return cls(missing, to_hold, fmean(costs), margin * to_hold.most)
 
 
 def run_in_rounds(
@@ -70,7 +70,7 @@ def run_in_rounds(
     sharing = {
         index: each
         for index, job in enumerate(jobs)
-        if (each := _Standing.of(job)) and each.need.least + each.need.last_request <= left
+        if (each := _Standing.of(job)) and each.to_hold.least + each.to_hold.last_request <= left
     }
     batch = dict(enumerate(jobs))
     summaries: dict[int, Summary] = {}
@@ -111,9 +111,9 @@ def _next_level(runs: Sequence[_Standing], left_usd: float) -> int | None:
 
         return bisect_right(range(highest + 1), usd, key=cost) - 1
 
-    left_usd -= max(run.need.last_request for run in runs)
+    left_usd -= max(run.to_hold.last_request for run in runs)
     if (surely := bought(left_usd, (run.sure_usd for run in runs))) == highest:
         return None
-    spare = left_usd - max(run.need.most for run in runs)
+    spare = left_usd - max(run.to_hold.most for run in runs)
     likely = min(bought(_SHARE * spare, (run.mean_usd for run in runs)), _GROWTH * lowest)
     return max(lowest + 1, surely, likely)

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from lmact.cost.episodes import EpisodeCost
+from lmact.cost.forecasts import Forecast, make_forecast
+from lmact.cost.pilots import find_pilot
+from lmact.cost.plans import Planner
 from lmact.errors import ImpossibleSetting, LmactError
+from lmact.jobs import Job
 from lmact.results.precision import unit_of
 from lmact.results.summary import Tally
-from lmact.run.jobs import Job
-from lmact.run.needs import EpisodePrice
-from lmact.run.pilots import find_pilot
-from lmact.run.planning import Planner
-from lmact.run.projection import Projection, project
 
 
 def sized(job: Job, most_shots: dict[str, int | None], *, every: bool) -> Job:
@@ -31,15 +31,15 @@ def sized(job: Job, most_shots: dict[str, int | None], *, every: bool) -> Job:
         job = replace(job, largest=planner.dry_run.fit(spec.shots).largest)
     if too_many is None:
         try:
-            estimate = planner.estimate(job.episodes_left)
+            plan = planner.plan(job.episodes_left)
         except ImpossibleSetting as error:
             return replace(job, skipped=str(error))
         # The fit is tried on a few demonstrations where a method fills its prompts by itself.
-        sizes = filter(None, [job.largest, job.largest and estimate.largest])
+        sizes = filter(None, [job.largest, job.largest and plan.largest])
         largest = max(sizes, key=lambda size: size.tokens, default=None)
-        projection = _projection(job, planner) if every or estimate.requests else None
-        price = EpisodePrice.of(replace(spec), estimate) if job.caps else None
-        return replace(job, estimate=estimate, largest=largest, projection=projection, price=price)
+        forecast = _forecast(job, planner) if every or plan.requests else None
+        price = EpisodeCost.of(replace(spec), plan) if job.caps else None
+        return replace(job, plan=plan, largest=largest, forecast=forecast, episode_cost=price)
     already = f"already at shots={too_many}, " if too_many < spec.shots else ""
     remedy = (
         "no shot count fits" if job.most_shots is None else f"at most shots={job.most_shots} fit"
@@ -47,7 +47,7 @@ def sized(job: Job, most_shots: dict[str, int | None], *, every: bool) -> Job:
     return replace(job, skipped=f"{already}{planner.dry_run.fit(too_many).too_large}; {remedy}")
 
 
-def _projection(job: Job, planner: Planner) -> Projection | None:
+def _forecast(job: Job, planner: Planner) -> Forecast | None:
     """None for a run whose journals are missing or refused, as it will play nothing."""
     try:
         tally = Tally.read(job.folder, job.description)
@@ -56,7 +56,7 @@ def _projection(job: Job, planner: Planner) -> Projection | None:
     if len(tally.missing(job.description)) != job.episodes_left:
         return None
     pilot = find_pilot(job.folder, job.description, job.config)
-    return project(job.spec, job.description, tally, planner, pilot)
+    return make_forecast(job.spec, job.description, tally, planner, pilot)
 
 
 def check_precision(jobs: Sequence[Job]) -> None:
@@ -72,7 +72,7 @@ def check_precision(jobs: Sequence[Job]) -> None:
 def check_prices(jobs: Sequence[Job]) -> None:
     """Refuses a budget that cannot be kept because a price is unknown."""
     for job in jobs:
-        if (caps := job.caps) and job.estimate and job.estimate.cost is None:
+        if (caps := job.caps) and job.plan and job.plan.cost is None:
             raise LmactError(
                 f"{min(caps)} needs prices, and those of model={job.spec.policy.name} are unknown. "
                 "For a new model, run: lmact prices --update. Or give model.prices.input and "

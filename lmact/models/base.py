@@ -1,67 +1,25 @@
-"""What every model gives: its settings, what a request would take, and a client that sends one."""
+"""A language model: its settings, and how it answers a request."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Annotated, Any
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge, Gt
 
-from lmact.core import Prompt, Reply, Request, Role, Usage
+from lmact.core import Message, Prompt, Reply, Role, Usage
 from lmact.errors import LmactError
 from lmact.identity import OPERATIONAL, identify
+from lmact.models.answering import AnsweringClient
+from lmact.models.client import Client, Outage
+from lmact.prices.billing import Billing, FlatBilling
+from lmact.prices.settings import Prices
+from lmact.prices.tokens import estimate_prompt
+
+__all__ = ["CACHE_IDLE_SECONDS", "Client", "FunctionModel", "Model", "Outage", "Served", "Size"]
 
 # How long the shortest-lived of the providers' caches keeps an entry that is not read.
 CACHE_IDLE_SECONDS = 300.0
-
-
-class Outage(Exception):
-    """One attempt failed in a way that may pass: a rate limit, a 5xx, a time-out, a lost reply.
-
-    `maybe_billed` is true when the request may have been served although no reply arrived,
-    `unreachable` when no connection could be made, and `shed` when a cheap tier had no room.
-    """
-
-    def __init__(
-        self,
-        message: str,
-        *,
-        retry_after: float | None = None,
-        maybe_billed: bool = False,
-        unreachable: bool = False,
-        shed: bool = False,
-    ) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
-        self.maybe_billed = maybe_billed
-        self.unreachable = unreachable
-        self.shed = shed
-
-
-class Rejected(LmactError):
-    """No retry would help, as with a bad key or an unknown model. The run stops."""
-
-    # Whether the provider answered without saying what that cost.
-    maybe_billed = False
-
-
-class PromptTruncated(Rejected):
-    """The server read less than was sent.
-
-    `doubted` holds the counts of input tokens that show an earlier prompt to have been cut too.
-    """
-
-    def __init__(self, message: str, doubted: range = range(0)) -> None:
-        super().__init__(message)
-        self.doubted = doubted
-
-
-class RequestRejected(Rejected):
-    """The cause may lie in this one prompt, so the run's other episodes go on."""
-
-
-class Blocked(RequestRejected):
-    """A provider's filter held back the prompt or the reply, so the model made no move."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,17 +28,6 @@ class Size:
     images: int
     # Of the request's body.
     bytes: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class Forecast:
-    """The expected cost, in dollars, of some requests sent in order."""
-
-    input_uncached: float
-    # As the model is set up to cache, storage included.
-    input_cached: float
-    # If every reply is as long as `max_tokens` allows.
-    output_at_most: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,41 +41,12 @@ class Served:
     weights: Mapping[str, str] = field(default_factory=dict)
 
 
-class Client(ABC):
-    """One run's connection to a model. It is used from one event loop, and never blocks it."""
-
-    @abstractmethod
-    async def complete(self, request: Request) -> Reply:
-        """Sends `request` once, and raises `Outage` or `Rejected` if that fails. Never retries.
-
-        An empty or cut-off reply, or a refusal in the model's words, is returned like any other.
-        """
-
-    def cost_of_failure(self, request: Request) -> float:
-        """The dollars that the failed attempt at `request` is known to have cost."""
-        return 0.0
-
-    async def release(self, frozen_digest: str) -> float:
-        """Deletes what was cached for the prompts whose `Prompt.frozen_digest` this is.
-
-        Returns the dollars not yet reported, or a refund of storage paid ahead. Never raises.
-        """
-        return 0.0
-
-    async def end_episode(self, frozen_digest: str, episode: int) -> float:
-        """Like `release`, for what was cached of one `Request.episode` alone."""
-        return 0.0
-
-    async def close(self) -> None:  # noqa: B027
-        """Frees connections and memory."""
-
-
 @dataclass(frozen=True, kw_only=True)
-class Model(ABC):
-    """A language model and its settings. Subclass it as a frozen dataclass that is cheap to make.
+class Model:
+    """A language model and its settings. A subclass needs one method, `answer`.
 
     Its fields are its config keys under `model`. `name` names its folder of results, and `id` is
-    what its provider calls it.
+    what its provider calls it. Add fields as a `@dataclass(frozen=True)` that is cheap to make.
     """
 
     name: str = ""
@@ -141,50 +59,82 @@ class Model(ABC):
     # How often one request is tried again after an outage, and the first wait in seconds.
     retries: Annotated[int, Ge(0)] = field(default=10, metadata=OPERATIONAL)
     retry_wait: Annotated[float, Gt(0)] = field(default=2.0, metadata=OPERATIONAL)
-
-    @abstractmethod
-    def check(self) -> None:
-        """Raises `LmactError`, with the fix, if it cannot be called: no key, a missing extra."""
-
-    @abstractmethod
-    def sees_images(self) -> bool:
-        """Whether its prompts may hold images."""
-
-    @abstractmethod
-    def measure(self, prompt: Prompt) -> Size:
-        """Estimates the size of `prompt` with no key. Count each passage once, and keep it."""
-
-    @abstractmethod
-    def why_too_large(self, size: Size) -> str | None:
-        """Why a request of this `size` and its reply would not fit, or None if they would."""
-
-    misfit = why_too_large
+    prices: Prices = field(default=Prices(), metadata=OPERATIONAL)
 
     def __init_subclass__(cls) -> None:
-        """`misfit` is the earlier name of `why_too_large`. A subclass may define either."""
-        if method := vars(cls).get("why_too_large") or vars(cls).get("misfit"):
-            cls.why_too_large = cls.misfit = method  # type: ignore[method-assign]
         # What a parent's client does with roles says nothing of a new client.
         if "connect" in vars(cls) and "takes_role" not in vars(cls):
             cls.takes_role = Model.takes_role  # type: ignore[method-assign]
 
-    @abstractmethod
-    def forecast(self, requests: Sequence[Request], *, warm: bool = False) -> Forecast | None:
-        """The cost of sending one episode's `requests` in order, or None if the price is unknown.
+    @staticmethod
+    def from_function(function: Callable[..., Any], name: str = "", **settings: Any) -> "Model":
+        """A model that answers with `function(messages)`, which is as `answer` describes.
 
-        `warm` means that an earlier episode has already sent the same frozen prefix.
+        Args:
+            function: Plain or async. It returns text or a `Reply`.
+            name: Names the results. By default it is the function's name.
+            settings: Any model's keys, such as `retries` or `prices={"input": 1, "output": 2}` in
+                dollars per million tokens. `thread_safe=False` makes one call at a time.
         """
+        if not callable(function):
+            raise LmactError(f"Model.from_function takes a function, not {function!r:.60}.")
+        keys = sorted({each.name for each in fields(FunctionModel)} - {"function"})
+        if unknown := settings.keys() - keys:
+            raise LmactError(f"Unknown key 'model.{min(unknown)}'. Choose from: {', '.join(keys)}.")
+        # A `functools.partial` keeps its function in `func`, and a lambda is named "<lambda>".
+        own = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+        return FunctionModel(function=function, name=name or own.strip("<>"), **settings)
 
-    @abstractmethod
-    def worst_cost(self, request: Request) -> float | None:
-        """The most that one attempt at `request` can cost, or None if the price is unknown.
+    def answer(self, messages: list[Message]) -> str | Reply | Awaitable[str | Reply]:
+        """The reply to OpenAI-style `messages`. It may be plain or async.
 
-        It is asked at every step, so it runs no tokenizer.
+        A plain one is called from several threads at once, unless `most_concurrency` is 1.
         """
+        raise NotImplementedError
 
-    @abstractmethod
     def connect(self) -> Client:
-        """Does the slow imports and loading. Called once per run, before the event loop starts."""
+        """Does the slow imports and loading, once per run and before the event loop starts.
+
+        Define it in place of `answer` to get whole `Request`s.
+        """
+        return AnsweringClient(self.id, self.answer, self.billing, self.most_concurrency)
+
+    def check(self) -> None:
+        """Raises `LmactError`, with the fix, if it cannot be called: no key, a missing extra."""
+        if self._uses_answer and type(self).answer is Model.answer:
+            raise LmactError(f"{type(self).__name__} must still define: answer(self, messages).")
+
+    @cached_property
+    def billing(self) -> Billing:
+        """What its requests cost."""
+        if self.prices == Prices():
+            return Billing(self.count_tokens)
+        return FlatBilling(self.count_tokens, self.id, self.prices, self.max_tokens)
+
+    @property
+    def is_free(self) -> bool:
+        """Whether playing a run again is taken to cost nothing."""
+        return self._uses_answer and self.prices == Prices()
+
+    def sees_images(self) -> bool:
+        """Whether its prompts may hold images."""
+        return True
+
+    def takes_role(self, role: Role) -> bool:
+        """Whether its client sends those of `Prompt.turns` that have this `role` as such."""
+        return self._uses_answer or role == "user"
+
+    def measure(self, prompt: Prompt) -> Size:
+        """Estimates the size of `prompt` with no key. Count each passage once, and keep it."""
+        size = estimate_prompt(prompt)
+        return Size(tokens=size.tokens, images=size.images, bytes=size.bytes)
+
+    def count_tokens(self, prompt: Prompt) -> int:
+        return self.measure(prompt).tokens
+
+    def why_too_large(self, size: Size) -> str | None:
+        """Why a request of this `size` and its reply would not fit, or None if they would."""
+        return None
 
     @property
     def needs_choices(self) -> bool:
@@ -195,10 +145,6 @@ class Model(ABC):
     def needs_transcript(self) -> bool:
         """Whether it is a base model, which continues a plain text to the end of the line."""
         return False
-
-    def takes_role(self, role: Role) -> bool:
-        """Whether its client sends those of `Prompt.turns` that have this `role` as such."""
-        return role == "user"
 
     @property
     def is_greedy(self) -> bool:
@@ -219,35 +165,6 @@ class Model(ABC):
         """How long a reply is taken to need where none has been measured."""
         return 10.0
 
-    def at_pace(self, seconds: float) -> "Model":
-        """The same model, planned with replies that are known to take `seconds`."""
-        return self
-
-    @property
-    def advice_on_cache_misses(self) -> str:
-        return (
-            "A gateway may drop the cache marks, or steps may be minutes apart: lower concurrency, "
-            "or set model.tokens_per_minute."
-        )
-
-    def expects_cache_hits(self, request: Request) -> bool:
-        """Whether most of `request`, which is not an episode's first, should come from a cache."""
-        return False
-
-    def planned_usage(self, request: Request, *, first: bool) -> Usage:
-        """The input that `forecast` expects for `request`. It is asked at every step.
-
-        `first` is true for an episode's first request, which no cache is expected to hold.
-        """
-        return Usage(input=self.measure(request.prompt).tokens)
-
-    def planned_cost(self, request: Request, output_tokens: int, *, first: bool) -> float | None:
-        """What `forecast` expects `request` to cost with a reply of `output_tokens`, or None.
-
-        A run warns if its bill is well above this. `first` is as for `planned_usage`.
-        """
-        return None
-
     def passes_max_tokens(self, usage: Usage) -> bool:
         """Whether a reply's `usage` shows that the server ignores `max_tokens`."""
         return usage.output > 1.05 * self.max_tokens + 16
@@ -262,22 +179,29 @@ class Model(ABC):
         limits = ((1, self.requests_per_minute), (tokens, self.tokens_per_minute))
         return max((60 * amount / limit for amount, limit in limits if limit), default=0.0)
 
-    def describe_prices(self) -> str | None:
-        """The prices in use and their source, for `lmact plan`."""
-        return None
-
-    def cautions(self) -> list[str]:
-        """What to warn of before any money is spent, such as old prices."""
-        return []
-
-    @property
-    def is_free(self) -> bool:
-        """Whether its replies are known to cost nothing."""
-        return False
-
     def served(self) -> Served | None:
         """Asks its server what it serves under `id`. None if `id` alone says that."""
         return None
 
     def identity(self) -> dict[str, Any]:
         return identify(self)
+
+    @property
+    def _uses_answer(self) -> bool:
+        return type(self).connect is Model.connect
+
+
+@dataclass(frozen=True, kw_only=True)
+class FunctionModel(Model):
+    """What `Model.from_function` makes."""
+
+    made_by: ClassVar[str] = "lmact.Model.from_function"
+    function: Callable[..., Any]
+    thread_safe: bool = field(default=True, metadata=OPERATIONAL)
+
+    def answer(self, messages: list[Message]) -> Any:
+        return self.function(messages)
+
+    @property
+    def most_concurrency(self) -> int | None:
+        return None if self.thread_safe else 1

@@ -43,8 +43,8 @@ class BudgetSpent(LmactError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Need:
-    """The dollars that an episode is likely to finish with, and sure to."""
+class Hold:
+    """What a budget sets aside for an episode: the dollars that are likely enough, and surely."""
 
     least: float
     most: float
@@ -98,13 +98,13 @@ class Budget:
         if self._within:
             await self._within.settle(reserved_usd, spent_usd, uncertain_usd)
 
-    async def hold(self, episode: int, need: Callable[[], Need], stop: Stop) -> None:
-        """Waits while other episodes are in the way, whose costs may change this one's `need`."""
-        while not await asyncio.to_thread(self._try_to_hold, episode, need()):
+    async def hold(self, episode: int, to_hold: Callable[[], Hold], stop: Stop) -> None:
+        """Waits while other episodes are in the way, whose costs may change `to_hold`."""
+        while not await asyncio.to_thread(self._try_to_hold, episode, to_hold()):
             await stop.sleep(_WAIT_SECONDS)
         try:
             if self._within:
-                await self._within.hold(episode, need, stop)
+                await self._within.hold(episode, to_hold, stop)
         except BaseException:
             self.release(episode)
             raise
@@ -139,18 +139,18 @@ class Budget:
                 return False
         raise self._spent(ledger, f"the next request could cost up to ${worst_usd:.4g}")
 
-    def _try_to_hold(self, episode: int, need: Need) -> bool:
+    def _try_to_hold(self, episode: int, to_hold: Hold) -> bool:
         with _ledger(self._folder) as ledger:
             self._clear_the_dead(ledger)
             held = [amount for own in ledger["held"].values() for amount in own.values()]
-            free = self._cap - _used(ledger) - math.fsum(held) - need.last_request
+            free = self._cap - _used(ledger) - math.fsum(held) - to_hold.last_request
             # An episode that may fit goes alone, so that it has all the rest to finish with.
-            if free >= (need.most if held else need.least):
-                ledger["held"].setdefault(self._owner, {})[str(episode)] = need.most
+            if free >= (to_hold.most if held else to_hold.least):
+                ledger["held"].setdefault(self._owner, {})[str(episode)] = to_hold.most
                 return True
             if held:
                 return False
-        wanted = need.least + need.last_request
+        wanted = to_hold.least + to_hold.last_request
         raise self._spent(ledger, f"another episode needs about ${wanted:.4g} to finish")
 
     def _spent(self, ledger: dict[str, Any], following: str) -> BudgetSpent:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from lmact.core import Reply, Request, derive_seed
 from lmact.errors import LmactError
-from lmact.models.base import PromptTruncated
+from lmact.models.client import PromptTruncated
 from lmact.policies.checks import check_request
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Call, Charge, JournalWriter

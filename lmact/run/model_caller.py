@@ -10,7 +10,8 @@ from typing import TypeAlias
 
 from lmact.core import Reply, Request
 from lmact.errors import LmactError
-from lmact.models.base import Model, Outage
+from lmact.models.base import Model
+from lmact.models.client import Outage
 from lmact.results.journal import Charge
 from lmact.run.budget import Budget
 from lmact.run.stopping import Stop
@@ -100,7 +101,7 @@ class ModelCaller:
         self, request: Request, record: _Record, charge: _RecordCharge, first: bool
     ) -> Reply:
         model, worst, seconds = self.model, 0.0, 0.0
-        if (bound := model.worst_cost(request) if self._budget else 0.0) is None:
+        if (bound := model.billing.worst_cost(request) if self._budget else 0.0) is None:
             raise LmactError(
                 f"budget_usd needs prices, and those of {model.id} are unknown. "
                 "For a new model, run: lmact prices --update"
@@ -111,7 +112,9 @@ class ModelCaller:
         spent = uncertain = 0.0
         try:
             if model.tokens_per_minute or model.requests_per_minute:
-                seconds = model.rate_limited_seconds(model.planned_usage(request, first=first))
+                seconds = model.rate_limited_seconds(
+                    model.billing.planned_usage(request, first=first)
+                )
             await self._throttle.wait(seconds, first=first)
             # From here on it may be billed, whatever goes wrong.
             uncertain, sent = worst, time.monotonic()
@@ -119,14 +122,16 @@ class ModelCaller:
                 reply = await self._client.complete(request)
             except BaseException as error:
                 spent = self._client.cost_of_failure(request)
-                most = (worst or model.worst_cost(request) or 0.0) if _is_lost(error) else 0.0
+                most = (
+                    (worst or model.billing.worst_cost(request) or 0.0) if _is_lost(error) else 0.0
+                )
                 uncertain = max(most - spent, 0.0)
                 if spent or uncertain:
                     charge(Charge(cost_usd=spent, uncertain_usd=uncertain or None))
                 raise
             self._last_success = time.monotonic()
-            if reply.estimated and reply.cost_usd is not None:
-                most = worst or model.worst_cost(request) or 0.0
+            if reply.estimated and reply.cost_usd is not None and model.billing.assumes_the_worst:
+                most = worst or model.billing.worst_cost(request) or 0.0
                 reply = replace(reply, cost_usd=max(reply.cost_usd, most))
             if reply.cost_usd is not None:
                 spent, uncertain = reply.cost_usd, 0.0

@@ -16,6 +16,13 @@ _POOR_HIT_RATE = 0.5
 _WELL_ABOVE_THE_PLAN = 1.5
 _CALLS_BEFORE_AN_EARLY_WARNING = 20
 _DOLLARS_FOR_AN_EARLIER_WARNING, _DOLLARS_WORTH_A_WARNING = 5.0, 0.01
+_AT_THE_WORST = (
+    "an upper bound and not the bill: each of them counts at its worst case, also against a budget."
+)
+_AT_THE_ESTIMATE = (
+    "estimated from their text, without hidden reasoning. To count the bill, also against a "
+    "budget, return lmact.Reply(text=..., usage=lmact.Usage(input=..., output=...))."
+)
 
 
 @dataclass
@@ -69,21 +76,21 @@ class RunMonitor:
                 "more is now reserved for each request."
             )
         if reply.estimated and reply.cost_usd:
-            self.warn(
-                f"{model.id} reported no usage for some replies, so cost_usd is an upper bound and "
-                "not the bill: each of them counts at its worst case, also against a budget."
-            )
+            meaning = _AT_THE_WORST if model.billing.assumes_the_worst else _AT_THE_ESTIMATE
+            self.warn(f"{model.id} reported no usage for some replies, so cost_usd is {meaning}")
         if reply.estimated or "bill" in self._said:
             return
         bill.calls += 1
-        if reply.cost_usd and (planned := model.planned_cost(request, usage.output, first=first)):
+        if reply.cost_usd and (
+            planned := model.billing.planned_cost(request, usage.output, first=first)
+        ):
             bill.billed += reply.cost_usd
             bill.planned += planned
         hit = usage.cached >= _POOR_HIT_RATE * usage.input
-        if not first and (hit or model.expects_cache_hits(request)):
+        if not first and (hit or model.billing.expects_cache_hits(request)):
             bill.cacheable += usage.input
             bill.cached += usage.cached
-            bill.advice = bill.advice if hit else model.advice_on_cache_misses
+            bill.advice = bill.advice if hit else model.billing.advice_on_cache_misses
         dear = bill.billed - bill.planned > _DOLLARS_FOR_AN_EARLIER_WARNING
         if dear or bill.calls >= _CALLS_BEFORE_AN_EARLY_WARNING:
             self.judge_bill()

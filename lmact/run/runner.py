@@ -11,13 +11,14 @@ from functools import partial
 from pathlib import Path
 
 from lmact.errors import LmactError, redact
-from lmact.models.base import RequestRejected
+from lmact.models.client import Interrupted, RequestRejected
+from lmact.models.event_loops import lending_the_loop
 from lmact.results.bills import stored_cost
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Call, Charge, JournalWriter, Record
 from lmact.results.metrics import EpisodeMetrics, measure_episode
 from lmact.results.reasons import Reason, joined
-from lmact.run.budget import Budget, BudgetSpent, Cap, Need, count_stored
+from lmact.run.budget import Budget, BudgetSpent, Cap, Hold, count_stored
 from lmact.run.calls import RunCalls
 from lmact.run.episode import Episode, RunContext
 from lmact.run.model_caller import ModelCaller, RequestFailed
@@ -68,10 +69,11 @@ class Hooks:
     # An episode waits until the results of earlier ones make it worth starting.
     worth_starting: Callable[[int], bool] = lambda episode: True
     # What a budget is to hold for an episode, if that is known.
-    need: Callable[[int], Need] | None = None
+    to_hold: Callable[[int], Hold] | None = None
     on_cost: Callable[[float], None] = lambda usd: None
     on_step: Callable[[], None] = lambda: None
     on_episode: Callable[[EpisodeMetrics], None] = lambda episode: None
+    on_interrupt: Callable[[], None] = lambda: None
 
 
 class _CountingSpace(SpareSpace):
@@ -152,13 +154,15 @@ def play_episodes(
         # Requests of many images set off full collections, which need not walk all of litellm.
         gc.freeze()
         cleanup.callback(gc.unfreeze)
-        failed = run_to_end(_play_all(context, episodes, workers, hooks, budget))
+        playing = _play_all(context, episodes, workers, hooks, budget)
+        failed = lending_the_loop(partial(run_to_end, playing))
     monitor.judge_bill()
     if not failed:
         return stop.reason
     numbers = sorted(failed)
-    which = ", ".join(map(str, numbers[:10])) + ", ..." * (len(numbers) > 10)
-    failure = f"episode{'s' * (len(numbers) > 1)} {which} could not go on: {failed[numbers[0]]}"
+    which = ", ".join(map(str, numbers[:10])) + (", ..." if len(numbers) > 10 else "")
+    noun = "episodes" if len(numbers) > 1 else "episode"
+    failure = f"{noun} {which} could not go on: {failed[numbers[0]]}"
     return joined(stop.reason, Reason(failure, "failed_episodes"))
 
 
@@ -196,8 +200,8 @@ async def _play_all(
                     return None
                 await context.stop.sleep(_POLL_SECONDS)
             context.stop.check()
-            if number is not None and budget and hooks.need:
-                await budget.hold(number, partial(hooks.need, number), context.stop)
+            if number is not None and budget and hooks.to_hold:
+                await budget.hold(number, partial(hooks.to_hold, number), context.stop)
             return number
 
     async def play(number: int) -> None:
@@ -218,6 +222,10 @@ async def _play_all(
                 await play(number)
                 finished += 1
             except Stopped:
+                return
+            except Interrupted:
+                hooks.on_interrupt()
+                context.stop.request("interrupted")
                 return
             except RequestRejected as error:
                 assert number is not None

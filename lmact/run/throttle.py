@@ -4,7 +4,8 @@ import asyncio
 import random
 import time
 
-from lmact.models.base import Model, Outage
+from lmact.models.base import Model
+from lmact.models.client import Outage
 from lmact.run.stopping import Stop
 
 _LONGEST_BACK_OFF = 120.0

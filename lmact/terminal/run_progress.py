@@ -5,13 +5,13 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from lmact.jobs import Job
 from lmact.results.folder import RunFolder
 from lmact.results.labels import run_names
 from lmact.results.metrics import EpisodeMetrics
 from lmact.results.observer import Observer
 from lmact.results.reasons import is_budget
 from lmact.results.schema import Summary
-from lmact.run.jobs import Job
 from lmact.terminal.output import dollars, duration
 from lmact.terminal.progress import Bar
 
@@ -54,7 +54,7 @@ class RunProgress(Observer):
         self._names = dict(zip(self._jobs, names, strict=True))
         for job in jobs:
             self._cap = min([self._cap, *job.caps.values()])
-            if (run := job.projection) and run.episodes:
+            if (run := job.forecast) and run.episodes:
                 steps = run.episodes * run.steps
                 self._courses[job.folder] = _Course(run.episodes, steps, run.usd, run.seconds)
 

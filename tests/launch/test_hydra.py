@@ -111,7 +111,7 @@ def test_joblib_keeps_one_budget_shares_rate_limits_and_writes_no_secret(
     assert 0.08 < provider.billed_usd <= 0.1 and "budget_usd=0.1 is reached" in said
     assert sum(each["cost_usd"] for each in runs) == pytest.approx(provider.billed_usd)
     jobs = [loads(path.read_bytes())[0] for path in tmp_path.glob("out/.launches/*/jobs/*.pkl")]
-    assert [(job.allowance.rate_share, bool(job.estimate)) for job in jobs] == [(0.5, True)] * 3
+    assert [(job.allowance.rate_share, bool(job.plan)) for job in jobs] == [(0.5, True)] * 3
     assert Path("notes").read_text().count("FAILED") == 3
     assert len(list(tmp_path.glob("out/.launches/*/*/.hydra/hydra.yaml"))) == 3
     assert SECRET not in said and not files_with(SECRET, tmp_path)

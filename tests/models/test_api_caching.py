@@ -16,7 +16,8 @@ from lmact.models.api.content import ContentBuilder
 from lmact.models.api.litellm_internals import load_litellm
 from lmact.models.api.parameters import call_arguments
 from lmact.models.api.request_templates import ChatTemplate, gemini_body
-from lmact.models.base import Outage, Rejected
+from lmact.models.base import Outage
+from lmact.models.client import Rejected
 from tests.support.api_models import (
     FORMATS,
     as_seen,
@@ -121,7 +122,7 @@ def test_a_cache_is_renewed_halfway_and_all_its_storage_is_reported(monkeypatch)
         cost = 0.0
         for request in REQUESTS:
             reply = await client.complete(request)
-            assert reply.cost_usd <= model.worst_cost(request)
+            assert reply.cost_usd <= model.billing.worst_cost(request)
             cost += reply.cost_usd
             now[0] += 400
         return cost + await client.release(DIGEST)

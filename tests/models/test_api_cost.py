@@ -6,8 +6,8 @@ import pytest
 
 from lmact.core import Usage
 from lmact.models.api import Prices, tokens
-from lmact.models.api.pricing import find_pricing
 from lmact.models.base import Size
+from lmact.prices.rates import find_pricing
 from tests.support.api_models import (
     FORMATS,
     episode,
@@ -56,14 +56,18 @@ def test_an_episode_costs_little_more_than_the_floor_and_as_forecast(name, image
     assert sum(r.cost_usd for r in replies) == pytest.approx(
         accounts.input_usd + accounts.output_usd + prepaid_storage
     )
-    assert all(r.cost_usd <= model.worst_cost(q) for r, q in zip(replies, requests, strict=True))
-    forecast = model.forecast(requests)
+    assert all(
+        r.cost_usd <= model.billing.worst_cost(q) for r, q in zip(replies, requests, strict=True)
+    )
+    forecast = model.billing.episode_cost(requests)
     storage = replies[0].usage.cached * 4.5e-6 * 10 * steps / 3600
     assert forecast.input_cached == pytest.approx(accounts.input_usd + storage, rel=0.03)
     sent = [seen.usage["input"] for seen in provider.seen]
     uncached = sum(count * rates(last.model, count).input for count in sent) / 1e6
     assert forecast.input_uncached == pytest.approx(uncached, rel=0.03)
-    assert model.expects_cache_hits(requests[-1]) == (last.usage["cached"] > 0.75 * sent[-1])
+    assert model.billing.expects_cache_hits(requests[-1]) == (
+        last.usage["cached"] > 0.75 * sent[-1]
+    )
 
 
 @pytest.mark.parametrize("name", ["gpt", "claude-sonnet", "gpt-4o"])
@@ -73,19 +77,24 @@ def test_the_history_is_cached_at_zero_shots(name):
         model = preset(name, provider)
         last = send(model, *requests)[-1]
     assert last.usage.cached > 0.9 * last.usage.input
-    assert model.forecast(requests).input_cached == pytest.approx(provider.billed_usd, rel=0.1)
-    assert model.expects_cache_hits(requests[-1])
-    assert not model.expects_cache_hits(requests[1])
+    assert model.billing.episode_cost(requests).input_cached == pytest.approx(
+        provider.billed_usd, rel=0.1
+    )
+    assert model.billing.expects_cache_hits(requests[-1])
+    assert not model.billing.expects_cache_hits(requests[1])
 
 
 @pytest.mark.parametrize("name", FORMATS.values())
 def test_a_warm_forecast_leaves_out_writing_the_demonstrations(name):
     requests = episode(shots=1, steps=2)
     model = preset(name)
-    saved = model.forecast(requests).input_cached - model.forecast(requests, warm=True).input_cached
+    saved = (
+        model.billing.episode_cost(requests).input_cached
+        - model.billing.episode_cost(requests, warm=True).input_cached
+    )
     frozen = model.measure(requests[0].prompt).tokens
     assert saved == pytest.approx(frozen * (2e-6 if name == "gemini-pro" else 2.4e-6), rel=0.02)
-    off = preset(name, caching=False).forecast(requests)
+    off = preset(name, caching=False).billing.episode_cost(requests)
     assert off.input_cached == off.input_uncached
 
 
@@ -95,7 +104,7 @@ def test_the_bound_holds_for_the_dearest_text_and_the_longest_reply(name):
     with Provider(Answer(finish="length", reasoning_tokens=8192)) as provider:
         model = preset(name, provider)
         send(model, request)
-    assert provider.billed_usd <= model.worst_cost(request) < 1.3 * provider.billed_usd
+    assert provider.billed_usd <= model.billing.worst_cost(request) < 1.3 * provider.billed_usd
 
 
 @pytest.mark.parametrize("name", FORMATS.values())
@@ -114,10 +123,10 @@ def test_a_passage_is_counted_once_and_a_bound_counts_nothing(monkeypatch):
     monkeypatch.setattr(tokens.TokenCounter, "text_tokens", lambda _, t: counted.append(t) or 1)
     requests = episode(shots=2, steps=3)
     model = preset("gemini-pro")
-    model.worst_cost(requests[-1])
-    model.expects_cache_hits(requests[-1])
+    model.billing.worst_cost(requests[-1])
+    model.billing.expects_cache_hits(requests[-1])
     assert not counted
-    model.forecast(requests)
+    model.billing.episode_cost(requests)
     passages = {passage for request in requests for passage in request.prompt.passages()}
     assert len(counted) == sum(len(passage.parts) for passage in passages)
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from lmact.models.api.connection import Connection
 from lmact.models.api.replies import read_response
-from lmact.models.base import Blocked, Outage, PromptTruncated, Rejected
+from lmact.models.base import Outage
+from lmact.models.client import Blocked, PromptTruncated, Rejected
 from tests.support.api_models import (
     FORMATS,
     episode,

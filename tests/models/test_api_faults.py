@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 
 from lmact.core import Request
 from lmact.models.api.faults import Fault, retry_after
-from lmact.models.base import Blocked, Outage, Rejected
+from lmact.models.base import Outage
+from lmact.models.client import Blocked, Rejected
 from tests.support.api_models import (
     FORMATS,
     episode,

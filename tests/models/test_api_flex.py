@@ -9,7 +9,7 @@ from lmact.cli.main import main
 from lmact.core import Usage
 from lmact.errors import LmactError
 from lmact.models.api import Prices, price_table, settings
-from lmact.models.api.pricing import find_pricing
+from lmact.prices.rates import find_pricing
 from lmact.run import model_caller
 from tests.support.api_models import (
     episode,
@@ -43,15 +43,17 @@ def test_every_request_asks_for_flex_and_costs_what_is_billed(name, more, shots)
     assert [seen.tier for seen in provider.seen] == ["flex"] * 3
     assert cost == pytest.approx(provider.billed_usd, rel=2e-3)
     assert model.identity() == preset(name, **more).identity()
-    standard = preset(name, **more).forecast(requests)
-    assert model.forecast(requests).output_at_most == pytest.approx(standard.output_at_most / 2)
+    standard = preset(name, **more).billing.episode_cost(requests)
+    assert model.billing.episode_cost(requests).output_at_most == pytest.approx(
+        standard.output_at_most / 2
+    )
 
 
 def test_flex_takes_its_share_of_a_changed_price_and_of_ones_own(monkeypatch):
     monkeypatch.setattr(price_table, "today", lambda: datetime.date(2027, 1, 2))
-    assert "$0.75 in, $0.075 cached, $3.75 out" in preset("gemini-flash", **FLEX).describe_prices()
+    assert "$0.75 in, $0.075 cached, $3.75 out" in preset("gemini-flash", **FLEX).billing.describe()
     own = preset("gemini-flash", **FLEX, prices={"input": 1})
-    assert "at flex, per million tokens: $0.5 in" in own.describe_prices()
+    assert "at flex, per million tokens: $0.5 in" in own.billing.describe()
 
 
 def test_a_price_that_has_no_flex_price_is_paid_in_full():
@@ -72,7 +74,7 @@ def test_a_model_without_flex_is_refused_by_a_plan_and_a_run(tmp_path, capsys):
 def test_the_presets_that_the_manual_names_take_flex(name):
     model = preset(name, api_base="127.0.0.1:1", **FLEX)
     model.check()
-    assert "at flex" in model.describe_prices()
+    assert "at flex" in model.billing.describe()
 
 
 def test_flex_is_not_given_twice():

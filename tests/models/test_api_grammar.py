@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from lmact.errors import LmactError
 from lmact.models.api.client import ChatTemplate
 from lmact.models.api.grammar import grammar_fields, keeps_to_grammar
-from lmact.models.base import Rejected
+from lmact.models.client import Rejected
 from tests.support.api_models import loopback_only, preset, question, send  # noqa: F401
 from tests.support.provider import Answer, Provider
 from tests.support.running import evaluate

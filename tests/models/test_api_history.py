@@ -33,7 +33,7 @@ def play(model, *episodes, between_steps=lambda: None):
         cost = 0.0
         for request in requests:
             reply = await client.complete(request)
-            assert 0 < reply.cost_usd <= model.worst_cost(request)
+            assert 0 < reply.cost_usd <= model.billing.worst_cost(request)
             cost += reply.cost_usd
             between_steps()
         return cost + await client.end_episode(request.prompt.frozen_digest, request.episode)
@@ -63,10 +63,12 @@ def test_the_cache_is_made_again_as_forecast_and_the_model_sees_the_same(shape, 
     assert [seen.text for seen in provider.seen] == [as_seen(request) for request in requests]
     assert cost == pytest.approx(provider.billed_usd) and not provider.live_caches
     paid = provider.accounts.input_usd + provider.accounts.storage_usd
-    assert model.forecast(requests).input_cached == pytest.approx(paid, rel=0.05)
-    never_again = model.forecast([replace(each, steps_left=0) for each in requests])
+    assert model.billing.episode_cost(requests).input_cached == pytest.approx(paid, rel=0.05)
+    never_again = model.billing.episode_cost([replace(each, steps_left=0) for each in requests])
     assert paid < 0.7 * never_again.input_cached
-    planned = sum(model.planned_cost(each, 1, first=each is requests[0]) for each in requests)
+    planned = sum(
+        model.billing.planned_cost(each, 1, first=each is requests[0]) for each in requests
+    )
     assert planned == pytest.approx(cost, rel=0.3)
 
 
@@ -165,9 +167,9 @@ def test_implicit_caching_makes_no_cache_and_counts_the_reported_hits(settings):
         costs = play(model, REQUESTS), play(preset("gemini-pro", missing, **settings), REQUESTS)
     assert hitting.cache_calls == missing.cache_calls == []
     assert costs == pytest.approx((hitting.billed_usd, missing.billed_usd))
-    forecast = model.forecast(REQUESTS)
+    forecast = model.billing.episode_cost(REQUESTS)
     assert (forecast.input_cached, forecast.input_uncached) == pytest.approx(costs, rel=0.3)
-    assert "does not promise" in " ".join(model.cautions())
+    assert "does not promise" in " ".join(model.billing.cautions())
 
 
 @pytest.mark.parametrize("id", ["gemini/gemini-3.1-pro-preview", "gemini/gemini-4-argon"])

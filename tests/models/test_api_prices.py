@@ -61,9 +61,15 @@ def test_a_run_that_outlasts_a_price_pays_the_new_one(name, settings, before, af
 
 def test_the_plan_and_the_reservation_follow_the_change(set_day):
     model = preset("gemini-flash")
-    before = model.worst_cost(question()), model.forecast([question()]).input_cached
+    before = (
+        model.billing.worst_cost(question()),
+        model.billing.episode_cost([question()]).input_cached,
+    )
     set_day("2027-01-01")
-    after = model.worst_cost(question()), model.forecast([question()]).input_cached
+    after = (
+        model.billing.worst_cost(question()),
+        model.billing.episode_cost([question()]).input_cached,
+    )
     assert after == pytest.approx([2 * each for each in before], rel=0.01)
 
 
@@ -90,7 +96,9 @@ def test_plan_shows_its_prices_and_warns_of_a_change_an_old_table_and_a_retireme
 @pytest.mark.parametrize("tier", ["sonnet", "opus"])
 def test_a_preset_newer_than_the_table_has_its_prices_and_its_checks(tier):
     new, old = preset(f"claude-{tier}"), preset(f"claude-{tier}", id=f"claude-{tier}-5-5")
-    assert new.id != old.id and new.worst_cost(question()) == old.worst_cost(question())
+    assert new.id != old.id and new.billing.worst_cost(question()) == old.billing.worst_cost(
+        question()
+    )
     with pytest.raises(LmactError, match=r"does not take model\.temperature"):
         preset(f"claude-{tier}", temperature=0, api_base="127.0.0.1:1").check()
 
@@ -111,18 +119,18 @@ def test_a_newer_table_is_taken_from_an_address_or_a_file(set_day, capsys, tmp_p
     out, err = capsys.readouterr()
     assert "2027-03-01, which is 0 days old" in out and "404" in err and "hidden" not in err
     for model in (preset("gpt"), preset("gpt", id="openai/gpt-latest")):
-        assert "$9 in" in model.describe_prices() and "above" not in model.describe_prices()
-        assert model.cautions() == []
-    assert preset("gpt").sees_images() and "$2 in" in preset("claude-sonnet").describe_prices()
+        assert "$9 in" in model.billing.describe() and "above" not in model.billing.describe()
+        assert model.billing.cautions() == []
+    assert preset("gpt").sees_images() and "$2 in" in preset("claude-sonnet").billing.describe()
     set_day("2027-04-01")
-    assert "$1 in" in preset("gpt", id="openai/gpt-7").describe_prices()
+    assert "$1 in" in preset("gpt", id="openai/gpt-7").billing.describe()
 
     path = tmp_path / "table.json"
     path.write_text(json.dumps({"gpt-6.2-sol": price | {"input_cost_per_token": 7e-6}}), "utf-16")
     os.utime(path, (0, datetime(2027, 3, 20, 12, tzinfo=UTC).timestamp()))
     assert main(["prices", "--update", str(path)]) == 0
-    assert "$7 in" in preset("gpt").describe_prices()
-    assert "2027-03-20, 12 days old" in preset("gpt").describe_prices()
+    assert "$7 in" in preset("gpt").billing.describe()
+    assert "2027-03-20, 12 days old" in preset("gpt").billing.describe()
 
 
 @pytest.mark.parametrize(

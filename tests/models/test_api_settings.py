@@ -99,8 +99,8 @@ def test_a_plain_server_gets_the_bare_id_and_a_string(name, typed, served, provi
         }.items()
     )
     assert reply.cost_usd is None
-    assert model.worst_cost(question()) is None
-    assert model.forecast([question()]) is None
+    assert model.billing.worst_cost(question()) is None
+    assert model.billing.episode_cost([question()]) is None
 
 
 @pytest.mark.parametrize("id", ["deepseek/deepseek-chat", "openrouter/x/y", "groq/z", "mistral/z"])
@@ -319,7 +319,7 @@ with Provider(lambda seen: Answer(status=500 if seen.number % 2 else 200)) as pr
     for name in FORMATS.values():
         model = preset(name, provider)
         model.check()
-        model.forecast(requests)
+        model.billing.episode_cost(requests)
         assert with_client(model, work) == set()
 """
     command = [sys.executable, "-W", "always::ResourceWarning", "-c", script]

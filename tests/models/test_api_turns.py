@@ -12,7 +12,8 @@ from lmact.models.api.content import ContentBuilder, as_messages
 from lmact.models.api.litellm_internals import capture_request
 from lmact.models.api.parameters import call_arguments
 from lmact.models.api.request_templates import ChatTemplate, gemini_body
-from lmact.models.base import Blocked, Outage, PromptTruncated
+from lmact.models.base import Outage
+from lmact.models.client import Blocked, PromptTruncated
 from tests.support.api_models import (
     FORMATS,
     episode,

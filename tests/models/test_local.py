@@ -15,7 +15,7 @@ import pytest
 
 from lmact.core import Request
 from lmact.errors import LmactError
-from lmact.models.base import Rejected
+from lmact.models.client import Rejected
 from tests.support.local_models import (
     ask,
     local,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lmact.models.base import Rejected
+from lmact.models.client import Rejected
 from tests.support.local_models import (
     ask,
     local,

@@ -6,7 +6,8 @@ import socket
 
 import pytest
 
-from lmact.models.base import PromptTruncated, Rejected, RequestRejected, Served
+from lmact.models.base import Served
+from lmact.models.client import PromptTruncated, Rejected, RequestRejected
 from tests.support.api_models import (
     episode,
     loopback_only,  # noqa: F401

@@ -15,7 +15,7 @@ import pytest
 
 from benchmarks.gguf_model import write_gguf
 from lmact.models.api.own_server import OwnServer
-from lmact.models.base import PromptTruncated
+from lmact.models.client import PromptTruncated
 from tests.support.api_models import preset, question, send
 from tests.support.running import evaluate, records, wait_until
 

@@ -61,7 +61,7 @@ def test_the_experiment_runs_five_arms_on_the_same_episodes_as_planned(tmp_path)
             f"experiment=lookalike task=grid_world {swarm(provider, 'claude-sonnet')} "
             "shots=2 demos.resample=false episodes=2 max_steps=3"
         )
-        estimates = [job.estimate for job in planned(*quiet(tmp_path), words)]
+        estimates = [job.plan for job in planned(*quiet(tmp_path), words)]
         runs = sweep(tmp_path, words)
         calls = provider.count
         assert sweep(tmp_path, words) == runs and provider.count == calls

@@ -163,7 +163,7 @@ def test_the_most_shots_are_the_pool_whatever_the_context():
     words = "method=retrieval,notes shots=max model.limits.context=1500 model.max_tokens=99"
     for job in planned(f"{words} task=tic_tac_toe episodes=1"):
         assert (job.skipped, job.spec.shots) == (None, job.spec.sampler.most_shots)
-        assert job.estimate.largest.tokens < 1500
+        assert job.plan.largest.tokens < 1500
 
 
 @pytest.mark.parametrize("pick", ["nearest", "farthest", "random"])
@@ -213,12 +213,12 @@ def test_the_commonest_vote_is_played(run, provider):
     assert [(step["proposed"], step["notes"]) for step in records(summary, "step")] == [
         ("left", {"votes": "2 of 4"})
     ] * 3
-    assert summary["calls"] == provider.count == planned(words)[0].estimate.requests == 12
+    assert summary["calls"] == provider.count == planned(words)[0].plan.requests == 12
 
 
 def test_a_step_takes_the_rate_limit_for_all_its_votes_and_none_for_notes():
     def seconds(words):
-        return planned(f"model.requests_per_minute=60 {words}")[0].estimate.seconds_per_step
+        return planned(f"model.requests_per_minute=60 {words}")[0].plan.seconds_per_step
 
     assert (seconds("method.votes=5 model.temperature=1"), seconds(CHUNKS)) == (5, 1)
 
@@ -237,7 +237,7 @@ def test_notes_are_revised_chunk_by_chunk_and_paid_for_once(run, provider):
     example = read[: len(job.spec.demonstrations(0)[0].steps)]
     for seen in provider.seen[len(chunks) :]:
         assert play(chunks[-1]) in seen.text and demonstrated(seen.text) == example
-    assert summary["calls"] == provider.count <= job.estimate.requests <= provider.count + 4
+    assert summary["calls"] == provider.count <= job.plan.requests <= provider.count + 4
     assert summary["cost_usd"] == pytest.approx(provider.billed_usd)
 
 
@@ -297,7 +297,7 @@ def test_no_method_sets_off_a_false_alarm(words, run, provider):
     words = f"model=claude-sonnet model.max_tokens=9 shots=16 episodes=1 max_steps=4 {words}"
     summary, (job,) = run(words), planned(words)
     assert (summary["status"], summary["warnings"]) == ("complete", [])
-    assert provider.accounts.input_usd == pytest.approx(job.estimate.cost.input_cached, rel=0.35)
+    assert provider.accounts.input_usd == pytest.approx(job.plan.cost.input_cached, rel=0.35)
 
 
 def test_without_demonstrations_retrieval_asks_and_scores_as_in_context_does(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 
 import lmact
 from lmact.results.bills import stored_costs
-from lmact.run.budget import TOTAL_LEDGER, Budget, BudgetSpent, Need, count_stored, total_used
+from lmact.run.budget import TOTAL_LEDGER, Budget, BudgetSpent, Hold, count_stored, total_used
 from lmact.run.stopping import Stop
 from tests.support.api_models import FORMATS
 from tests.support.provider import Answer, Provider
@@ -289,7 +289,7 @@ def test_launches_at_the_same_time_share_a_total_budget(tmp_path):
             Budget(tmp_path / name, 100, within=Budget(tmp_path, 10, "total_budget_usd"))
             for name in "ab"
         )
-        need = Need(least=6, most=6, last_request=1)
+        need = Hold(least=6, most=6, last_request=1)
         await one.hold(0, lambda: need, Stop())
         second = asyncio.create_task(other.hold(0, lambda: need, Stop()))
         await one.reserve(5, Stop())

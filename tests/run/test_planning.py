@@ -7,10 +7,11 @@ import pytest
 from scipy.stats import ttest_rel
 
 from lmact.cli.main import main
+from lmact.cost import plans as planning
+from lmact.cost.plans import Planner
 from lmact.results.power import episodes_to_detect
-from lmact.run import asked, planning
+from lmact.run import asked
 from lmact.run.dry_run import DryRun
-from lmact.run.planning import Planner
 from tests.support import jobs
 from tests.support.api_models import question
 from tests.support.provider import Answer, Provider
@@ -24,8 +25,8 @@ def plan(output_dir, overrides):
 def test_phoenix_at_16_shots_fits_gemini_at_full_length_and_32_do_not(tmp_path):
     sixteen, thirty_two = plan(tmp_path, "task=phoenix model=gemini-pro shots=16,32 episodes=1")
     assert sixteen.skipped is None and sixteen.largest.images == 1700
-    assert sixteen.estimate.requests == 100
-    assert sixteen.estimate.cost.input_cached < sixteen.estimate.cost.input_uncached / 4
+    assert sixteen.plan.requests == 100
+    assert sixteen.plan.cost.input_cached < sixteen.plan.cost.input_uncached / 4
     assert "3,300 images" in thirty_two.skipped and thirty_two.most_shots == 29
     assert not any(tmp_path.iterdir())
 
@@ -39,11 +40,11 @@ def test_the_plan_is_within_a_tenth_of_what_is_then_sent(tmp_path, setting):
     with Provider("x") as provider:
         summary = evaluate(tmp_path, setting, f"model.api_base={provider.url}")
     largest = max(seen.usage["input"] for seen in provider.seen)
-    assert job.estimate.requests == provider.count
+    assert job.plan.requests == provider.count
     assert job.largest.tokens == pytest.approx(largest, rel=0.1)
-    assert job.estimate.input_tokens == pytest.approx(summary["tokens"]["input"], rel=0.1)
-    assert job.estimate.cost.input_cached == pytest.approx(summary["cost_usd"], rel=0.1)
-    assert plan(tmp_path, setting)[0].estimate.requests == 0
+    assert job.plan.input_tokens == pytest.approx(summary["tokens"]["input"], rel=0.1)
+    assert job.plan.cost.input_cached == pytest.approx(summary["cost_usd"], rel=0.1)
+    assert plan(tmp_path, setting)[0].plan.requests == 0
 
 
 @pytest.mark.parametrize("more", ["prompt=cot_legal", "demos.permute_actions=true", "replay=true"])
@@ -90,7 +91,7 @@ def test_a_sample_of_a_long_episodes_steps_gives_the_plan_of_them_all(
     kept = len(DryRun(job.spec).requests(0, 1)["agent"])
     for module in (asked, planning):
         monkeypatch.setattr(module, "WHOLE_STEPS", 400)
-    sampled, whole = job.estimate, Planner(job.spec).estimate(1)
+    sampled, whole = job.plan, Planner(job.spec).plan(1)
     assert kept < 0.6 * sampled.requests
     assert (sampled.requests, sampled.largest) == (whole.requests, whole.largest)
     assert sampled.input_tokens == pytest.approx(whole.input_tokens, rel=0.002)
@@ -123,7 +124,7 @@ def test_the_pilot_that_a_plan_offers_brings_it_near_the_bill(tmp_path, capsys):
         (command,) = re.findall(r"^  lmact (.*)  # about", said, re.MULTILINE)
         assert main(shlex.split(command)) == 0
         assert (only_summary(tmp_path)["shots"], only_summary(tmp_path)["episodes"]) == (0, 10)
-        runs, before = [job.projection for job in plan(tmp_path, setting)], provider.billed_usd
+        runs, before = [job.forecast for job in plan(tmp_path, setting)], provider.billed_usd
         assert [(run.episodes, run.pilot_episodes) for run in runs] == [(6, 10), (16, 10)]
 
         said = planned(capsys, tmp_path, f"{setting} total_budget_usd=0.06 --detect 0.5")
@@ -131,7 +132,7 @@ def test_the_pilot_that_a_plan_offers_brings_it_near_the_bill(tmp_path, capsys):
         level, needed = (int(re.search(p, said)[1]) for p in (r"about (\d+) ep", r"episodes=(\d+)"))
         assert 0 < level < 16 and needed == episodes_to_detect(runs[0].spread, 0.5)
         # A model that is asked to reason writes other replies, so it needs a pilot of its own.
-        assert plan(tmp_path, f"{setting} prompt=cot")[0].projection.pilot_episodes == 0
+        assert plan(tmp_path, f"{setting} prompt=cot")[0].forecast.pilot_episodes == 0
         sweep(tmp_path, setting)
         billed = provider.billed_usd - before
     assert sum(run.usd for run in runs) == pytest.approx(billed, rel=0.2)

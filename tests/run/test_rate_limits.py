@@ -38,7 +38,7 @@ class Simulated(Client):
     async def complete(self, request):
         now, prefix = time.monotonic(), request.prompt.frozen_digest
         cold = now - self.last_use.get(prefix, -1e9) > 300
-        usage = self.model.planned_usage(request, first=cold)
+        usage = self.model.billing.planned_usage(request, first=cold)
         self.last_use[prefix] = now
         self.sent.append((now, cold, self.model.rate_limited_tokens(usage)))
         await asyncio.sleep(10)
@@ -106,7 +106,7 @@ def test_plan_knows_the_limit(tmp_path, capsys):
 
 
 def test_a_run_keeps_no_more_episodes_in_flight_than_its_plan_says(tmp_path, monkeypatch):
-    monkeypatch.setattr("lmact.run.planning.CACHE_IDLE_SECONDS", 0.05)
+    monkeypatch.setattr("lmact.cost.plans.CACHE_IDLE_SECONDS", 0.05)
     with Provider(Answer(text="up", delay=0.1)) as provider:
         limited = "task=grid_world episodes=6 max_steps=2 model.requests_per_minute=6000"
         assert evaluate(tmp_path, gpt(provider), limited)["status"] == "complete"

@@ -64,7 +64,7 @@ def test_the_prompt_only_grows_and_holds_every_reward(run, provider):
     assert [(a, float(r)) for _, a, r in own] == [(m["action"], m["reward"]) for m in moves[:-1]]
     assert shown[-1].count("That attempt is over") == 2
     (job,) = sized_jobs("task=cue model=gpt-4o trials=3 shots=1 episodes=1")
-    assert job.estimate.input_tokens == pytest.approx(summary["tokens"]["input"], rel=0.1)
+    assert job.plan.input_tokens == pytest.approx(summary["tokens"]["input"], rel=0.1)
 
 
 def test_shuffled_rewards_are_the_same_rewards_in_other_places(run, provider):

@@ -16,9 +16,9 @@ from filelock import FileLock
 import lmact
 from lmact.cli.main import main
 from lmact.core import Reply, Usage
+from lmact.jobs import run_job
 from lmact.launch.preparing import prepared
 from lmact.results.observer import Observer
-from lmact.run.jobs import run_job
 from lmact.run.stopping import Stop
 from lmact.tracking.contents import results, sweep_rows
 from tests.support.jobs import specs

@@ -18,19 +18,19 @@ from lmact.models.api.content import Block, ContentBuilder, Layout, as_messages
 from lmact.models.api.episode_caches import EpisodeCaches
 from lmact.models.api.faults import Fault, blocked, classify, quote
 from lmact.models.api.grammar import grammar_fields, keeps_to_grammar
+from lmact.models.api.history_caching import HistoryCaching
 from lmact.models.api.named_caches import NamedCaches
 from lmact.models.api.ollama import ollama_messages
 from lmact.models.api.own_server import OwnServer
 from lmact.models.api.parameters import call_arguments
-from lmact.models.api.pricing import Pricing
-from lmact.models.api.remaking import Remaking
 from lmact.models.api.replies import Reading
 from lmact.models.api.request_templates import ChatTemplate, CompletionTemplate, GeminiTemplate
 from lmact.models.api.route import PLAIN_SERVER, Caching, Route
 from lmact.models.api.settings import ApiSettings
 from lmact.models.api.tokens import TokenCounter
 from lmact.models.api.truncation import Cut, TruncationCheck
-from lmact.models.base import Client, Outage, PromptTruncated, Rejected
+from lmact.models.client import Client, Outage, PromptTruncated, Rejected
+from lmact.prices.rates import Rates
 from lmact.prompts.thinking import read_answer
 
 log = logging.getLogger(__name__)
@@ -50,10 +50,10 @@ class ApiClient(Client):
         route: Route,
         caching: Caching,
         counter: TokenCounter,
-        pricing: Callable[[], Pricing | None],
+        rates: Callable[[], Rates | None],
     ) -> None:
         self._settings, self._route, self._caching = settings, route, caching
-        self._counter, self._pricing = counter, pricing
+        self._counter, self._rates = counter, rates
         self._arguments = call_arguments(settings, route) | {"api_key": route.key()}
         self._secrets = [s for s in route.secrets() if len(s) >= _SHORTEST_SECRET_IN_A_REPLY]
         # A plain word in the address's path could be a move as well.
@@ -66,9 +66,9 @@ class ApiClient(Client):
         self._truncation = TruncationCheck(counter) if settings.detect_truncation else None
         self._caches = None
         if caching == "named":
-            named = NamedCaches(self._connection, route, pricing, counter, settings.queue_seconds)
+            named = NamedCaches(self._connection, route, rates, counter, settings.queue_seconds)
             self._caches = EpisodeCaches(
-                named, pricing, lambda: Remaking(counter, route.smallest_cache)
+                named, rates, lambda: HistoryCaching(counter, route.smallest_cache)
             )
         self._is_plain = route.caching in ("automatic", "none") and route.family != "claude"
         # Gemini 2 sets the detail of images for a whole request, which is left to litellm.
@@ -87,7 +87,7 @@ class ApiClient(Client):
         reading = await self._inspect_and_send(request)
         if isinstance(reading, Fault):
             raise classify(reading, self._route, flex=bool(self._settings.service_tier))
-        pricing = self._pricing_of(reading)
+        rates = self._rates_of(reading)
         try:
             finish = self._finish(reading)
             await self._refuse_truncation(request, reading)
@@ -114,7 +114,7 @@ class ApiClient(Client):
             text=answer or "",
             finish="length" if answer is None and finish == "stop" else finish,
             usage=usage,
-            cost_usd=pricing.cost(usage) + upkeep if pricing else None,
+            cost_usd=rates.cost(usage) + upkeep if rates else None,
             model_version=reading.model_version and redact(reading.model_version, *self._secrets),
             estimated=reading.usage is None,
         )
@@ -156,8 +156,8 @@ class ApiClient(Client):
 
     def _waste(self, request: Request, reading: Reading, usage: Usage) -> None:
         """Counts the bill for a response that is not used."""
-        if reading.is_billed and (pricing := self._pricing_of(reading)):
-            self._wasted[request.prompt.frozen_digest] += pricing.cost(usage)
+        if reading.is_billed and (rates := self._rates_of(reading)):
+            self._wasted[request.prompt.frozen_digest] += rates.cost(usage)
 
     async def _send(self, request: Request) -> Reading | Fault:
         prompt = request.prompt
@@ -268,10 +268,10 @@ class ApiClient(Client):
     def _arguments_at(self, temperature: float | None) -> dict[str, Any]:
         return self._arguments | ({} if temperature is None else {"temperature": temperature})
 
-    def _pricing_of(self, reading: Reading) -> Pricing | None:
-        pricing, tier = self._pricing(), reading.tier
-        if not (pricing and self._settings.service_tier and tier and "flex" not in tier.lower()):
-            return pricing
+    def _rates_of(self, reading: Reading) -> Rates | None:
+        rates, tier = self._rates(), reading.tier
+        if not (rates and self._settings.service_tier and tier and "flex" not in tier.lower()):
+            return rates
         if not self._warned_of_tier:
             self._warned_of_tier = True
             log.warning(
@@ -279,7 +279,7 @@ class ApiClient(Client):
                 "standard prices.",
                 *(self._route.model, quote(tier, self._secrets)),
             )
-        return pricing.standard
+        return rates.standard
 
     def _refuse_free_reply(self, request: Request, reading: Reading) -> None:
         # A reply that was cut off may be the beginning of one that the grammar allows.
@@ -354,7 +354,7 @@ class ApiClient(Client):
             return cut
         if not (stalled or await server.may_have_cut(prompt, usage)):
             return None
-        if (pricing := self._pricing()) and pricing.cost(usage):
+        if (rates := self._rates()) and rates.cost(usage):
             # The budget has no room for a second request.
             is_cut = server.probably_cut(prompt)
             return Cut("has too small a context for a prompt", range(0)) if is_cut else None

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from lmact.core import Request, Usage
 from lmact.models.api.content import Layout
 from lmact.models.api.faults import Fault
+from lmact.models.api.history_caching import HistoryCaching
 from lmact.models.api.named_caches import NamedCaches
-from lmact.models.api.pricing import Pricing
-from lmact.models.api.remaking import Remaking
-from lmact.models.base import Outage
+from lmact.models.client import Outage
+from lmact.prices.rates import Rates
 
 
 class Cached(NamedTuple):
@@ -25,7 +25,7 @@ class Cached(NamedTuple):
 
 @dataclass
 class _Episode:
-    remaking: Remaking
+    history_caching: HistoryCaching
     # Its own cache, if it has one, and one that is being made.
     key: str | None = None
     end: int = 0
@@ -42,10 +42,10 @@ class EpisodeCaches:
     def __init__(
         self,
         caches: NamedCaches,
-        pricing: Callable[[], Pricing | None],
-        new_remaking: Callable[[], Remaking],
+        rates: Callable[[], Rates | None],
+        new_history_caching: Callable[[], HistoryCaching],
     ) -> None:
-        self._caches, self._pricing, self._new_remaking = caches, pricing, new_remaking
+        self._caches, self._rates, self._new_history_caching = caches, rates, new_history_caching
         self._episodes: dict[tuple[str, int], _Episode] = {}
         # By prefix: the episodes that have had it, finished ones too.
         self._users: defaultdict[str, set[int]] = defaultdict(set)
@@ -55,17 +55,17 @@ class EpisodeCaches:
         """A live cache of the prompt's start, or None to send it whole. Raises `Outage`."""
         prompt, episode = request.prompt, self._episode(request)
         async with episode.choosing:
-            if not episode.remaking.continues(prompt):
+            if not episode.history_caching.continues(prompt):
                 await self._drop(episode)
-            pricing = self._pricing()
-            if pricing and episode.remaking.is_due(request, pricing, episode.seconds):
+            rates = self._rates()
+            if rates and episode.history_caching.is_due(request, rates, episode.seconds):
                 await self._remake(episode, request, layout)
             if episode.key and episode.end < len(layout.blocks):
-                held = (*prompt.frozen, *prompt.history[: episode.remaking.held])
+                held = (*prompt.frozen, *prompt.history[: episode.history_caching.held])
                 blocks = layout.blocks[: episode.end]
                 if name := await self._caches.name_for(episode.key, held, blocks):
                     return Cached(episode.key, name, episode.end)
-                episode.remaking.lost(prompt)
+                episode.history_caching.lost(prompt)
                 await self._drop(episode)
         key, end = prompt.frozen_digest, layout.frozen_end
         if end == len(layout.blocks) or layout.users_turn_before(end) != end:
@@ -86,10 +86,10 @@ class EpisodeCaches:
         """What its caches have cost since the last attempt. `usage` is None if that one failed."""
         prompt, episode = request.prompt, self._episode(request)
         key = episode.key or prompt.frozen_digest
-        if usage and (pricing := self._pricing()):
+        if usage and (rates := self._rates()):
             episode.seconds, episode.since = time.time() - episode.since, time.time()
             other_hits = max(usage.cached - self._caches.tokens(key), 0)
-            episode.remaking.paid(prompt, pricing, episode.seconds, other_hits)
+            episode.history_caching.paid(prompt, rates, episode.seconds, other_hits)
         due = self._caches.collect(key, served=usage is not None)
         # The old cache's refund is set against the new one. Anything more to pay waits for the
         # episode's end, since it could take a reply past its bound.
@@ -114,7 +114,7 @@ class EpisodeCaches:
     def _episode(self, request: Request) -> _Episode:
         key = prefix, number = request.prompt.frozen_digest, request.episode
         if key not in self._episodes:
-            self._episodes[key] = _Episode(self._new_remaking())
+            self._episodes[key] = _Episode(self._new_history_caching())
             self._users[prefix].add(number)
         return self._episodes[key]
 
@@ -130,7 +130,7 @@ class EpisodeCaches:
         except Outage as error:
             outage = error
         if name is None:
-            episode.remaking.failed(prompt)
+            episode.history_caching.failed(prompt)
             episode.owed += await self._caches.release(key)
             # The old cache still serves, so only an outage that may have cost money is reported.
             if outage and outage.maybe_billed:
@@ -138,7 +138,7 @@ class EpisodeCaches:
             return
         await self._drop(episode)
         episode.key, episode.end, episode.coming = key, end, None
-        episode.remaking.made(prompt)
+        episode.history_caching.made(prompt)
         # Demonstrations that episodes share stay for those still to begin.
         if len(self._users[prompt.frozen_digest]) == 1:
             episode.owed += await self._caches.release(prompt.frozen_digest)

@@ -15,7 +15,7 @@ from email.utils import parsedate_to_datetime
 
 from lmact.errors import excerpt, redact
 from lmact.models.api.route import PLACEHOLDER_KEY, Route
-from lmact.models.base import Blocked, Outage, Rejected, RequestRejected
+from lmact.models.client import Blocked, Outage, Rejected, RequestRejected
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:

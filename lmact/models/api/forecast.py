@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from math import sqrt
 
 from lmact.core import Prompt, Request, Usage
-from lmact.models.api.pricing import Pricing
-from lmact.models.api.remaking import Remaking
+from lmact.models.api.history_caching import HistoryCaching
 from lmact.models.api.route import Caching
 from lmact.models.api.tokens import TokenCounter
-from lmact.models.base import CACHE_IDLE_SECONDS, Forecast
+from lmact.models.base import CACHE_IDLE_SECONDS
+from lmact.prices.billing import Cost
+from lmact.prices.rates import Rates
 
 _AUTOMATIC_STEP = 128
 
@@ -27,16 +28,16 @@ class Forecaster:
     cache_seconds: float
 
     def episode(
-        self, requests: Sequence[Request], pricing: Pricing, max_tokens: int, *, warm: bool
-    ) -> Forecast:
+        self, requests: Sequence[Request], rates: Rates, max_tokens: int, *, warm: bool
+    ) -> Cost:
         uncached = cached = output = 0.0
         known: set[int] = set()
-        remaking = Remaking(self.counter, self.smallest)
+        history_caching = HistoryCaching(self.counter, self.smallest)
         for request in requests:
             total = self.counter.measure(request.prompt).tokens
             held = len(request.prompt.history)
             if self.caching == "named":
-                held = self._history_in_named_cache(request, total, remaking, pricing)
+                held = self._history_in_named_cache(request, total, history_caching, rates)
             prefixes = self._cacheable_prefixes(request.prompt, held)
             if warm and prefixes:
                 known.add(prefixes[0][0])
@@ -47,36 +48,34 @@ class Forecaster:
                 # A new named cache takes nothing over from the old one.
                 read = 0
             known.update(kept)
-            cached += self._input_cost(total, longest, read, pricing)
-            uncached += pricing.cost(Usage(input=total))
-            output += max_tokens * pricing.rates(total).output
-        return Forecast(input_uncached=uncached, input_cached=cached, output_at_most=output)
+            cached += self._input_cost(total, longest, read, rates)
+            uncached += rates.cost(Usage(input=total))
+            output += max_tokens * rates.tier(total).output
+        return Cost(input_uncached=uncached, input_cached=cached, output_at_most=output)
 
     def step_usage(self, prompt: Prompt, *, first: bool) -> Usage:
         return self._usage(*self._step(prompt, first))
 
-    def step_cost(self, request: Request, pricing: Pricing, output: int, *, first: bool) -> float:
+    def step_cost(self, request: Request, rates: Rates, output: int, *, first: bool) -> float:
         total, longest, read = self._step(request.prompt, first)
-        cost = (
-            self._input_cost(total, longest, read, pricing) + output * pricing.rates(total).output
-        )
+        cost = self._input_cost(total, longest, read, rates) + output * rates.tier(total).output
         if self.caching != "named":
             return cost
         # A new cache's storage is counted ahead, and refunded when the episode ends.
-        cost += pricing.storage(longest - read, self.cache_seconds)
-        return cost + self._change_by_remaking(request, total, pricing)
+        cost += rates.storage(longest - read, self.cache_seconds)
+        return cost + self._change_by_caching_history(request, total, rates)
 
-    def _change_by_remaking(self, request: Request, total: int, pricing: Pricing) -> float:
+    def _change_by_caching_history(self, request: Request, total: int, rates: Rates) -> float:
         """What caching the history adds to a step's cost or saves it, on average.
 
         The steps at which a run makes its caches depend on its replies, so the cost is spread.
         """
         history = request.prompt.history
-        saving = pricing.saving(total, self.seconds_per_request)
+        saving = rates.saving(total, self.seconds_per_request)
         overpaid = self.counter.sampled(history).tokens * saving
         if not request.steps_left or overpaid <= 0 or total < self.smallest:
             return 0.0
-        making = pricing.making(total)
+        making = rates.making(total)
         # The steps between two caches, in which as much is overpaid as one costs.
         period = sqrt(2 * making * len(history) / overpaid)
         if len(history) + request.steps_left < 1.5 * period:
@@ -85,15 +84,15 @@ class Forecaster:
         return min(overpaid, 2 * making / period - overpaid)
 
     def _history_in_named_cache(
-        self, request: Request, total: int, remaking: Remaking, pricing: Pricing
+        self, request: Request, total: int, history_caching: HistoryCaching, rates: Rates
     ) -> int:
-        """How many of its passages. Takes `remaking` through the request."""
+        """How many of its passages. Takes `history_caching` through the request."""
         seconds = self.seconds_per_request + self.rate_limited_seconds(Usage(input=total))
-        remaking.continues(request.prompt)
-        if remaking.is_due(request, pricing, seconds):
-            remaking.made(request.prompt)
-        remaking.paid(request.prompt, pricing, seconds)
-        return remaking.held
+        history_caching.continues(request.prompt)
+        if history_caching.is_due(request, rates, seconds):
+            history_caching.made(request.prompt)
+        history_caching.paid(request.prompt, rates, seconds)
+        return history_caching.held
 
     def _step(self, prompt: Prompt, first: bool) -> tuple[int, int, int]:
         """A request's tokens: all, those to be in the cache after it, and those there before."""
@@ -115,13 +114,13 @@ class Forecaster:
             return Usage(input=total, cached=read - read % _AUTOMATIC_STEP)
         return Usage(input=total, cached=read, cache_write=longest - read)
 
-    def _input_cost(self, total: int, longest: int, read: int, pricing: Pricing) -> float:
+    def _input_cost(self, total: int, longest: int, read: int, rates: Rates) -> float:
         usage = self._usage(total, longest, read)
         wait = self.rate_limited_seconds(usage)
         if self.caching == "named":
-            storage = pricing.storage(longest, self.seconds_per_request + wait)
-            return pricing.making(longest - read) + storage + pricing.cost(usage)
-        return pricing.cost(usage if wait < CACHE_IDLE_SECONDS else self._usage(total, longest, 0))
+            storage = rates.storage(longest, self.seconds_per_request + wait)
+            return rates.making(longest - read) + storage + rates.cost(usage)
+        return rates.cost(usage if wait < CACHE_IDLE_SECONDS else self._usage(total, longest, 0))
 
     def _cacheable_prefixes(self, prompt: Prompt, held: int) -> list[tuple[int, int]]:
         """A key and the tokens of each prefix up to `held` passages of history, shortest first."""

@@ -14,11 +14,11 @@ from lmact.core import Passage
 from lmact.models.api.connection import Connection
 from lmact.models.api.content import Block
 from lmact.models.api.faults import Fault, classify, quote
-from lmact.models.api.pricing import CACHE_SECONDS, Pricing
 from lmact.models.api.request_templates import gemini_body
 from lmact.models.api.route import Route
 from lmact.models.api.tokens import TokenCounter
-from lmact.models.base import Outage
+from lmact.models.client import Outage
+from lmact.prices.rates import CACHE_SECONDS, Rates
 
 log = logging.getLogger(__name__)
 
@@ -52,14 +52,14 @@ class NamedCaches:
         self,
         connection: Connection,
         route: Route,
-        pricing: Callable[[], Pricing | None],
+        rates: Callable[[], Rates | None],
         counter: TokenCounter,
         queue_seconds: float,
     ) -> None:
         """A cache outlives a request that waits `queue_seconds` at the provider."""
         self._lifetime = CACHE_SECONDS + queue_seconds
         self._connection, self._route = connection, route
-        self._pricing, self._counter = pricing, counter
+        self._rates, self._counter = rates, counter
         self._headers = {"x-goog-api-key": route.key() or "", "content-type": "application/json"}
         self._headers |= route.headers()
         # litellm calls Gemini 3 and later in this version, which has a detail for each image.
@@ -170,7 +170,7 @@ class NamedCaches:
         usage = answer.get("usageMetadata")
         reported = usage.get("totalTokenCount") if isinstance(usage, dict) else None
         cache.tokens = reported if isinstance(reported, int) else await self._estimate(held)
-        making = pricing.making(cache.tokens) if (pricing := self._pricing()) else 0.0
+        making = rates.making(cache.tokens) if (rates := self._rates()) else 0.0
         self._charge(cache, making + self._storage(cache, cache.expires))
         return None
 
@@ -214,7 +214,7 @@ class NamedCaches:
     def _storage(self, cache: _Cache, until: float) -> float:
         until = min(until, cache.expires)
         seconds, cache.counted_until = until - cache.counted_until, until
-        return pricing.storage(cache.tokens, seconds) if (pricing := self._pricing()) else 0.0
+        return rates.storage(cache.tokens, seconds) if (rates := self._rates()) else 0.0
 
     async def _call(self, method: str, path: str, body: bytes | None) -> Any:
         return await self._connection.call(method, f"{self._base}/{path}", self._headers, body)

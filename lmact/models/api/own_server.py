@@ -15,7 +15,7 @@ from lmact.models.api.sampling import neutral_fields
 from lmact.models.api.server import Description, Server, Unanswered
 from lmact.models.api.settings import ApiSettings
 from lmact.models.api.tokens import TokenCounter
-from lmact.models.base import Outage, Rejected
+from lmact.models.client import Outage, Rejected
 from lmact.prompts.thinking import closing_mark
 
 _SECONDS_TO_DESCRIBE = 10.0

@@ -1,6 +1,5 @@
 """The config keys of a model behind an API."""
 
-import datetime
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -14,7 +13,6 @@ from lmact.identity import OPERATIONAL
 from lmact.models.base import Model
 
 Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-Price: TypeAlias = Annotated[float, Ge(0), Lt(1e6)]
 
 # Google aims at 1 to 15 minutes.
 _USUAL_FLEX_WAIT, _LONGEST_FLEX_WAIT = 300.0, 900.0
@@ -28,31 +26,6 @@ class Limits:
     context: Annotated[int, Gt(0)] | None = None
     images: Annotated[int, Ge(0)] | None = None
     request_bytes: Annotated[int, Gt(0)] | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class PriceList:
-    """Dollars per million tokens. Each one that is given replaces litellm's, in every tier."""
-
-    input: Price | None = None
-    output: Price | None = None
-    cache_read: Price | None = None
-    cache_write: Price | None = None
-    # Per hour as well.
-    cache_storage: Price | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class PriceChange(PriceList):
-    """The prices from `date` on, in UTC. With an `id`, they are those of that model alone."""
-
-    date: datetime.date
-    id: str | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Prices(PriceList):
-    change: PriceChange | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +56,6 @@ class ApiSettings(Model):
     # None asks litellm, and takes a model that it does not know to see images.
     vision: bool | None = field(default=None, metadata=OPERATIONAL)
     limits: Limits = field(default=Limits(), metadata=OPERATIONAL)
-    prices: Prices = field(default=Prices(), metadata=OPERATIONAL)
 
     def __post_init__(self) -> None:
         hide_path(self.api_base or "")

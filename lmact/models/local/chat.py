@@ -27,7 +27,7 @@ from lmact.core import (
     role_of,
 )
 from lmact.errors import LmactError
-from lmact.models.base import Rejected
+from lmact.models.client import Rejected
 from lmact.models.local.checkpoint import Checkpoint, loading
 from lmact.models.local.lengths import context_length
 from lmact.prompts import templates

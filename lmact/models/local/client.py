@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import torch
 
 from lmact.core import Finish, Prompt, Reply, Request, Usage
-from lmact.models.base import Client, Rejected
+from lmact.models.base import Client
+from lmact.models.client import Rejected
 from lmact.models.local.chat import Chat, Encoded
 from lmact.models.local.checkpoint import quietly
 from lmact.models.local.context import Context

@@ -2,16 +2,18 @@
 
 import importlib.util
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from lmact.core import Image, Prompt, Request, Role
+from lmact.core import Image, Prompt, Role
 from lmact.errors import LmactError, missing_extra
 from lmact.identity import OPERATIONAL, identify
-from lmact.models.base import Client, Forecast, Model, Served, Size
+from lmact.models.base import Client, Model, Served, Size
 from lmact.models.local.checkpoint import as_folder, folder_digest, locate
+from lmact.prices.billing import Billing, FreeBilling
+from lmact.prices.settings import Prices
 
 if TYPE_CHECKING:
     from lmact.models.local.chat import Chat
@@ -37,6 +39,8 @@ class LocalModel(Model):
     # Plays from a plain transcript even if it has a chat template, as some base models do.
     transcript: bool = False
     device: str = field(default="auto", metadata=OPERATIONAL)
+    # Nothing is billed, so this is no key.
+    prices: Prices = field(default=Prices(), init=False, repr=False)
 
     def check(self) -> None:
         self._chat()
@@ -59,11 +63,9 @@ class LocalModel(Model):
             reply = min(reply, _ACTION_TOKENS)
         return chat.why_too_large(size.tokens, reply)
 
-    def forecast(self, requests: Sequence[Request], *, warm: bool = False) -> Forecast:
-        return Forecast(input_uncached=0.0, input_cached=0.0, output_at_most=0.0)
-
-    def worst_cost(self, request: Request) -> float:
-        return 0.0
+    @cached_property
+    def billing(self) -> Billing:
+        return FreeBilling(self.count_tokens)
 
     @property
     def seconds_per_request(self) -> float:

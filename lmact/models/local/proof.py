@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from lmact.errors import excerpt
-from lmact.models.base import Rejected
+from lmact.models.client import Rejected
 from lmact.models.local.chat import is_vision
 from lmact.models.local.checkpoint import quietly
 from lmact.models.local.context import Context, ImageInputs

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lmact.core import Part, Passage, Prompt
-from lmact.models.base import Rejected
+from lmact.models.client import Rejected
 from lmact.models.local.chat import Chat, Encoded
 from lmact.prompts.thinking import Answer
 

@@ -10,6 +10,10 @@ from functools import cached_property
 from typing import Any
 
 from lmact.code import fixed_code
+from lmact.cost.episodes import EpisodeCost
+from lmact.cost.forecasts import Forecast
+from lmact.cost.pilots import find_pilot
+from lmact.cost.plans import Plan
 from lmact.errors import LmactError, redact_tree
 from lmact.models.base import CACHE_IDLE_SECONDS, Size
 from lmact.results.folder import DamagedFile, Diagnosis, RunFolder
@@ -21,15 +25,11 @@ from lmact.results.provenance import write_provenance
 from lmact.results.reasons import Reason
 from lmact.results.schema import RunDescription, Summary
 from lmact.results.summary import Tally, count_readable, summarize
-from lmact.run.budget import Need
+from lmact.run.budget import Hold
 from lmact.run.changes import provenance_of
 from lmact.run.diagnosis import diagnose_episode
 from lmact.run.finetuning import trained
 from lmact.run.monitor import RunMonitor
-from lmact.run.needs import EpisodePrice
-from lmact.run.pilots import find_pilot
-from lmact.run.planning import Estimate
-from lmact.run.projection import Projection
 from lmact.run.runner import Allowance, Hooks, describe_failure, play_episodes
 from lmact.run.spec import RunSpec
 from lmact.run.stopping import Stop, Stopped
@@ -49,10 +49,10 @@ class Job:
     largest: Size | None = None
     most_shots: int | None = None
     # For the episodes that are left.
-    estimate: Estimate | None = None
-    projection: Projection | None = None
+    plan: Plan | None = None
+    forecast: Forecast | None = None
     # Only where there is a cap, and something to pay for.
-    price: EpisodePrice | None = None
+    episode_cost: EpisodeCost | None = None
     allowance: Allowance = field(default_factory=Allowance)
 
     @cached_property
@@ -83,8 +83,8 @@ class Job:
         """What to warn of before the job spends anything."""
         if self.skipped:
             return []
-        models = self.spec.policy.models().values() if self.estimate else ()
-        found = [caution for model in models for caution in model.cautions()]
+        models = self.spec.policy.models().values() if self.plan else ()
+        found = [caution for model in models for caution in model.billing.cautions()]
         if problem := self._on_disk[1]:
             found.append(f"{self.folder.path}: {problem}")
         return found
@@ -299,10 +299,10 @@ class _Run:
             )
         except Stopped:
             return self._stop.reason
-        estimate, share = job.estimate, job.allowance.rate_share
-        if estimate and estimate.seconds_per_step:
-            spec = replace(spec, concurrency=estimate.episodes_at_once(spec.concurrency, share))
-            if (seconds := estimate.seconds_per_step / share) > CACHE_IDLE_SECONDS:
+        plan, share = job.plan, job.allowance.rate_share
+        if plan and plan.seconds_per_step:
+            spec = replace(spec, concurrency=plan.episodes_at_once(spec.concurrency, share))
+            if (seconds := plan.seconds_per_step / share) > CACHE_IDLE_SECONDS:
                 self._monitor.warn(
                     f"This job's share of the rate limits allows a step every {seconds:.0f} s, and "
                     "a provider's cache may expire in between. Run fewer jobs at a time."
@@ -316,20 +316,21 @@ class _Run:
             allowance=self._job.allowance,
             hooks=Hooks(
                 worth_starting=self._worth_starting,
-                need=self._needs(),
+                to_hold=self._to_hold(),
                 on_cost=self._on_cost,
                 on_step=self._on_step,
                 on_episode=self._on_episode,
+                on_interrupt=lambda: self._stop.request("interrupted"),
             ),
         )
 
-    def _needs(self) -> Callable[[int], Need] | None:
+    def _to_hold(self) -> Callable[[int], Hold] | None:
         job = self._job
-        if not (price := job.price):
+        if not (price := job.episode_cost):
             return None
         pilot = not self._tally.finished and find_pilot(job.folder, job.description, job.config)
         similar = pilot.episodes if pilot and pilot.same_length else []
-        return lambda episode: price.need(self._tally, episode, similar)
+        return lambda episode: price.to_hold(self._tally, episode, similar)
 
     def _worth_starting(self, episode: int) -> bool:
         return not self._rule or episode < self._rule.worth_starting(self._tally.scores_in_a_row())

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from lmact.core import Usage
-from lmact.models.api.settings import PriceChange, PriceList, Prices
+from lmact.prices.settings import PriceChange, PriceList, Prices
 from lmact.system import CONF
 
 # A stored cache's lifetime, renewed halfway. It is short because a killed process pays for it all.
@@ -22,7 +22,7 @@ _READ, _WRITE = "cache_read_input_token_cost", "cache_creation_input_token_cost"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rates:
+class Tier:
     """Dollars per token, for a request whose prompt has more than `above` tokens."""
 
     above: int
@@ -33,26 +33,26 @@ class Rates:
 
 
 @dataclass(frozen=True)
-class Pricing:
-    tiers: tuple[Rates, ...]
+class Rates:
+    tiers: tuple[Tier, ...]
     storage_per_token_second: float
     # Set if these are the prices of flex.
-    without_flex: "Pricing | None" = None
+    without_flex: "Rates | None" = None
 
     @property
-    def standard(self) -> "Pricing":
+    def standard(self) -> "Rates":
         return self.without_flex or self
 
-    def rates(self, prompt_tokens: int) -> Rates:
+    def tier(self, prompt_tokens: int) -> Tier:
         return next(tier for tier in reversed(self.tiers) if prompt_tokens > tier.above)
 
     def cost(self, usage: Usage) -> float:
-        rates = self.rates(usage.input)
+        tier = self.tier(usage.input)
         return (
-            (usage.input - usage.cached - usage.cache_write) * rates.input
-            + usage.cached * rates.cache_read
-            + usage.cache_write * rates.cache_write
-            + usage.output * rates.output
+            (usage.input - usage.cached - usage.cache_write) * tier.input
+            + usage.cached * tier.cache_read
+            + usage.cache_write * tier.cache_write
+            + usage.output * tier.output
         )
 
     def most(self, prompt_tokens: int, output_tokens: int) -> float:
@@ -73,8 +73,8 @@ class Pricing:
 
     def saving(self, prompt_tokens: int, seconds: float) -> float:
         """What one token saves a request by lying in a named cache, stored for `seconds`."""
-        rates = self.rates(prompt_tokens)
-        return rates.input - rates.cache_read - self.storage(1, seconds)
+        tier = self.tier(prompt_tokens)
+        return tier.input - tier.cache_read - self.storage(1, seconds)
 
     def __str__(self) -> str:
         tiers = [
@@ -104,14 +104,14 @@ def offers_flex(facts: dict[str, Any]) -> bool:
     return f"{_INPUT}_flex" in facts
 
 
-def find_pricing(
+def find_rates(
     facts: dict[str, Any],
     own: Prices,
     changes: list[PriceChange],
     day: datetime.date,
     *,
     flex: bool = False,
-) -> Pricing | None:
+) -> Rates | None:
     """None unless both input and output have a price."""
     # Flex is a share of the price, so it also holds for prices that litellm lists no flex for.
     shares = _listed_tiers(facts)
@@ -137,7 +137,7 @@ def find_pricing(
         read = _price(given.cache_read, listed.get(_READ))
         write = _price(given.cache_write, listed.get(_WRITE) or None)
         tiers.append(
-            Rates(
+            Tier(
                 above=above,
                 input=plain,
                 cache_read=plain if read is None else read,
@@ -146,7 +146,7 @@ def find_pricing(
             )
         )
     storage = _STORAGE_PRICE if given.cache_storage is None else given.cache_storage
-    standard = Pricing(tuple(tiers), storage / 1e6 / 3600)
+    standard = Rates(tuple(tiers), storage / 1e6 / 3600)
     if not flex:
         return standard
     cheaper = (
@@ -156,18 +156,18 @@ def find_pricing(
     return replace(standard, tiers=tuple(cheaper), without_flex=standard)
 
 
-def _at_flex(rates: Rates, listed: dict[str, Any]) -> Rates:
+def _at_flex(tier: Tier, listed: dict[str, Any]) -> Tier:
     def share(name: str) -> float:
         # What has no price of its own is charged as input.
         name = name if listed.get(name) else _INPUT
         return float(listed.get(f"{name}_flex", listed[name]) / listed[name]) if listed[name] else 1
 
-    return Rates(
-        above=rates.above,
-        input=rates.input * share(_INPUT),
-        cache_read=rates.cache_read * share(_READ),
-        cache_write=rates.cache_write * share(_WRITE),
-        output=rates.output * share(_OUTPUT),
+    return Tier(
+        above=tier.above,
+        input=tier.input * share(_INPUT),
+        cache_read=tier.cache_read * share(_READ),
+        cache_write=tier.cache_write * share(_WRITE),
+        output=tier.output * share(_OUTPUT),
     )
 
 

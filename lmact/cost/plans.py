@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from lmact.core import Request
-from lmact.models.base import CACHE_IDLE_SECONDS, Forecast, Model, Size
+from lmact.models.base import CACHE_IDLE_SECONDS, Model, Size
+from lmact.prices.billing import NO_COST, Billing, Cost
 from lmact.run.dry_run import DryRun
 from lmact.run.finetuning import training_tokens
 from lmact.run.spec import RunSpec
 
-_NO_COST = Forecast(input_uncached=0.0, input_cached=0.0, output_at_most=0.0)
-
 
 @dataclass(frozen=True, kw_only=True)
-class Estimate:
+class Plan:
     """What a run would send and cost if every episode ran to the step limit."""
 
     episodes: int = 0
@@ -26,7 +25,7 @@ class Estimate:
     # If every reply is as long as it may be.
     output_tokens: int = 0
     # None where a price is unknown.
-    cost: Forecast | None
+    cost: Cost | None
     # The most that a budget reserves for one request.
     dearest_request: float = 0.0
     # The assumed waits for all its replies, added up.
@@ -51,58 +50,59 @@ class Planner:
     def __init__(self, spec: RunSpec, *, short_replies: bool = False) -> None:
         self._spec, self._models = spec, spec.policy.models()
         self.dry_run = DryRun(spec, short_replies=short_replies)
-        self._sample_costs: dict[tuple[Request, float | None], Forecast | None] = {}
+        self._sample_costs: dict[tuple[Request, float | None], Cost | None] = {}
 
-    def estimate(self, episodes: int) -> Estimate:
+    def plan(self, episodes: int) -> Plan:
         """Estimates this many episodes from one whose demonstrations are of average length."""
-        estimate = self.first_steps(episodes, None, None)
-        if not estimate.requests:
-            return estimate
+        plan = self.first_steps(episodes, None, None)
+        if not plan.requests:
+            return plan
         asked, _ = self.dry_run.usual_episode
         last = ((role, each) for (role, _), own in asked.items() for each in own.kept()[-2:])
-        worst = (self._models[role].worst_cost(request) for role, request in last)
+        worst = (self._models[role].billing.worst_cost(request) for role, request in last)
         return replace(
-            estimate,
+            plan,
             training_tokens=training_tokens(self._spec),
             largest=self.dry_run.measure(asked).largest,
             dearest_request=max(filter(None, worst), default=0.0),
         )
 
-    def first_steps(self, episodes: int, steps: int | None, pace: float | None) -> Estimate:
+    def first_steps(self, episodes: int, steps: int | None, pace: float | None) -> Plan:
         """For episodes that end after `steps`, and replies that take `pace` seconds, if given."""
         spec = self._spec
         if not self._models or not episodes:
             steps = steps or spec.max_steps * spec.trials
-            return Estimate(requests=0, input_tokens=0, cost=_NO_COST, steps=steps)
+            return Plan(requests=0, input_tokens=0, cost=NO_COST, steps=steps)
         asked, longest = self.dry_run.usual_episode
         steps = steps or longest
         differ = spec.sampler.settings.resample or spec.task.has_hidden_rule
         warm = 0 if differ and spec.shots else episodes - 1
-        cost: Forecast | None = _NO_COST
+        cost: Cost | None = NO_COST
         count = tokens = output = 0
         seconds = per_step = waiting = 0.0
         for (role, shared), own in asked.items():
             if not (made := own.count_before(steps)):
                 continue
-            model = self._models[role] if pace is None else self._models[role].at_pace(pace)
+            model = self._models[role]
+            billing = model.billing if pace is None else model.billing.at_pace(pace)
             repeats = 0 if shared else warm
             times = episodes - warm + repeats
             count += times * made
             output += times * made * model.max_tokens
             waiting += times * made * model.seconds_per_request
             weighted, requests = [*own.weighted_before(steps)], own.first_before(steps)
-            sizes = (weight * model.measure(each.prompt).tokens for _, each, weight in weighted)
+            sizes = (weight * model.count_tokens(each.prompt) for _, each, weight in weighted)
             tokens += round(times * sum(sizes))
-            cost = _add(cost, model.forecast(requests), episodes - warm)
+            cost = _add(cost, billing.episode_cost(requests), episodes - warm)
             if repeats:
-                cost = _add(cost, model.forecast(requests, warm=True), repeats)
+                cost = _add(cost, billing.episode_cost(requests, warm=True), repeats)
             for _, request, weight in own.samples_before(steps):
-                cost = _add(cost, self._sample_cost(model, request, pace), times * weight)
+                cost = _add(cost, self._sample_cost(billing, request, pace), times * weight)
             if model.tokens_per_minute or model.requests_per_minute:
                 whole, largest_step = self._rate_limited_seconds(model, weighted)
                 seconds += times * whole
                 per_step += 0.0 if shared else largest_step
-        return Estimate(
+        return Plan(
             episodes=episodes,
             steps=steps,
             requests=count,
@@ -123,15 +123,15 @@ class Planner:
                 for _, request, weight in own.weighted_before(length):
                     weights[request] += weight
             for number, (request, times) in enumerate(weights.items()):
-                usage = self._models[role].planned_usage(request, first=not number)
+                usage = self._models[role].billing.planned_usage(request, first=not number)
                 sent, cached = sent + times * usage.input, cached + times * usage.cached
         return cached / (sent or 1)
 
-    def _sample_cost(self, model: Model, request: Request, pace: float | None) -> Forecast | None:
+    def _sample_cost(self, billing: Billing, request: Request, pace: float | None) -> Cost | None:
         """Of one request in the middle of an episode, where the cache holds the steps before."""
         if (request, pace) not in self._sample_costs:
-            cost = model.forecast([request], warm=True)
-            if cost and (cached := model.planned_cost(request, 0, first=False)) is not None:
+            cost = billing.episode_cost([request], warm=True)
+            if cost and (cached := billing.planned_cost(request, 0, first=False)) is not None:
                 cost = replace(cost, input_cached=cached)
             self._sample_costs[request, pace] = cost
         return self._sample_costs[request, pace]
@@ -143,14 +143,16 @@ class Planner:
         whole = 0.0
         by_step: defaultdict[int, float] = defaultdict(float)
         for number, (step, request, weight) in enumerate(weighted):
-            seconds = model.rate_limited_seconds(model.planned_usage(request, first=not number))
+            seconds = model.rate_limited_seconds(
+                model.billing.planned_usage(request, first=not number)
+            )
             whole += weight * seconds
             if number:
                 by_step[step] += seconds
         return whole, max(by_step.values(), default=0.0)
 
 
-def _add(total: Forecast | None, one: Forecast | None, times: float) -> Forecast | None:
+def _add(total: Cost | None, one: Cost | None, times: float) -> Cost | None:
     if total is None or one is None:
         return None
     return replace(

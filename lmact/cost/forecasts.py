@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lmact.cost.pilots import ENOUGH_EPISODES, Pilot
+from lmact.cost.plans import Planner
 from lmact.results.intervals import student_interval
 from lmact.results.precision import FEWEST_EPISODES, StoppingRule, mostly_agree, unit_of
 from lmact.results.schema import RunDescription
 from lmact.results.summary import Tally
-from lmact.run.pilots import ENOUGH_EPISODES, Pilot
-from lmact.run.planning import Planner
 from lmact.run.runner import most_at_once
 from lmact.run.spec import RunSpec
 
@@ -29,7 +29,7 @@ _POOR_HITS = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
-class Projection:
+class Forecast:
     """The episodes that a run is still expected to play."""
 
     played: int
@@ -71,9 +71,9 @@ class _Planned(NamedTuple):
     output_at_most: np.ndarray
 
 
-def project(
+def make_forecast(
     spec: RunSpec, run: RunDescription, tally: Tally, planner: Planner, pilot: Pilot | None
-) -> Projection:
+) -> Forecast:
     left, played = len(tally.missing(run)), len(tally.first(run["episodes"]).finished)
     own = bool(pilot and pilot.same_series and pilot.shots == spec.shots)
     scores = [each.score for each in pilot.episodes] if pilot and pilot.same_length else []
@@ -89,7 +89,7 @@ def project(
     at_once = whole.episodes_at_once(most_at_once(spec))
     waves = math.ceil(count / at_once) / count
     seconds = max(waves * waits * fmean(planned.requests), fmean(planned.rate_limited_seconds))
-    projection = Projection(
+    forecast = Forecast(
         played=played,
         episodes=expected,
         steps=fmean(lengths),
@@ -100,7 +100,7 @@ def project(
         own_pilot=own,
     )
     if whole.cost is None:
-        return projection
+        return forecast
     if not (pilot and pilot.has_usage and whole.requests):
         low, output = fmean(planned.input_cached), fmean(planned.output_at_most)
         usd, high = low + ASSUMED_REPLY_SHARE * output, low + output
@@ -115,7 +115,7 @@ def project(
         uncached = fmean(whole_prompts)
         uncached_high = _mean_of_more((whole_prompts + replies).tolist(), count)[1] * (1 + error)
     return replace(
-        projection,
+        forecast,
         episode_usd=usd,
         low=fewest * low,
         high=most * high,

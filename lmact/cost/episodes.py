@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from lmact.cost.plans import Plan, Planner
 from lmact.results.metrics import EpisodeMetrics
 from lmact.results.summary import Tally
-from lmact.run.budget import Need
-from lmact.run.planning import Estimate, Planner
+from lmact.run.budget import Hold
 from lmact.run.spec import RunSpec
 
 # An episode may cost this much more than one as long, and run this much longer than any so far.
@@ -16,7 +16,7 @@ _DEMONSTRATIONS_MEASURED = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class EpisodePrice:
+class EpisodeCost:
     """The dollars of one episode that runs to the step limit, by the dry run."""
 
     steps: int
@@ -32,26 +32,26 @@ class EpisodePrice:
     first_guess: float
 
     @classmethod
-    def of(cls, spec: RunSpec, estimate: Estimate) -> "EpisodePrice | None":
+    def of(cls, spec: RunSpec, plan: Plan) -> "EpisodeCost | None":
         """None where nothing is paid, or the price is unknown."""
-        count, cost, short = estimate.episodes, estimate.cost, estimate
+        count, cost, short = plan.episodes, plan.cost, plan
         if not (cost and cost.input_cached + cost.output_at_most):
             return None
-        if estimate.requests != count * estimate.steps:
-            short = Planner(replace(spec), short_replies=True).estimate(count)
+        if plan.requests != count * plan.steps:
+            short = Planner(replace(spec), short_replies=True).plan(count)
         pool = spec.sampler.episode_pool(0)
         lengths = [*map(pool.length, range(min(len(pool), _DEMONSTRATIONS_MEASURED)))]
         return cls(
-            steps=estimate.steps,
+            steps=plan.steps,
             least=(short.cost or cost).input_cached / count,
             most=(cost.input_cached + cost.output_at_most) / count,
-            reply_token=cost.output_at_most / count * estimate.requests / estimate.output_tokens,
+            reply_token=cost.output_at_most / count * plan.requests / plan.output_tokens,
             last_request=short.dearest_request,
-            worst=estimate.dearest_request * estimate.requests / count,
-            first_guess=spec.trials * fmean(lengths) if lengths else estimate.steps,
+            worst=plan.dearest_request * plan.requests / count,
+            first_guess=spec.trials * fmean(lengths) if lengths else plan.steps,
         )
 
-    def need(self, tally: Tally, episode: int, similar: Sequence[EpisodeMetrics] = ()) -> Need:
+    def to_hold(self, tally: Tally, episode: int, similar: Sequence[EpisodeMetrics] = ()) -> Hold:
         """Goes by the run's own episodes, and until it has some by those of a `similar` run."""
         finished = [each for each in tally.finished.values() if each.spending.cost_usd]
         spending = [*tally.spending(), *(each.spending for each in similar if not finished)]
@@ -69,6 +69,6 @@ class EpisodePrice:
             least *= min(steps / self.steps, 1.0)
         begun = tally.other_spending.get(episode)
         paid = (begun and begun.cost_usd) or 0.0
-        return Need(
+        return Hold(
             least=max(least - paid, 0.0), most=max(most - paid, 0.0), last_request=self.last_request
         )

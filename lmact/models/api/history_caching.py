@@ -4,11 +4,11 @@ A run and its forecast both decide by this rule.
 """
 
 from lmact.core import Prompt, Request
-from lmact.models.api.pricing import Pricing
 from lmact.models.api.tokens import TokenCounter
+from lmact.prices.rates import Rates
 
 
-class Remaking:
+class HistoryCaching:
     """A named cache cannot grow, and a new one costs all its tokens again.
 
     So one is made when the history outside the cache has cost that much more than reading it would
@@ -31,14 +31,14 @@ class Remaking:
             self.held, self._overpaid = 0, 0.0
         return grew
 
-    def is_due(self, request: Request, pricing: Pricing, seconds: float) -> bool:
+    def is_due(self, request: Request, rates: Rates, seconds: float) -> bool:
         """`seconds` is how long a cache is stored for each step."""
         if not request.steps_left or self._overpaid <= 0:
             return False
         prompt = request.prompt
         tokens = self._whole(prompt)
-        gain = self._outside(prompt) * pricing.saving(tokens, seconds) * (request.steps_left + 1)
-        return tokens >= self._smallest and min(self._overpaid, gain) >= pricing.making(tokens)
+        gain = self._outside(prompt) * rates.saving(tokens, seconds) * (request.steps_left + 1)
+        return tokens >= self._smallest and min(self._overpaid, gain) >= rates.making(tokens)
 
     def made(self, prompt: Prompt) -> None:
         self.held, self._overpaid = len(prompt.history), 0.0
@@ -51,10 +51,10 @@ class Remaking:
         self.failed(prompt)
         self.held, self._overpaid = 0, 0.0
 
-    def paid(self, prompt: Prompt, pricing: Pricing, seconds: float, other_hits: int = 0) -> None:
+    def paid(self, prompt: Prompt, rates: Rates, seconds: float, other_hits: int = 0) -> None:
         """`other_hits` are tokens past the named cache that the provider read from its own."""
         missed = max(self._outside(prompt) - other_hits, 0)
-        self._overpaid += missed * pricing.saving(self._whole(prompt), seconds)
+        self._overpaid += missed * rates.saving(self._whole(prompt), seconds)
 
     def _outside(self, prompt: Prompt) -> int:
         return self._counter.sampled(prompt.history[self.held :]).tokens
