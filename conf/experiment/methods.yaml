@@ -4,7 +4,7 @@ hydra:
   sweeper:
     params:
       task: grid_world
-      method: in_context,retrieval,notes,finetune
+      method: in_context,retrieval,notes,code,finetune
       shots: 0,4,16,64,256
       # Fine-tuning takes one draw for the run, so all share it, and the seeds vary it.
       demos.resample: false
