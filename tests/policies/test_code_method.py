@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from lmact.errors import LmactError
+from lmact.errors import ImpossibleSetting, LmactError
 from lmact.models.base import RequestRejected
 from lmact.policies.code import sandbox
 from lmact.policies.code.sandbox import Program
 from lmact.policies.code.writing import read_code
 from tests.support.extras import hide, needs
-from tests.support.jobs import sized_jobs
+from tests.support.jobs import sized_jobs, specs
 from tests.support.provider import Answer, Provider
 from tests.support.running import evaluate, gpt, journals
 
@@ -74,6 +74,8 @@ def moves(run):
         ("return act(observation, legal_actions, memory)", "RecursionError"),
         ("return 'x' * 10**10", "MemoryError"),
         ("while True: memory[len(memory)] = [0] * 10**4", "MemoryError"),
+        ("memory[0] = 'x' * 3 * 10**6\nreturn 'up'", "kept between steps"),
+        ("path = []\nwhile True: path = path + ['up']", "operations"),
         ("return 9**9**9", "MemoryError"),
         ("while True: print('x' * 1000)", "operations"),
         ("print('up')", "not NoneType"),
@@ -107,6 +109,13 @@ def test_memory_lasts_and_a_failed_call_leaves_it_as_it_was():
     assert asyncio.run(call()) == ["1", "", "2"]
 
 
+def test_memory_too_large_for_a_snapshot_is_an_error_too():
+    (result,) = results(
+        function("memory[0] = ['x' * 10**6 + str(n) for n in range(25)]\nreturn 'up'")
+    )
+    assert "kept between steps" in result.error
+
+
 def test_chance_follows_the_seed():
     code = "import random\n" + function("return str(random.random())")
     assert results(code, 3) == results(code, 3) != results(code, 3, seed=1)
@@ -115,17 +124,20 @@ def test_chance_follows_the_seed():
 
 def test_counting_changes_no_result():
     code = """from collections import deque
+from typing import Optional
 import math, re
+if __name__ == "__main__":
+    1 / 0
 class Box:
     def size(self):
         "Its size."
         return max(*[1, 2]) + sum(n for n in range(4) if n not in (1,)) + [5, 6].index(6)
 def act(observation, legal_actions, memory):
     order = sorted({"b": 0, "a": 1}, key=lambda key: 0)
-    found = re.compile(r"e+").findall(observation)
+    found = re.compile(r"e+").findall(observation[1:]) + ["x"]
     return f"{Box().size()} {order} {found} {math.floor(1.5)} {list(deque([1]))}"
 """
-    names = {}
+    names = {"__name__": "policy"}
     exec(code, names)
     assert results(code)[0].action == names["act"]("seen", [], {})
     reusing = "len = list = str = 0\n" + function("return 'up' if 'e' in observation else 1")
@@ -268,6 +280,19 @@ def test_a_run_cut_at_any_record_resumes_to_the_same_requests(tmp_path):
 def test_images_are_skipped(tmp_path):
     run, sent = play(tmp_path, Answer(text=WALK), "modality=image")
     assert run["status"] == "skipped" and "text modality" in run["reason"] and not sent
+
+
+def test_a_base_model_cannot_write():
+    (spec,) = specs(GRID, "model=smollm-base")
+    with pytest.raises(ImpossibleSetting, match="base model"):
+        spec.policy.check_setting(spec.task, spec.modality, spec.prompt)
+
+
+def test_a_separate_writer_is_the_only_model_asked(tmp_path):
+    with Provider(Answer(text=WALK)) as provider:
+        writer = f"method.writer=gpt-luna method.writer.api_base={provider.url}"
+        run = evaluate(tmp_path, GRID, gpt(provider), writer, "shots=0")
+    assert run["score_mean"] == 1 and all("luna" in seen.model for seen in provider.seen)
 
 
 def test_without_the_sandbox_the_method_is_refused(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 # They only compute, and none makes an endless iterator, whose rounds could not be counted.
-MODULES = ("collections", "json", "math", "random", "re")
+MODULES = ("collections", "json", "math", "random", "re", "typing")
 # The sandbox hands a call of this undefined function to the host, so the code cannot catch it.
 OVERRUN = "_lmact_overrun"
 # Built-ins are bound as defaults, since the code may give their names to something else.
@@ -128,4 +128,10 @@ class _Counter(ast.NodeTransformer):
                     node.args[0] = _call("_lmact_scan", items)
             case ast.Call(func=ast.Attribute() as method) if method.attr in _SCANNING_METHODS:
                 method.value = _call("_lmact_scan", method.value)
+            case (
+                ast.BinOp(op=ast.Add(), left=ast.List() | ast.Tuple())
+                | ast.BinOp(op=ast.Add(), right=ast.List() | ast.Tuple())
+                | ast.Subscript(slice=ast.Slice(), ctx=ast.Load())
+            ):
+                return _call("_lmact_scan", node)
         return node

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from pydantic_monty import Monty, MontyRuntimeError, MontySession, MontySyntaxError
 
 MEGABYTES = 32
+# Between steps. Taking and loading a snapshot needs several times its size.
+_KEPT_MEGABYTES = 2
 LONGEST_ERROR = 200
 _RECURSION_DEPTH = 200
 _WORKERS = 16
@@ -25,6 +27,7 @@ _WORKERS = 16
 _BACKSTOP_SECONDS, _BACKSTOP_SECONDS_PER_OPERATION = 20.0, 1e-4
 _SETUP = f"""{PRELUDE}
 _lmact_memory = {{}}
+__name__ = "policy"
 
 def print(*values, **options):
     pass
@@ -111,7 +114,7 @@ class Program:
                     self._run(session, self._counted.text)
                 call = f"_lmact_left[0] = {self._operations}\n_lmact_step(act, *_lmact_arguments)"
                 action = self._run(session, call, {"_lmact_arguments": arguments})
-                self._state = session.dump()
+                self._state = _snapshot(session)
         except CodeError as error:
             overran = isinstance(error, _Overrun)
             return Result(error=excerpt(str(error), LONGEST_ERROR), overran=overran)
@@ -152,6 +155,18 @@ class Program:
                     f"line {number} ({excerpt(''.join(self._written[number - 1 : number]), 60)}): "
                 )
         return ""
+
+
+def _snapshot(session: "MontySession") -> bytes:
+    from pydantic_monty import MontyRuntimeError
+
+    try:
+        if len(state := session.dump()) <= _KEPT_MEGABYTES << 20:
+            return state
+    except MontyRuntimeError as error:
+        if not isinstance(error.exception(), MemoryError):
+            raise
+    raise _Overrun(f"MemoryError: over {_KEPT_MEGABYTES} MB kept between steps")
 
 
 _counted = functools.lru_cache(maxsize=64)(counted)
