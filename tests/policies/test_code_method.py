@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from lmact.errors import ImpossibleSetting, LmactError
-from lmact.models.base import RequestRejected
+from lmact.models.client import RequestRejected
 from lmact.policies.code import sandbox
 from lmact.policies.code.sandbox import Program
 from lmact.policies.code.writing import read_code

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from lmact.errors import LmactError, excerpt, missing_extra
-from lmact.models.base import RequestRejected
+from lmact.models.client import RequestRejected
 from lmact.policies.code.counting import OVERRUN, PRELUDE, CodeError, counted
 
 if TYPE_CHECKING:
