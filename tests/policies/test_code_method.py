@@ -145,11 +145,11 @@ def act(observation, legal_actions, memory):
 
 
 def test_the_clock_never_decides_a_move(tmp_path, monkeypatch):
-    slow = function("n = 7 ** (10**5)\nfor _ in range(20): m = n * n\nreturn 'up'")
+    slow = function("n = 7 ** (10**5)\nfor _ in range(50): m = n * n\nreturn 'up'")
     words = "shots=0 method.revisions=0 max_steps=1"
     with Provider(Answer(text=slow)) as provider:
         with monkeypatch.context() as slower:
-            slower.setattr(sandbox, "_BACKSTOP_SECONDS", 1e-4)
+            slower.setattr(sandbox, "_BACKSTOP_SECONDS", 0.005)
             slower.setattr(sandbox, "_BACKSTOP_SECONDS_PER_OPERATION", 0)
             with pytest.raises(RequestRejected, match="no move is scored"):
                 results(slow)

@@ -117,6 +117,9 @@ class _Counter(ast.NodeTransformer):
         match node:
             case ast.For() | ast.While() | ast.FunctionDef() | ast.AsyncFunctionDef():
                 node.body.insert(0, ast.Expr(count))
+            case ast.Name(id="__name__", ctx=ast.Load()):
+                # As in an imported module, so that a block that tries the function is not run.
+                return ast.Constant("policy")
             case ast.Lambda():
                 node.body = ast.BoolOp(ast.And(), [count, node.body])
             case ast.comprehension():

@@ -27,7 +27,6 @@ _WORKERS = 16
 _BACKSTOP_SECONDS, _BACKSTOP_SECONDS_PER_OPERATION = 20.0, 1e-4
 _SETUP = f"""{PRELUDE}
 _lmact_memory = {{}}
-__name__ = "policy"
 
 def print(*values, **options):
     pass
