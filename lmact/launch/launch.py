@@ -71,8 +71,9 @@ class Launch:
             jobs = [self._with_shared_settings(job) for job in sweep.jobs]
             with stopping_on_signals(self.stop):
                 summaries = self._run_within_budget(jobs, launcher or self._run_all_here)
-        for job, summary in zip(jobs, summaries, strict=True):
-            self.summaries[job.folder], self.specs[job.folder] = summary, replace(job.spec)
+            # Only in here is a run's folder sure to stay put, whatever state a user's code changes.
+            for job, summary in zip(jobs, summaries, strict=True):
+                self.summaries[job.folder], self.specs[job.folder] = summary, replace(job.spec)
         return [
             job.skipped_summary() if job.skipped else self.summaries[job.folder]
             for job in sweep.unmerged

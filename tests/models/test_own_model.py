@@ -193,7 +193,7 @@ def test_an_async_client_lasts_from_one_call_to_the_next(evaluate, in_a_notebook
         loops.add(asyncio.get_running_loop())
         body = {"model": "gpt-4o", "messages": messages}
         headers = {"authorization": "Bearer key"}
-        reply = await client.post(f"{provider.url}/chat/completions", json=body, headers=headers)
+        reply = await client.post(f"{provider.url}/v1/chat/completions", json=body, headers=headers)
         return reply.json()["choices"][0]["message"]["content"]
 
     def twice():
