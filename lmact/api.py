@@ -1,5 +1,6 @@
 """The functions that scripts and notebooks call to play runs. The command line calls `play` too."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -12,9 +13,12 @@ from lmact.config.presets import Presets
 from lmact.errors import LmactError
 from lmact.jobs import Job
 from lmact.launch.launch import Launch
-from lmact.runs import Run
+from lmact.runs import Run, Runs
+from lmact.terminal.output import showing_warnings
 from lmact.terminal.progress import progress_bar
 from lmact.terminal.run_progress import RunProgress
+
+_log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -35,7 +39,7 @@ def evaluate(
 
 def sweep(
     overrides: Sequence[str] = (), *, config_dir: str | Path | None = None, **settings: Any
-) -> list[Run]:
+) -> Runs:
     """Like `evaluate`, for every combination of the settings that are given as lists."""
     return _runs(read_call(overrides, settings, config_dir, sweeps=True), lambda jobs: None)
 
@@ -70,12 +74,23 @@ def play(
     return launch
 
 
-def _runs(arguments: Arguments, approve: Callable[[Sequence[Job]], None]) -> list[Run]:
-    launch = play(arguments, approve, with_hydra=arguments.may_configure_hydra)
-    # The caller's own loop over settings must not go on spending after a Ctrl-C.
-    if launch.stop.reason:
-        raise KeyboardInterrupt(f"{launch.stop.reason}; the same call continues where it stopped")
-    return [Run(summary, launch.specs[folder]) for folder, summary in launch.summaries.items()]
+def _runs(arguments: Arguments, approve: Callable[[Sequence[Job]], None]) -> Runs:
+    with showing_warnings():
+        launch = play(arguments, approve, with_hydra=arguments.may_configure_hydra)
+        # The caller's own loop over settings must not go on spending after a Ctrl-C.
+        if reason := launch.stop.reason:
+            raise KeyboardInterrupt(f"{reason}; the same call continues where it stopped")
+        runs = Runs(Run(each, launch.specs[folder]) for folder, each in launch.summaries.items())
+        _warn_of_unfinished(runs)
+    return runs
+
+
+def _warn_of_unfinished(runs: Runs) -> None:
+    """A script that only reads the scores must still hear that some are missing."""
+    for status in ("incomplete", "skipped"):
+        if found := [run for run in runs if run["status"] == status]:
+            which = f"{len(found)} of {len(runs)} runs are {status}, such as " if runs[1:] else ""
+            _log.warning("%s%r: %s", which, found[0], found[0]["reason"])
 
 
 def _only_one(jobs: Sequence[Job]) -> None:

@@ -3,17 +3,13 @@
 import json
 import sys
 from argparse import Namespace
-from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 
 from lmact.config.stored_run import stored_spec
-from lmact.errors import LmactError, redact_tree
-from lmact.results.folder import DamagedFile, RunFolder, find_runs
+from lmact.results.folder import only_run
 from lmact.results.journal import Journal
-from lmact.results.labels import flatten
-from lmact.run.replaying import Exchange, RebuiltStep, rebuild_step
-from lmact.run.spec import RunSpec
+from lmact.run.replaying import Exchange, RebuiltStep
+from lmact.runs.prompts import changes_since, journal_with, rebuilt_step
 from lmact.terminal.output import complain, dollars, say
 from lmact.terminal.progress import progress_bar
 
@@ -22,57 +18,17 @@ _ENDINGS = {"stop": "", "length": ", cut off", "refusal": ", refused"}
 
 def show(options: Namespace) -> int:
     """The exit status is 1 if the step does not replay as it was recorded."""
-    folder, episode, step = _only_run(options.folder), options.episode, options.step
-    journal = _journal_with(folder, episode, step)
+    folder, episode, step = only_run(options.folder), options.episode, options.step
+    journal = journal_with(folder, episode, step)
     with progress_bar() as bar, stored_spec(folder, options.overrides, bar) as spec:
-        try:
-            rebuilt = rebuild_step(spec, folder, episode, step)
-        except LmactError as error:
-            raise LmactError(f"{error}{_changes(folder, spec)}") from None
+        rebuilt = rebuilt_step(spec, folder, episode, step)
     if options.json:
         _print_json(journal, episode, step, rebuilt)
     else:
         _print_text(journal, episode, step, rebuilt, spec.trials)
     if rebuilt.problem:
-        complain(f"{rebuilt.problem}.{_changes(folder, spec)}")
+        complain(f"{rebuilt.problem}.{changes_since(folder, spec)}")
     return int(bool(rebuilt.problem))
-
-
-def _only_run(path: Path) -> RunFolder:
-    if not path.is_dir():
-        raise LmactError(f"There is no folder {path}. `lmact status` lists the runs' folders.")
-    if len(runs := list(find_runs(path))) != 1:
-        raise LmactError(
-            f"{path} holds {len(runs) or 'no'} runs. Name one run's folder; `lmact status` lists "
-            "them."
-        )
-    return runs[0]
-
-
-def _journal_with(folder: RunFolder, episode: int, step: int) -> Journal:
-    if (journal := folder.journal(episode)).header is None:
-        begun = folder.episodes()
-        held = f"{len(begun)}, from {begun[0]} to {begun[-1]}" if begun else "none"
-        raise LmactError(f"{folder.path} has no episode {episode}. It has {held}.")
-    # The step at which an episode stopped has a prompt too.
-    last = len(journal.moves) - journal.finished
-    if not 0 <= step <= last:
-        raise LmactError(f"Episode {episode} has no step {step}. Its steps are 0 to {last}.")
-    return journal
-
-
-def _changes(folder: RunFolder, spec: RunSpec) -> str:
-    """What is not as it was when the run was played, which may be why it does not replay."""
-    with suppress(DamagedFile):
-        if summary := folder.read_summary():
-            then, now = flatten(summary["identity"]), flatten(redact_tree(spec.identity))
-            changes = [
-                f"{key} was {then.get(key, 'the default')} and is {now.get(key, 'the default')}"
-                for key in sorted(then | now)
-                if then.get(key) != now.get(key)
-            ]
-            return f" Since the run, {'; '.join(changes)}." if changes else ""
-    return ""
 
 
 def _print_text(

@@ -13,8 +13,9 @@ import yaml
 from filelock import FileLock, Timeout
 
 from lmact.core import Image, Observation
-from lmact.errors import LmactError, redact_tree
+from lmact.errors import LmactError
 from lmact.results.journal import Journal, StoredObservation, check_format, read_journal
+from lmact.results.migration import upgraded_summary, without_secrets
 from lmact.results.schema import Summary, damage_in
 from lmact.results.writer import LOCK, announced
 from lmact.system import write_atomically
@@ -100,11 +101,7 @@ class RunFolder:
         write_atomically(self.path / "config.yaml", yaml.safe_dump(document, sort_keys=False))
 
     def read_config(self) -> dict[str, Any]:
-        # Earlier releases stored some of an address's secrets.
-        config: dict[str, Any] = redact_tree(
-            yaml.safe_load((self.path / "config.yaml").read_bytes())
-        )
-        return config
+        return without_secrets(yaml.safe_load((self.path / "config.yaml").read_bytes()))
 
     def write_summary(self, summary: Summary) -> None:
         write_atomically(self.path / "summary.json", json.dumps(summary, indent=1) + "\n")
@@ -113,12 +110,7 @@ class RunFolder:
         """The stored summary, if any, with `folder` set to where the run lies now."""
         if (stored := self._read_json("summary.json", damage_in)) is None:
             return None
-        # Earlier releases stored some of an address's secrets in messages.
-        messages = {key: redact_tree(stored[key]) for key in ("reason", "warnings")}
-        # Before there were methods, a lone language model always learned in context.
-        stored.setdefault("method", "in_context" if "id" in stored["identity"]["model"] else None)
-        stored.setdefault("causes", _causes_from_words(stored))
-        return cast(Summary, stored | messages | {"folder": str(self.path)})
+        return cast(Summary, upgraded_summary(stored) | {"folder": str(self.path)})
 
     def write_diagnosis(self, diagnosis: Diagnosis) -> None:
         document = {"format_version": FORMAT_VERSION, "episodes": diagnosis}
@@ -148,21 +140,6 @@ class RunFolder:
         return document
 
 
-def _causes_from_words(summary: Mapping[str, Any]) -> list[str]:
-    """Earlier releases stored only the words of a reason."""
-    signs = {
-        "failed_episodes": "could not go on",
-        "total_budget_usd": "^total_budget_usd=",
-        "budget_usd": "^budget_usd=",
-        "running_or_killed": "^still running",
-        "stopped": "interrupted|terminated|ran out of time|SLURM|its launcher",
-    }
-    if summary["status"] != "incomplete":
-        return []
-    found = (cause for cause, sign in signs.items() if re.search(sign, summary["reason"] or ""))
-    return [next(found, "error")]
-
-
 def find_runs(root: Path, *, queued: bool = False) -> Iterator[RunFolder]:
     """Every run at or below `root`, whole or not, without walking through its own folders.
 
@@ -175,3 +152,14 @@ def find_runs(root: Path, *, queued: bool = False) -> Iterator[RunFolder]:
             children.clear()
             yield RunFolder(Path(folder))
         children[:] = sorted(child for child in children if not child.startswith("."))
+
+
+def only_run(path: Path) -> RunFolder:
+    if not path.is_dir():
+        raise LmactError(f"There is no folder {path}. `lmact status` lists the runs' folders.")
+    if len(runs := list(find_runs(path))) != 1:
+        raise LmactError(
+            f"{path} holds {len(runs) or 'no'} runs. Name one run's folder; `lmact status` lists "
+            "them."
+        )
+    return runs[0]

@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import cast
 
 from lmact.core import digest
-from lmact.demos.means import exact_random_mean
 from lmact.errors import LmactError
 from lmact.results.folder import DamagedFile, Diagnosis, RunFolder, find_runs
-from lmact.results.labels import reads_leniently, variants, with_todays_defaults
+from lmact.results.labels import reads_leniently, with_labels
 from lmact.results.memo import remembered
-from lmact.results.problems import from_earlier_release
+from lmact.results.migration import OLD_RELEASE, with_exact_baselines
 from lmact.results.reasons import Reason
 from lmact.results.schema import Summary
-from lmact.results.summary import ForeignJournal, Tally, normalize, score_statistics, summarize
+from lmact.results.summary import ForeignJournal, Tally, score_statistics, summarize
 
 _log = logging.getLogger(__name__)
 NO_JOURNALS = (
@@ -34,11 +33,7 @@ class Results:
 
 
 def load_results(directory: str | Path = "multirun_outputs") -> list[Summary]:
-    """The summary of each run at or below `directory`, as `pandas.DataFrame` takes them.
-
-    Each also has a `label` that tells it from the others, and a `series_label`, which is the same
-    at every number of shots. A damaged run is left out with a warning.
-    """
+    """The labelled summary of each run at or below `directory`, as plain data."""
     return read_results(Path(directory)).summaries
 
 
@@ -111,20 +106,8 @@ def _from_journals(folder: RunFolder) -> tuple[Summary, list[str]]:
     )
     if summary["scores"] == stored["scores"] and not diagnosis:
         summary["diagnosis"] = stored["diagnosis"]
-    return summary, [*filter(None, [lost]), *filter(from_earlier_release, summary["warnings"])]
-
-
-def with_exact_baselines(summary: Summary) -> Summary:
-    """Earlier releases stored a measured random mean where the exact one is known."""
-    identity, mean = summary["identity"], summary["score_mean"]
-    # A noisy pool is scored on the scale of the shipped one.
-    pool = None if "noise" in identity.get("demos", {}) else identity["pool"]
-    exact = exact_random_mean(identity["task"], pool)
-    if exact is None or not summary["baselines"]:
-        return summary
-    baselines = {**summary["baselines"], "random": exact}
-    normalized = None if mean is None else normalize(mean, baselines)
-    return {**summary, "baselines": baselines, "score_normalized": normalized}
+    old = [warning for warning in summary["warnings"] if warning.startswith(OLD_RELEASE)]
+    return summary, [lost, *old] if lost else old
 
 
 def lacks_journals(folder: RunFolder, stored: Summary | None) -> bool:
@@ -160,13 +143,4 @@ def _labelled(summaries: list[Summary]) -> list[Summary]:
         seen[identity := digest(summary["identity"])] += 1
         if seen[identity] > 1:
             summary["variant"] = {**summary["variant"], "copy": seen[identity]}
-    labelled: list[Summary] = []
-    named = [
-        {**each, "model": each.get("given_label") or each["model"]}
-        for each in with_todays_defaults(summaries)
-    ]
-    for summary, shown, variant in zip(summaries, named, variants(named), strict=True):
-        series = f"{summary['task']} {shown['model']} {summary['modality']} {variant}".rstrip()
-        label = f"{series} shots={summary['shots']}"
-        labelled.append({"label": label, "series_label": series, **summary})
-    return labelled
+    return cast(list[Summary], with_labels(summaries))

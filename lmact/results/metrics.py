@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 from lmact.errors import LmactError
-from lmact.results.journal import Header, Journal
+from lmact.results.journal import Journal
+from lmact.results.migration import count_repaired
 from lmact.results.problems import ReplyCounts
 
 
@@ -111,19 +112,10 @@ def measure_episode(journal: Journal) -> EpisodeMetrics:
         steps=len(moves),
         illegal=Counter(move.illegal for move in moves if move.illegal),
         readable=None if None in readable else readable.count(True),
-        repaired=_repaired(journal, journal.header),
+        repaired=count_repaired(journal, journal.header),
         repeat_action_fraction=sum(repeats) / len(repeats) if repeats else None,
         actions_by_run_length=by_run_length,
         matches=tuple(move.proposed == names.get(move.action, move.action) for move in moves),
         counts=counts,
         spending=measure_spending(journal),
     )
-
-
-def _repaired(journal: Journal, header: Header) -> int | None:
-    if header.format_version >= 3:
-        return sum(bool(move.repaired) for move in journal.moves)
-    # An older journal does not say, but a reply that is the action alone needed no repair.
-    bare = {(call.step, call.reply.strip()) for call in journal.calls}
-    legal = (move for move in journal.moves if not move.illegal)
-    return 0 if all((move.step, move.proposed) in bare for move in legal) else None

@@ -4,13 +4,18 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, pairwise
+from itertools import groupby
 from math import sqrt
 from typing import Any
 
 from lmact.errors import excerpt, redact
-from lmact.prompts.thinking import read_answer
-from lmact.results.journal import Call, Header, Journal, Move
+from lmact.results.journal import Call, Journal, Move
+from lmact.results.migration import (
+    OLD_RELEASE,
+    old_faults_that_apply,
+    traces_of_old_faults,
+    warnings_of_old_faults,
+)
 
 _LONGEST_QUOTE = 120
 _FEWEST_FOR_AN_EARLY_WARNING = 10
@@ -21,23 +26,12 @@ _REMEDIES = {
     "malformed": "The action must stand alone or after 'Action:'. Try more shots or prompt=legal, "
     "or for a local model model.decoding=legal.",
 }
-# The faults of earlier releases, by the trace that each leaves.
-_OLD_FAULTS = {
-    "thinking": "took the model's thinking for its answer",
-    "failure": "scored an empty reply that may have been a failure of the provider",
-    "blocked": "played a random move for a request that the provider blocked",
-    "truncation": "went on although the count of input tokens stopped growing, as it does when a "
-    "server cuts prompts short",
-}
-# The first version of the journal whose releases failed a blocked or cut request's episode.
-_WITHOUT_OLD_FAULTS = 3
-_STEPS_OF_SURE_GROWTH = 4
 _CUT_UNNOTICED = "The server cut a prompt short"
 _APOLOGY = re.compile(
     r"\bI (can.?t|cannot|won.t|will not|must decline)\b|\bI(.m| am) (sorry|unable|not able)\b"
 )
 # Warnings that begin like this are worked out anew from the journals, and not carried over.
-_BAD_REPLIES, _OLD_RELEASE = "Most replies cannot be played", "An earlier lmact"
+_BAD_REPLIES = "Most replies cannot be played"
 _BAD_NOTES = "Most notes on the demonstrations are not whole"
 
 
@@ -65,8 +59,7 @@ class ReplyCounts:
                 if step < len(journal.moves):
                     replay = journal.header.start is None
                     counts.add_step(list(calls), journal.moves[step], replay=replay)
-            if journal.header.format_version < _WITHOUT_OLD_FAULTS:
-                counts.old_faults.update(_old_faults(journal, journal.header))
+            counts.old_faults.update(traces_of_old_faults(journal, journal.header))
         return counts
 
     def add_step(self, calls: Sequence[Call], move: Move, *, replay: bool) -> None:
@@ -121,35 +114,21 @@ class ReplyCounts:
 def journal_warnings(
     episodes: Iterable[ReplyCounts], identity: Mapping[str, Any], readable: int = 0
 ) -> list[str]:
-    # A lone model, unlike a policy of several, is by default shown the whole episode at each step.
-    growing = "id" in identity["model"] and "method" not in identity
-    # A list of legal actions may shrink by more than the episode grows.
-    always_growing = growing and not identity.get("prompt", {}).get("legal_actions")
     run = ReplyCounts()
     for each in episodes:
         run.totals += each.totals
         run.failed += each.failed
         run.writers |= each.writers
         run.readable += each.readable
-        faults = {*each.old_faults} - {"stall", "truncation"}
-        if (growing and each.old_faults["truncation"]) or (
-            always_growing and each.old_faults["stall"]
-        ):
-            faults.add("truncation")
-        run.old_faults.update(faults)
+        run.old_faults.update(old_faults_that_apply(each.old_faults, identity))
         run.examples = each.examples | run.examples
     run.readable = max(run.readable, readable)
-    return [*run.problems().values()] + [
-        f"{_OLD_RELEASE} {_OLD_FAULTS[fault]}, in {count:,} of these episodes, so the score may be "
-        "too low, and gets no rank or verdict. To play the run again, add a new tag to its "
-        "command, such as tag=again."
-        for fault, count in sorted(run.old_faults.items())
-    ]
+    return [*run.problems().values(), *warnings_of_old_faults(run.old_faults)]
 
 
 def flaw_in(warnings: Iterable[str]) -> str | None:
     """Why a run with these warnings gets no rank and no verdict."""
-    if any(each.startswith((_OLD_RELEASE, _CUT_UNNOTICED)) for each in warnings):
+    if any(each.startswith((OLD_RELEASE, _CUT_UNNOTICED)) for each in warnings):
         return "some moves were not the model's answer to the whole prompt"
     return None
 
@@ -157,12 +136,8 @@ def flaw_in(warnings: Iterable[str]) -> str | None:
 def carried_over(warnings: Iterable[str]) -> list[str]:
     """The warnings that the journals cannot show."""
     return [
-        each for each in warnings if not each.startswith((_BAD_REPLIES, _BAD_NOTES, _OLD_RELEASE))
+        each for each in warnings if not each.startswith((_BAD_REPLIES, _BAD_NOTES, OLD_RELEASE))
     ]
-
-
-def from_earlier_release(warning: str) -> bool:
-    return warning.startswith(_OLD_RELEASE)
 
 
 def _failure(call: Call, move: Move, replay: bool) -> str | None:
@@ -174,27 +149,3 @@ def _failure(call: Call, move: Move, replay: bool) -> str | None:
     if not call.reply.strip():
         return "empty"
     return "malformed" if chosen and move.illegal == "malformed" else None
-
-
-def _old_faults(journal: Journal, header: Header) -> set[str]:
-    faults = set()
-    replay, first_version = header.start is None, header.format_version == 1
-    misplayed = {m.step for m in journal.moves if m.illegal or (replay and not m.reward)}
-    for call in journal.calls:
-        own_words = call.reply.strip() and call.refusal_category in (None, "refusal")
-        if call.finish == "refusal" and not own_words:
-            faults.add("blocked")
-        if first_version and call.step in misplayed and read_answer(call.reply) != call.reply:
-            faults.add("thinking")
-        if first_version and call.finish == "stop" and not (call.reply or call.usage.get("output")):
-            faults.add("failure")
-    tokens = {call.step: call.usage["input"] for call in journal.calls if call.usage.get("input")}
-    for trial in journal.trials():
-        read = [tokens[move.step] for move in trial if move.step in tokens]
-        if any(late <= early for early, late in pairwise(read)):
-            faults.add("stall")
-        spans = zip(read, read[_STEPS_OF_SURE_GROWTH:], strict=False)
-        level = any(len(list(same)) > 2 for _, same in groupby(read))
-        if level or (first_version and any(late <= early for early, late in spans)):
-            faults.add("truncation")
-    return faults

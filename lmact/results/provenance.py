@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
+from typing_extensions import TypedDict
 
 from lmact.errors import LmactError
 from lmact.models.base import Served
@@ -16,10 +17,28 @@ FORMAT_VERSION = 1
 _NAME = "provenance.json"
 
 
+class GitState(TypedDict):
+    commit: str
+    # Whether any tracked file differed from that commit.
+    dirty: bool
+
+
+@dataclass(kw_only=True)
+class Software:
+    """What played a run: lmact, Python and libraries by their versions, and the user's code."""
+
+    versions: dict[str, str]
+    git: GitState | None = None
+
+
 @dataclass(kw_only=True)
 class Provenance:
     # The command, or the call, that last played it.
     command: str = ""
+    # Each that played a part of it, the latest last.
+    software: list[Software] = field(default_factory=list)
+    # The user's folders on Python's path, such as a --config-dir, where its classes are found.
+    import_paths: list[str] = field(default_factory=list)
     # The run's `variant` when it was begun, and the keys that its command set.
     variant: dict[str, Any] = field(default_factory=dict)
     given: list[str] = field(default_factory=list)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, cast, get_args
 
-from lmact.core import derive_seed, digest
+from lmact.core import digest
 from lmact.errors import LmactError
 from lmact.results.counting import counted_episodes, failed_episodes
 from lmact.results.folder import FORMAT_VERSION, Diagnosis, RunFolder
@@ -22,6 +22,7 @@ from lmact.results.metrics import (
     total_cost,
     unusable_reward,
 )
+from lmact.results.migration import foreign_without_name
 from lmact.results.precision import StoppingRule
 from lmact.results.problems import carried_over, flaw_in, journal_warnings
 from lmact.results.reasons import Reason, causes_of
@@ -117,11 +118,7 @@ def _foreign(header: Header, episode: int, description: Mapping[str, Any]) -> st
     if header.run:
         own = description.get("run") or digest(identity)[:12]
         return None if header.run == own else f"it is from the run {header.run}"
-    if header.seed != derive_seed(identity.get("seed", 0), episode, "episode"):
-        return "it was played with another seed"
-    if len(header.demonstrations) != description["shots"]:
-        return f"it was played with {len(header.demonstrations)} shots"
-    return None
+    return foreign_without_name(header, description)
 
 
 def summarize(

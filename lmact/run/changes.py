@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import yaml
 
@@ -22,8 +21,10 @@ from lmact.models.base import Model, Served
 from lmact.policies.base import Policy
 from lmact.results.folder import RunFolder, find_runs
 from lmact.results.labels import as_overrides, flatten
+from lmact.results.migration import servers_in
 from lmact.results.provenance import Provenance, read_provenance
 from lmact.results.schema import Summary
+from lmact.run.software import import_paths, software_of
 from lmact.run.spec import RunSpec
 
 _T = TypeVar("_T")
@@ -42,7 +43,7 @@ class _Stored:
         """For a run that has no record of it, what its summary and config tell."""
         if recorded := read_provenance(self.folder):
             return recorded
-        variant, served = self.summary["variant"], _addresses(self.folder)
+        variant, served = self.summary["variant"], servers_in(_stored_settings(self.folder))
         return Provenance(variant=variant, given=["wording", "method.wording"], served=served)
 
 
@@ -100,7 +101,7 @@ def provenance_of(spec: RunSpec) -> Provenance:
     variant = spec.description()["variant"]
     record = Provenance(variant=variant, given=sorted(spec.given), code=_own_code(spec))
     record = stored.provenance if stored else record
-    record.command = spec.source.command
+    _note_origin(record, spec)
     for role, model in spec.policy.models().items():
         served = model.served() or _PROVIDER
         if stored and spec.on_change != "continue":
@@ -110,6 +111,27 @@ def provenance_of(spec: RunSpec) -> Provenance:
     if spec.continues and spec.continues.series not in record.continued_by:
         record.continued_by.append(spec.continues.series)
     return record
+
+
+def _note_origin(record: Provenance, spec: RunSpec) -> None:
+    """A launch that only finds the run finished has not made it, and leaves its origin alone."""
+    summary, earlier = None, Provenance()
+    with suppress(LmactError, OSError):
+        summary = spec.folder.read_summary()
+        earlier = read_provenance(spec.folder) or earlier
+    record.command, record.software = earlier.command, earlier.software
+    record.import_paths = list(dict.fromkeys([*import_paths(), *earlier.import_paths]))
+    if not (summary and _is_finished(summary, spec)):
+        software = software_of(spec)
+        record.command = spec.source.command
+        record.software = [*(each for each in earlier.software if each != software), software]
+
+
+def _is_finished(summary: Summary, spec: RunSpec) -> bool:
+    """Whether the stored run has all that `spec` asks for."""
+    is_precise = (summary.get("precision") or 0) <= (spec.precision or 0)
+    is_whole = summary["status"] == "complete" and summary["episodes"] >= spec.episodes
+    return is_precise and is_whole and {*summary["episode_numbers"]} <= {*spec.folder.episodes()}
 
 
 def _read_run(folder: RunFolder) -> _Stored | None:
@@ -221,19 +243,6 @@ def _stored_settings(folder: RunFolder) -> dict[str, Any]:
     with suppress(OSError, yaml.YAMLError, AttributeError):
         return flatten(folder.read_config())
     return {}
-
-
-def _addresses(folder: RunFolder) -> dict[str, list[Served]]:
-    """The servers that a stored config names, by the key of their model or as the agent's."""
-    found = {}
-    for key, value in _stored_settings(folder).items():
-        if key.endswith(".api_base"):
-            role, url = key.split(".")[-2], urlsplit(str(value))
-            address = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
-            found["agent" if role == "model" else role] = [
-                Served(address=address) if value else _PROVIDER
-            ]
-    return found
 
 
 def _check_server(stored: _Stored, role: str, model: Model, served: Served) -> None:

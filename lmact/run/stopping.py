@@ -1,6 +1,7 @@
 """Runs an event loop, and stops it between requests so that no reply already paid for is lost."""
 
 import asyncio
+import contextvars
 import logging
 import signal
 import threading
@@ -67,7 +68,9 @@ def run_to_end(coroutine: Coroutine[Any, Any, _T]) -> _T:
     if running is None:
         return asyncio.run(coroutine)
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, coroutine).result()
+        # The context tells a notebook which cell the thread's output belongs to.
+        context = contextvars.copy_context()
+        return thread.submit(lambda: context.run(asyncio.run, coroutine)).result()
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from lmact.errors import redact
 # Control characters other than tab and newline, direction overrides, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
-messages = Console(stderr=True, soft_wrap=True)
+messages = Console(stderr=True, soft_wrap=True, force_jupyter=False)
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -65,6 +65,18 @@ class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warns = record.levelno >= logging.WARNING
         messages.print(plain("Warning: " * warns + self.format(record), "yellow" * warns))
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    """Shows lmact's warnings, unless the caller has set up logging."""
+    logger, handler = logging.getLogger("lmact"), _Handler(logging.WARNING)
+    if not logger.hasHandlers():
+        logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 @contextmanager

@@ -1,8 +1,13 @@
-"""Progress bars. Without a terminal they become a line now and then."""
+"""Progress bars for terminals and notebooks. Elsewhere they become a line now and then."""
 
+import contextvars
+import sys
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
+from html import escape as escape_html
+from typing import Any
 
 from rich import progress
 from rich.markup import escape
@@ -10,6 +15,8 @@ from rich.markup import escape
 from lmact.terminal.output import messages, plain, remark
 
 _SECONDS_BETWEEN_LINES = 30.0
+# In a notebook, work that is over sooner shows nothing.
+_SECONDS_BETWEEN_DRAWINGS = 1.0
 
 
 class Bar:
@@ -39,6 +46,55 @@ class Bar:
             self._display = None
 
 
+class _NotebookBar(Bar):
+    """One output of the running cell, which is drawn anew every second. It needs no widgets."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._state: tuple[str, int, int, str] | None = None
+        self._output: Any = None
+
+    def __call__(self, label: str, done: int, total: int, note: str = "") -> None:
+        self._state = label, done, total, note
+
+    def draw_until(self, over: threading.Event) -> None:
+        while not over.wait(_SECONDS_BETWEEN_DRAWINGS):
+            if self._state:
+                label, done, total, note = self._state
+                text = plain(f"{label}: {done}/{total} {note}").plain
+                bar = f'<progress value="{done}" max="{total}"></progress> {escape_html(text)}'
+                self._draw(text, f'<div class="tex2jax_ignore mathjax_ignore">{bar}</div>')
+        if self._output:
+            self._draw("", "")
+
+    def _draw(self, text: str, html: str) -> None:
+        content = {"text/plain": text, "text/html": html}
+        if self._output:
+            self._output.update(content, raw=True)
+        else:
+            display = sys.modules["IPython.display"].display
+            self._output = display(content, raw=True, display_id=True)
+
+
+def _is_in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return "IPython.display" in sys.modules and hasattr(ipython and ipython.get_ipython(), "kernel")
+
+
+@contextmanager
+def _notebook_bar() -> Iterator[Bar]:
+    bar, over = _NotebookBar(), threading.Event()
+    # The context tells the kernel which cell an output belongs to.
+    context = contextvars.copy_context()
+    drawing = threading.Thread(target=context.run, args=(bar.draw_until, over), daemon=True)
+    drawing.start()
+    try:
+        yield bar
+    finally:
+        over.set()
+        drawing.join()
+
+
 def _new_display() -> progress.Progress:
     return progress.Progress(
         progress.TextColumn("{task.description}"),
@@ -52,10 +108,5 @@ def _new_display() -> progress.Progress:
     )
 
 
-@contextmanager
-def progress_bar() -> Iterator[Bar]:
-    bar = Bar()
-    try:
-        yield bar
-    finally:
-        bar.close()
+def progress_bar() -> AbstractContextManager[Bar]:
+    return _notebook_bar() if _is_in_notebook() else closing(Bar())

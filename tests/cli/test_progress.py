@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from lmact.cli import progress, run_progress
 from lmact.cli.main import main
+from lmact.terminal import progress, run_progress
 from tests.support.provider import Answer, Provider
 from tests.support.running import gpt, quiet
 
