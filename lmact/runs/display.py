@@ -40,7 +40,7 @@ def table(items: Sequence[_T], row: Callable[[_T], Mapping[str, object]], captio
     return _framed(caption, f"<thead>{_line('th', columns)}</thead><tbody>{''.join(lines)}</tbody>")
 
 
-def facts(values: Mapping[str, object], caption: str) -> str:
+def facts_table(values: Mapping[str, object], caption: str) -> str:
     """A row for each value that is not None."""
     lines = (_line("td", pair) for pair in values.items() if pair[1] is not None)
     return _framed(caption, "".join(lines))

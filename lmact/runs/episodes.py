@@ -10,7 +10,7 @@ from lmact.errors import LmactError, excerpt
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Call, Header, IllegalKind, StoredObservation
 from lmact.results.metrics import measure_episode, unusable_reward
-from lmact.runs import display
+from lmact.runs.display import as_laid_out, table
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -140,11 +140,11 @@ def _steps_as_html(steps: tuple[PlayedStep, ...], caption: str = "") -> str:
         return {
             "step": step.number,
             "trial": step.trial if has_trials else None,
-            "observation": display.as_laid_out(step.observation),
-            "reply": None if step.reply is None else display.as_laid_out(step.reply),
+            "observation": as_laid_out(step.observation),
+            "reply": None if step.reply is None else as_laid_out(step.reply),
             "action": step.action,
             "illegal": step.illegal,
             "reward": f"{step.reward:g}",
         }
 
-    return display.table(steps, row, caption)
+    return table(steps, row, caption)

@@ -10,7 +10,7 @@ from lmact.core import Message
 from lmact.results.folder import RunFolder
 from lmact.results.labels import as_overrides, run_names
 from lmact.results.provenance import Provenance, Software, read_provenance
-from lmact.runs import display
+from lmact.runs.display import as_laid_out, facts_table, table
 from lmact.runs.episodes import Episode
 from lmact.terminal.output import dollars, plain
 
@@ -128,8 +128,8 @@ class Run(dict[str, Any]):
             "folder": self["folder"],
         }
         for name in ("warnings", "command", "folder"):
-            rows[name] = rows[name] and display.as_laid_out(rows[name])
-        return display.facts({name: value or None for name, value in rows.items()}, _name(self))
+            rows[name] = rows[name] and as_laid_out(rows[name])
+        return facts_table({name: value or None for name, value in rows.items()}, _name(self))
 
 
 class Runs(list[Run]):
@@ -155,7 +155,7 @@ class Runs(list[Run]):
                 "warnings": len(run["warnings"]) or None,
             }
 
-        return display.table(range(len(self)), row, "" if self else "No runs")
+        return table(range(len(self)), row, "" if self else "No runs")
 
 
 def _name(run: Run) -> str:

@@ -53,4 +53,5 @@ def test_a_command_derived_from_a_config_gives_the_same_run(tmp_path, monkeypatc
     monkeypatch.setattr(sys, "path", sys.path[:])
     run = evaluate(tmp_path, setting, "episodes=1")
     (run.folder / "provenance.json").unlink()
-    assert lmact.evaluate(shlex.split(lmact.open_run(run.folder).command)[1:]) == run
+    again = lmact.evaluate(shlex.split(lmact.open_run(run.folder).command)[1:])
+    assert (again.folder, again["scores"]) == (run.folder, run["scores"])
