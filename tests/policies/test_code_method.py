@@ -240,8 +240,8 @@ def test_the_plan_prices_every_revision(tmp_path, words):
     run, sent = play(tmp_path, Answer(text=function("return memory['x']")), words)
     (job,) = sized_jobs(GRID, "model=gpt-4o", words)
     assert run["status"] == "complete"
-    assert 3 <= len(sent) <= job.estimate.requests
-    assert run["tokens"]["input"] <= job.estimate.input_tokens
+    assert 3 <= len(sent) <= job.plan.requests
+    assert run["tokens"]["input"] <= job.plan.input_tokens
 
 
 def test_more_demonstrations_than_fit_are_all_read(tmp_path):
@@ -254,6 +254,7 @@ def test_more_demonstrations_than_fit_are_all_read(tmp_path):
     assert all(WALK.strip() in text for text in sent[1:])
 
 
+@pytest.mark.slow
 def test_a_run_cut_at_any_record_resumes_to_the_same_requests(tmp_path):
     body = "import random\nassert random.random() < 0.5, id(memory)\nreturn str(random.random())"
     words = "shots=1 episodes=1 trials=2 max_steps=2"
