@@ -15,6 +15,7 @@ episodes: 100
 precision: null  # stop once the normalised 95% interval is this narrow on each side
 max_steps: null  # the task's own limit
 seed: 0
+split: test      # or train, or unseen for the hidden rules that training never sees
 replay: false
 tag: null        # any text; forces a fresh run of the same settings
 

@@ -11,14 +11,13 @@ from typing import Any
 from lmact.config.grid import expand
 from lmact.config.keywords import read_call
 from lmact.config.presets import Presets
-from lmact.core import Reply, Request, Step, random_stream
+from lmact.core import Reply, Request, random_stream
 from lmact.errors import LmactError
 from lmact.launch.preparing import playable
-from lmact.policies.base import Briefing, Policy
-from lmact.policies.checks import check_request, checked_actor
+from lmact.policies.base import Policy
+from lmact.policies.checks import check_request
 from lmact.policies.method import Method
-from lmact.run.episode_env import open_env
-from lmact.run.experience import Experience
+from lmact.run.rollout import Rollout, with_prepared_policy
 from lmact.run.spec import RunSpec
 from lmact.run.stopping import run_to_end
 
@@ -57,8 +56,9 @@ def check_policy(
     keywords = {group: policy} | {f"{group}.{key}": value for key, value in settings.items()}
     for spec in expand(Presets(read_call([*_SETTING, *overrides], keywords, config_dir))):
         with playable(spec) as settled:
+            prepared = with_prepared_policy(settled)
             spec.task.shut_down()
-            _compare(settled)
+            _compare(prepared)
 
 
 def _compare(spec: RunSpec) -> None:
@@ -71,7 +71,7 @@ def _compare(spec: RunSpec) -> None:
     for when, batches in orders.items():
         found = _played_in_a_fork(spec, batches)
         if differing := [number for number in numbers if found[number] != expected[number]]:
-            name = type(spec.policy).__name__
+            name = getattr(getattr(spec.policy, "function", type(spec.policy)), "__name__", "It")
             raise LmactError(f"{name} played episode {differing[0]} otherwise {when}. {_REMEDY}.")
 
 
@@ -117,31 +117,14 @@ async def _play_batches(spec: RunSpec, batches: Sequence[Sequence[int]]) -> _Rec
 async def _play(spec: RunSpec, episode: int) -> AsyncIterator[object]:
     """Yields each step's requests and decision."""
     asked: Counter[tuple[str, str]] = Counter()
-    experience = Experience(spec.effective_prompt, episode)
 
     async def ask(role: str, request: Request, *, shared: bool = False) -> Reply:
         check_request(role, request, spec.policy.models())
         asked[role, request.digest] += 1
         rng = random_stream(request.digest, asked[role, request.digest])
-        return Reply(text=env.legal_actions.sample(rng))
+        return Reply(text=rollout.env.legal_actions.sample(rng))
 
-    with closing(open_env(spec, episode)) as env:
-        briefing = Briefing(
-            task=spec.task,
-            modality=spec.modality,
-            demonstrations=spec.demonstrations(episode) if spec.policy.reads_demonstrations else (),
-            prompts=spec.prompt_builder(),
-            ask=ask,
-            rng=random_stream(episode, "policy"),
-        )
-        act = checked_actor(spec.policy, briefing)
-        while env.observation is not None:
-            turn = experience.turn(env.observation, env.legal_actions, env.expert_action)
-            decision = await act(turn)
-            outcome = env.play(decision)
-            yield asked.copy(), decision.action
+    with closing(Rollout(spec, episode)) as rollout:
+        async for played in rollout.run(rollout.actor(ask)):
+            yield asked.copy(), played.decision.action
             asked.clear()
-            if outcome.done:
-                return
-            step = Step(turn.observation, env.shown(outcome.action), outcome.reward)
-            experience.add(step, ends_trial=outcome.next_start is not None)

@@ -14,7 +14,6 @@ from lmact.core import AssistantText, Passage
 from lmact.errors import LmactError, missing_extra
 from lmact.launch.preparing import playable
 from lmact.policies.baselines import Nearest
-from lmact.policies.finetune import Finetune
 from lmact.results.loading import read_results
 from lmact.run.finetuning import SHARED_STARTS, check_examples, training_examples
 from lmact.run.spec import RunSpec
@@ -81,7 +80,7 @@ def _only_setting(overrides: list[str]) -> RunSpec:
     spec, *others = expand(Presets(parse_arguments([*_DEFAULTS, *overrides])))
     if others:
         raise LmactError(f"These overrides make {len(others) + 1} settings, and a file holds one.")
-    if not isinstance(spec.policy, Finetune) or spec.policy.model.needs_transcript:
+    if not (tuning := spec.policy.fine_tuning) or tuning.model.needs_transcript:
         raise LmactError(
             "The export is what method=finetune shows a chat model. Leave out model= and method=."
         )

@@ -1,7 +1,7 @@
 """Makes tasks, models and methods from their presets."""
 
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 from lmact.config.building import build_target
 from lmact.config.grid import expand_sources
@@ -13,6 +13,7 @@ from lmact.policies.base import Policy
 from lmact.policies.method import Method
 from lmact.tasks.base import Task
 from lmact.tasks.env import TaskEnv
+from lmact.tasks.splits import Split, check_split
 
 
 def make_task(name: str, /, config_dir: str | Path | None = None, **settings: Any) -> Task:
@@ -33,14 +34,23 @@ def make_method(name: str, /, config_dir: str | Path | None = None, **settings: 
 
 
 def make_env(
-    task: str | Task, modality: str | None = None, max_steps: int | None = None, **settings: Any
+    task: str | Task,
+    modality: str | None = None,
+    max_steps: int | None = None,
+    split: Split = "train",
+    **settings: Any,
 ) -> TaskEnv:
     """A task as a Gymnasium environment. `settings` are its `task.*` keys, or `config_dir`."""
+    if split not in get_args(Split):
+        raise LmactError(f"split={split} is not valid: it should be test, train or unseen.")
     made = as_task(task, **settings)
     made.check()
     if max_steps is not None and max_steps < 1:
         raise LmactError(f"max_steps={max_steps} is not valid: it should be at least 1.")
-    return made.make_env(made.resolve_modality(modality), max_steps or made.max_steps)
+    check_split(made, split)
+    env = made.make_env(made.resolve_modality(modality), max_steps or made.max_steps)
+    env.split = split
+    return env
 
 
 def as_task(task: str | Task, /, config_dir: str | Path | None = None, **settings: Any) -> Task:

@@ -39,12 +39,15 @@ class OnDemandPool(Pool):
     def length(self, index: int) -> int:
         return len(self.demonstration(index).steps)
 
+    def start(self, index: int) -> str:
+        return self._starts[index % len(self._starts)]
+
     def under(self, hidden_rule: str | None, seed: int) -> Pool:
         return _episodes_pool(self, hidden_rule, seed)
 
     def demonstration(self, index: int) -> Demonstration:
         if index not in self._played:
-            start, seed = self._starts[index % len(self._starts)], derive_seed(self._seed, index)
+            start, seed = self.start(index), derive_seed(self._seed, index)
             task, modality = self._task, self._modality
             steps = play_under_rule(task, modality, start, self._rule, seed, self._noise)
             self._played[index] = Demonstration(self.id(index), tuple(steps))

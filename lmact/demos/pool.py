@@ -50,6 +50,10 @@ class Pool(ABC):
         """What was legal at each step of a demonstration. A recording cannot tell."""
         return None
 
+    def start(self, index: int) -> str | None:
+        """Where a demonstration begins, if that is one of the task's starts."""
+        return None
+
     def evaluation_starts(self) -> Sequence[str] | None:
         """For a pool that brings its own starts, the start of each demonstration.
 

@@ -4,6 +4,7 @@ Every sample depends only on the seed and the episode's number, so runs that dif
 modality, prompt or shots are paired, and an episode's 4 shots are the first 4 of its 16.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,11 @@ from lmact.demos.shuffling import left_by_shuffling
 from lmact.errors import ImpossibleSetting
 from lmact.identity import OPERATIONAL
 from lmact.tasks.base import Task
+from lmact.tasks.splits import Split, draw_rule
+
+_log = logging.getLogger(__name__)
+# How often a trial of training draws again to avoid the start of an earlier one.
+_START_DRAWS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,11 +49,14 @@ class EpisodeSampler:
     seed: int
     replay: bool = False
     trials: int = 1
+    split: Split = "test"
 
     @property
     def most_shots(self) -> int:
         """How many different demonstrations every episode can be shown."""
         starts = None if self.replay else self.pool.evaluation_starts()
+        if self._avoids_own_starts:
+            starts = [start for start in map(self.pool.start, range(len(self.pool))) if start]
         commonest = Counter(starts or ()).most_common(self.trials)
         return len(self.pool) - sum(count for _, count in commonest)
 
@@ -57,6 +66,8 @@ class EpisodeSampler:
         return not (self.settings.resample or self.task.has_hidden_rule)
 
     def check(self, shots: int) -> None:
+        if self.split == "train":
+            self._check_training()
         if self.settings.permute_actions and len(self.task.fixed_actions or ()) < 2:
             raise ImpossibleSetting(
                 f"task={self.task.name} has no fixed set of actions for demos.permute_actions"
@@ -75,25 +86,27 @@ class EpisodeSampler:
                 )
 
     def episode_seed(self, episode: int) -> int:
-        return derive_seed(self.seed, episode, "episode")
+        return derive_seed(self._root, episode, "episode")
 
     def trial_seed(self, episode: int, trial: int) -> int:
         seed = self.episode_seed(episode)
         return derive_seed(seed, trial, "trial") if trial else seed
 
     def hidden_rule(self, episode: int) -> str | None:
-        return self.task.draw_hidden_rule(random_stream(self.episode_seed(episode), "rule"))
+        return draw_rule(self.task, self.split, random_stream(self.episode_seed(episode), "rule"))
 
     def episode_pool(self, episode: int) -> Pool:
         return self.pool.under(self.hidden_rule(episode), self.episode_seed(episode))
 
     def start(self, episode: int, trial: int = 0) -> str:
         """An episode's trials repeat no start until they have had them all."""
+        if self.split == "train":
+            return self._training_starts(episode, trial + 1)[trial]
         starts, order = self._starts
         first = order[episode % len(order)]
         if trial % len(order) == 0:
             return starts[first]
-        rng, taken = random_stream(self.seed, episode, "later starts"), {first: None}
+        rng, taken = random_stream(self._root, episode, "later starts"), {first: None}
         while len(taken) <= trial % len(order):
             taken[rng.randrange(len(order))] = None
         return starts[next(reversed(taken))]
@@ -104,8 +117,11 @@ class EpisodeSampler:
             return []
         # The replay control steps through a different demonstration in each episode.
         draw = 0 if self.replay else self._draw_number(episode)
+        if self.split == "train" and not self.replay:
+            drawn = self._draw_for_training(episode, 1 if self.settings.repeat else shots)
+            return drawn * shots if self.settings.repeat else drawn
         order = list(range(len(self.pool)))
-        random_stream(self.seed, draw, "demonstrations").shuffle(order)
+        random_stream(self._root, draw, "demonstrations").shuffle(order)
         if self.replay:
             return [order[episode % len(order)]]
         if starts := self.pool.evaluation_starts():
@@ -118,7 +134,7 @@ class EpisodeSampler:
         if not self.settings.permute_actions:
             return {}
         actions = list(self.task.fixed_actions or ())
-        rng = random_stream(self.seed, self._draw_number(episode), "action names")
+        rng = random_stream(self._root, self._draw_number(episode), "action names")
         while True:
             names = dict(zip(actions, rng.sample(actions, len(actions)), strict=True))
             if all(action != name for action, name in names.items()):
@@ -132,9 +148,56 @@ class EpisodeSampler:
         steps = (step for demonstration in demonstrations for step in demonstration.steps)
         actions = [names.get(step.action, step.action) for step in steps]
         if self.settings.shuffle_actions:
-            random_stream(self.seed, self._draw_number(episode), "shuffle").shuffle(actions)
+            random_stream(self._root, self._draw_number(episode), "shuffle").shuffle(actions)
         remaining = iter(actions)
         return [_with_actions(demonstration, remaining) for demonstration in demonstrations]
+
+    @property
+    def _root(self) -> int | str:
+        """What names every random stream, so that training shares none with an evaluation."""
+        return f"train {self.seed}" if self.split == "train" else self.seed
+
+    def _check_training(self) -> None:
+        if self.pool.evaluation_starts():
+            raise ImpossibleSetting(
+                "this demos.path also supplies the evaluation's starts, so split=train cannot "
+                "show it; use the task's own demonstrations"
+            )
+        self.start(0)
+        if self.task.has_hidden_rule and not self.task.holds_rules_out:
+            _log.warning(
+                "task=%s has too few hidden rules to hold any out, so training sees them all.",
+                self.task.name,
+            )
+
+    def _training_starts(self, episode: int, count: int) -> list[str]:
+        rng = random_stream(self._root, episode, "starts")
+        starts: list[str] = []
+        taken: set[str] = set()
+        for _ in range(count):
+            for _ in range(_START_DRAWS):
+                if (start := self.task.training_start(rng)) not in taken:
+                    break
+            starts.append(start)
+            taken.add(start)
+        return starts
+
+    @cached_property
+    def _avoids_own_starts(self) -> bool:
+        """In training, unless the trials could take up every start, as where there is only one."""
+        if self.split != "train" or self.replay:
+            return False
+        return self.task.holds_starts_apart or len(self.task.pool_starts()) > self.trials
+
+    def _draw_for_training(self, episode: int, shots: int) -> list[int]:
+        """None begins where the episode does. Only as much is shuffled as is drawn."""
+        own = {*self._training_starts(episode, self.trials)} if self._avoids_own_starts else set()
+        rng = random_stream(self._root, self._draw_number(episode), "demonstrations")
+        rest, drawn = list(range(len(self.pool))), list[int]()
+        while rest and len(drawn) < shots:
+            if self.pool.start(index := rest.pop(rng.randrange(len(rest)))) not in own:
+                drawn.append(index)
+        return drawn
 
     def _draw_number(self, episode: int) -> int:
         return episode if self.settings.resample else 0
@@ -143,7 +206,7 @@ class EpisodeSampler:
     def _starts(self) -> tuple[Sequence[str], list[int]]:
         starts = self.pool.evaluation_starts() or self.task.evaluation_starts()
         order = list(range(len(starts)))
-        random_stream(self.seed, "starts").shuffle(order)
+        random_stream(self._root, "starts").shuffle(order)
         return starts, order
 
 

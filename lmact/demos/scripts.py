@@ -121,6 +121,9 @@ class ScriptedPool(Pool):
     def length(self, index: int) -> int:
         return len(self.scripts[index].actions)
 
+    def start(self, index: int) -> str:
+        return self.scripts[index].start
+
     def actions(self, index: int) -> Sequence[str]:
         return self.scripts[index].actions
 

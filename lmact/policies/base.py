@@ -1,5 +1,6 @@
 """What the episode loop asks of a policy, and what it hands it."""
 
+import inspect
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -84,6 +85,42 @@ class Decision:
 # Plays one episode, with all its trials. Given the same turns and replies it must decide the same,
 # since resuming an episode runs it again from its start.
 Actor: TypeAlias = Callable[[Turn], Awaitable[Decision]]
+PolicyFunction: TypeAlias = Callable[[Turn, Briefing], str | Awaitable[str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preparation:
+    """What a policy is given once for a run, before its first episode.
+
+    Attributes:
+        task: The game and its settings.
+        modality: The one of `task.modalities` that all observations are in.
+        seed: The run's seed.
+        demonstrations: Returns those of the first episode, and so of all with `one_draw`.
+        fine_tuned: Trains as `Policy.fine_tuning` says, and returns the trained model. It returns
+            None where nothing is trained, as at zero shots or in a plan.
+    """
+
+    task: Task
+    modality: str
+    seed: int
+    demonstrations: Callable[[], Sequence[Demonstration]]
+    fine_tuned: Callable[[], Model | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FineTuning:
+    """How a policy's model learns the run's demonstrations into a LoRA adapter."""
+
+    model: Model
+    # The request whose answer is the demonstrated action.
+    request: Callable[[Briefing, Turn], Request]
+    rank: int
+    learning_rate: float
+    epochs: int
+    version: int
+    # Steps that are shown all their history share most of their tokens, so they stay together.
+    whole_episodes: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +144,26 @@ class Policy(ABC):
     @abstractmethod
     def begin(self, briefing: Briefing) -> Actor:
         """Starts the episode that `briefing` describes. Returns what decides each of its steps."""
+
+    @staticmethod
+    def from_function(function: "PolicyFunction", name: str | None = None) -> "Policy":
+        """A policy from `function(turn, briefing)`, plain or async, which returns the action."""
+        if not callable(function):
+            raise LmactError(f"Policy.from_function takes a function, not {function!r:.60}.")
+        own = getattr(function, "__name__", "function").strip("<>")
+        return FunctionPolicy(function=function, name=name or own)
+
+    def prepare(self, run: Preparation) -> "Policy":
+        """Does the work that all the run's episodes share, and returns the policy to play with.
+
+        It is called again when the run is planned, resumed or shown, and must give the same.
+        """
+        return self
+
+    @property
+    def fine_tuning(self) -> FineTuning | None:
+        """What `Preparation.fine_tuned` trains. It is checked and sized before the run begins."""
+        return None
 
     def models(self) -> Mapping[str, Model]:
         """The model for each role that it passes to `Briefing.ask`."""
@@ -158,5 +215,21 @@ class SimplePolicy(Policy):
     def begin(self, briefing: Briefing) -> Actor:
         async def act(turn: Turn) -> Decision:
             return Decision(action=self.choose(turn, briefing))
+
+        return act
+
+
+@dataclass(frozen=True, kw_only=True)
+class FunctionPolicy(Policy):
+    """What `Policy.from_function` makes."""
+
+    function: Callable[..., Any]
+
+    made_by: ClassVar[str] = "lmact.Policy.from_function"
+
+    def begin(self, briefing: Briefing) -> Actor:
+        async def act(turn: Turn) -> Decision:
+            action = self.function(turn, briefing)
+            return Decision(action=await action if inspect.isawaitable(action) else action)
 
         return act

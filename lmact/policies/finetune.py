@@ -2,7 +2,7 @@
 
 import importlib.util
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 from annotated_types import Ge, Gt, Le
@@ -11,7 +11,7 @@ from lmact.core import Request
 from lmact.errors import ImpossibleSetting, LmactError, missing_extra
 from lmact.identity import first_default
 from lmact.models.local import LocalModel
-from lmact.policies.base import Actor, Briefing, Decision, Turn
+from lmact.policies.base import Actor, Briefing, Decision, FineTuning, Policy, Preparation, Turn
 from lmact.policies.method import AGENT, Method
 from lmact.prompts.builder import PromptSettings
 from lmact.tasks.base import Task
@@ -19,7 +19,7 @@ from lmact.tasks.base import Task
 
 @dataclass(frozen=True, kw_only=True)
 class Finetune(Method):
-    """The job trains the adapter before the first episode: see `lmact.run.finetuning`."""
+    """Trains an adapter on the demonstrations before the first episode, and plays with it."""
 
     rank: Annotated[int, Ge(1), Le(1024)] = 8
     learning_rate: Annotated[float, Gt(0), Le(1)] = 1e-3
@@ -44,6 +44,21 @@ class Finetune(Method):
             ):
                 return self.version + 1
         return self.version
+
+    @property
+    def fine_tuning(self) -> FineTuning:
+        return FineTuning(
+            model=self.model,
+            request=self.step_request,
+            rank=self.rank,
+            learning_rate=self.learning_rate,
+            epochs=self.epochs,
+            version=self.training_version,
+            whole_episodes=self.history is None,
+        )
+
+    def prepare(self, run: Preparation) -> Policy:
+        return replace(self, model=model) if (model := run.fine_tuned()) else self
 
     def own_identity(self) -> dict[str, Any]:
         version = self.training_version

@@ -59,8 +59,8 @@ class InContext(Method):
             request = self.request(briefing, turn, shown)
             # The first goes alone, so that the others can read it from the provider's cache.
             replies = [await briefing.ask(AGENT, request)]
-            others = (briefing.ask(AGENT, request) for _ in range(self.votes - 1))
-            replies += await asyncio.gather(*others)
+            if others := [briefing.ask(AGENT, request) for _ in range(self.votes - 1)]:
+                replies += await asyncio.gather(*others)
             return _commonest([self.read(briefing, turn, reply) for reply in replies])
 
         return act

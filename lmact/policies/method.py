@@ -1,12 +1,22 @@
 """The base class of the ways in which demonstrations reach a language model."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Annotated, Any, cast
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Annotated, Any, TypeVar, cast
 
 from annotated_types import Ge
 
-from lmact.core import Demonstration, Reply, Request, Step
+from lmact.core import (
+    Demonstration,
+    Observation,
+    Part,
+    Passage,
+    Reply,
+    Request,
+    Step,
+    SystemText,
+)
 from lmact.errors import ImpossibleSetting
 from lmact.identity import identify
 from lmact.models.base import Model
@@ -18,6 +28,8 @@ from lmact.tasks.base import Task
 AGENT = "agent"
 # The paper's method, which no folder name or label mentions.
 DEFAULT_METHOD = "in_context"
+
+_Shown = TypeVar("_Shown", Turn, Demonstration, Step)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +79,8 @@ class Method(Policy):
         turn: Turn,
         demonstrations: Sequence[Demonstration | Step] = (),
         notes: str = "",
+        *,
+        temperature: float | None = None,
     ) -> Request:
         """The benchmark's request for an action, with the run's `prompt.*` and `history`.
 
@@ -76,6 +90,7 @@ class Method(Policy):
             demonstrations: Whole episodes, which are cached and so should stay the same through
                 an episode, or single steps, which may change at every step.
             notes: Any other text to show, with its own heading.
+            temperature: Replaces the model's own.
         """
         return briefing.prompts.request(
             self.model,
@@ -86,12 +101,57 @@ class Method(Policy):
             history=turn.history,
             past_trials=turn.past_trials,
             history_limit=self.history,
+            temperature=temperature,
         )
+
+    @staticmethod
+    def with_system(request: Request, text: str) -> Request:
+        """The request with a system message, which comes before any of `prompt.system`."""
+        prompt = request.prompt
+        system = _system_passage(f"{text}\n\n" if "system" in prompt.roles() else text)
+        return replace(request, prompt=replace(prompt, frozen=(system, *prompt.frozen)))
+
+    @staticmethod
+    def followed_by(request: Request, *parts: Part) -> Request:
+        """The request with more at its end: texts, images, or the model's own `AssistantText`."""
+        tail = Passage((*request.prompt.tail.parts, *parts))
+        return replace(request, prompt=replace(request.prompt, tail=tail))
+
+    @staticmethod
+    def rewriting(rewrite: Callable[[Observation], Observation]) -> Callable[[_Shown], _Shown]:
+        """A function that gives a turn, a demonstration or a step with its observations rewritten.
+
+        Make one in `begin`. It rewrites each step only once, so the prompt stays cached.
+        """
+        # The original is kept too, or another object could take its id.
+        done: dict[int, tuple[object, Any]] = {}
+
+        def rewritten(shown: Any) -> Any:
+            if isinstance(shown, Turn):
+                return replace(
+                    shown,
+                    observation=rewrite(shown.observation),
+                    history=tuple(map(rewritten, shown.history)),
+                    past_trials=tuple(map(rewritten, shown.past_trials)),
+                )
+            if id(shown) not in done:
+                if isinstance(shown, Step):
+                    done[id(shown)] = shown, replace(shown, observation=rewrite(shown.observation))
+                else:
+                    done[id(shown)] = shown, replace(shown, steps=(*map(rewritten, shown.steps),))
+            return done[id(shown)][1]
+
+        return rewritten
 
     def read(self, briefing: Briefing, turn: Turn, reply: Reply) -> Decision:
         """The decision that the model's `reply` to this `turn` stands for."""
         action = briefing.prompts.read(reply.text, turn.legal_actions)
         return Decision(action=action, cut_off=reply.finish == "length")
+
+
+@lru_cache(maxsize=256)
+def _system_passage(text: str) -> Passage:
+    return Passage((SystemText(text),))
 
 
 def method_of(policy: Policy) -> Method | None:

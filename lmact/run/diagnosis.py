@@ -10,9 +10,10 @@ from lmact.policies.baselines import NearestSteps, as_prompted, own_steps
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Header, Journal, Move
 from lmact.results.summary import READABLE
-from lmact.run.episode_env import open_env
-from lmact.run.experience import Experience
+from lmact.run.episode_env import RecordedEnv, Trials, open_env
+from lmact.run.rollout import Rollout
 from lmact.run.spec import RunSpec
+from lmact.tasks.actions import ListedActions
 from lmact.tasks.env import TaskEnv
 
 
@@ -40,11 +41,12 @@ def _note_readable(
 ) -> None:
     """For the journals of earlier releases, which do not hold `Move.readable`."""
     prompts = spec.prompt_builder()
-    with closing(open_env(spec, header.episode, header.start)) as env:
+    env = open_env(spec, header.episode, header.start)
+    with closing(Rollout(spec, header.episode, env, prompts)) as rollout:
         for step, move in zip(measures, journal.moves, strict=True):
             if move.illegal:
                 step[READABLE] = float(prompts.is_readable(move.proposed, env.legal_actions))
-            if env.play(Decision(action=move.proposed)).action != move.action:
+            if rollout.play(Decision(action=move.proposed)).action != move.action:
                 raise _no_longer_replays(header, move)
 
 
@@ -55,16 +57,22 @@ def _note_ideal(
     assert journal.header
     prompt = spec.effective_prompt
     shown = as_prompted(spec.demonstrations(journal.header.episode), prompt)
-    learner, experience = spec.task.ideal_learner(shown), Experience(prompt, journal.header.seed)
+    learner = spec.task.ideal_learner(shown)
     assert learner
     seen = map(folder.load, journal.observations())
-    for step, move, observation in zip(measures, journal.moves, seen, strict=False):
+    trials = [
+        [(Step(next(seen), move.action, move.reward), ListedActions()) for move in moves]
+        for moves in journal.trials()
+    ]
+    env = Trials(RecordedEnv(trials.__getitem__, {}), len(trials))
+    rollout = Rollout(spec, journal.header.episode, env)
+    for step, move in zip(measures, journal.moves, strict=True):
         if move.illegal is None:
-            chances = learner(own_steps(*experience.shown(), prompt), observation)
+            turn = rollout.turn()
+            chances = learner(own_steps(turn.past_trials, turn.history, prompt), turn.observation)
             best = math.isclose(chances.get(move.action, 0.0), max(chances.values()))
             step["agrees_with_ideal"] = float(best)
-        played = Step(observation, move.action, move.reward)
-        experience.add(played, ends_trial=move.next_start is not None)
+        rollout.play(Decision(action=move.action))
 
 
 def _judge(spec: RunSpec, header: Header, journal: Journal) -> list[dict[str, float]]:

@@ -1,24 +1,22 @@
 """Plays one episode against stand-in replies, to learn what a run would ask and whether it fits."""
 
-import random
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
-from lmact.core import Demonstration, LegalActions, Reply, Request, Step
+from lmact.core import Demonstration, Reply, Request, random_stream
 from lmact.errors import ImpossibleSetting
 from lmact.models.base import Size
-from lmact.policies.base import Briefing
-from lmact.policies.checks import check_request, checked_actor
+from lmact.policies.checks import check_request
 from lmact.run.asked import WHOLE_STEPS, Asked, sample_of
 from lmact.run.episode_env import open_env
-from lmact.run.experience import Experience
+from lmact.run.longest import LongestEpisodes
+from lmact.run.rollout import Rollout, with_prepared_policy
 from lmact.run.spec import RunSpec
 from lmact.run.stopping import run_to_end
 
-_Script = list[tuple[Step, LegalActions]]
 # By role, and by whether the requests are paid for only once in a run.
 Requests = dict[tuple[str, bool], Asked]
 # Under a hidden rule, each episode's demonstrations must be played to learn their length.
@@ -37,10 +35,8 @@ class DryRun:
     def __init__(self, spec: RunSpec, *, short_replies: bool = False) -> None:
         self._spec, self._short_replies = spec, short_replies
         self._models = spec.policy.models()
-        # The stand-in replies are long, and hold no action for a lenient reading to find.
-        self._prompts = replace(
-            spec, prompt=replace(spec.prompt, reading="strict")
-        ).prompt_builder()
+        self._prompts = spec.prompt_builder()
+        self._longest = LongestEpisodes(spec)
         self._fits: dict[int, Fit] = {}
         # The later steps whose requests the dry runs keep.
         self._sampled: set[int] = set()
@@ -83,87 +79,80 @@ class DryRun:
 
     def first_requests(self) -> dict[str, list[Request]]:
         """What each role is asked at the very first step of the run."""
-        with closing(open_env(self._spec, 0)) as env:
-            assert env.observation is not None
-            script = [
-                (
-                    Step(env.observation, env.legal_actions.sample(random.Random(0))),
-                    env.legal_actions,
-                )
-            ]
-            return self.requests(0, self._spec.shots, script, short_replies=True)
+        shown = self._spec.demonstrations(0)
+        return _by_role(run_to_end(self._play(0, shown, short_replies=True, first_step=True)))
 
     def requests(
-        self,
-        episode: int,
-        shots: int,
-        script: _Script | None = None,
-        short_replies: bool = False,
-        shown: Sequence[Demonstration] | None = None,
+        self, episode: int, shots: int, shown: Sequence[Demonstration] | None = None
     ) -> dict[str, list[Request]]:
         """Each role's requests in a full-length episode, every reply being as long as it may.
 
         `shown` takes the place of the episode's own demonstrations. Past the first steps of a long
         episode, only a sample is returned.
         """
-        requests: dict[str, list[Request]] = {}
-        for (role, _), own in self._asked(episode, shots, script, short_replies, shown).items():
-            requests.setdefault(role, []).extend(own.kept())
-        return requests
+        return _by_role(self._asked(episode, shots, shown=shown))
 
     def _asked(
         self,
         episode: int,
         shots: int,
-        script: _Script | None = None,
+        *,
         short_replies: bool = False,
         shown: Sequence[Demonstration] | None = None,
     ) -> Requests:
         spec = self._spec
+        if shown is None:
+            shown = spec.demonstrations(episode, shots)
+        self._sampled |= sample_of(range(WHOLE_STEPS, spec.max_steps * spec.trials))
+        asked = run_to_end(self._play(episode, shown, short_replies=short_replies))
+        if more := {step for own in asked.values() for step in own.unsampled()}:
+            self._sampled |= more
+            asked = run_to_end(self._play(episode, shown, short_replies=short_replies))
+        return asked
+
+    async def _play(
+        self,
+        episode: int,
+        shown: Sequence[Demonstration],
+        *,
+        short_replies: bool,
+        first_step: bool = False,
+    ) -> Requests:
+        spec, prompts = self._played, self._prompts
         asked: Requests = {}
 
         async def ask(role: str, request: Request, *, shared: bool = False) -> Reply:
             check_request(role, request, self._models)
+            self._step = rollout.step
             left = 0 if shared else spec.max_steps * spec.trials - 1 - self._step
             # A copy, since a policy may send one request several times.
-            request, kept = replace(request, steps_left=left), not self._prompts.skimming
+            request, kept = replace(request, steps_left=left), not prompts.skimming
             asked.setdefault((role, shared), Asked()).add(self._step, request, kept=kept)
             # No two roles agree, since a policy may show equal replies only once.
             words = 0 if short_replies else self._models[role].max_tokens
-            return Reply(text=f"<{role}>" + " word" * words)
+            return Reply(text=f"<{role}>{' word' * words}\n{prompts.action_marker} {next_action()}")
 
-        briefing = Briefing(
-            task=spec.task,
-            modality=spec.modality,
-            demonstrations=spec.demonstrations(episode, shots) if shown is None else shown,
-            prompts=self._prompts,
-            ask=ask,
-            rng=random.Random(0),
-        )
-        if script is None and spec.replay and shots:
-            legal = open_env(spec, episode).legal_actions
-            (replayed,) = spec.demonstrations(episode, 1)
-            script = [(step, legal) for step in replayed.steps[: spec.max_steps]]
-        trials = [script] if script else [self._longest_episode] * spec.trials
-        self._sampled |= sample_of(range(WHOLE_STEPS, sum(map(len, trials))))
-        run_to_end(self._act_out(briefing, trials))
-        if more := {step for own in asked.values() for step in own.unsampled()}:
-            self._sampled |= more
-            asked.clear()
-            run_to_end(self._act_out(replace(briefing, rng=random.Random(0)), trials))
+        if first_step or spec.replay:
+            env = open_env(spec, episode)
+            next_action = lambda: env.legal_actions.sample(random_stream(episode))  # noqa: E731
+        else:
+            env, next_action = self._longest.open(episode)
+        prompts.skimming = False
+        with closing(Rollout(spec, episode, env, prompts)) as rollout:
+            act = rollout.actor(ask, shown)
+            if first_step:
+                await act(rollout.turn())
+                return asked
+            async for _ in rollout.run(act):
+                prompts.skimming = rollout.step >= WHOLE_STEPS and rollout.step not in self._sampled
+        self._step = rollout.step - 1
         return asked
 
-    async def _act_out(self, briefing: Briefing, trials: Sequence[_Script]) -> None:
-        act = checked_actor(self._spec.policy, briefing)
+    @cached_property
+    def _played(self) -> RunSpec:
         # Shuffled rewards would make every step anew, and are no longer than the true ones.
-        experience = Experience(replace(self._prompts.settings, shuffle_rewards=False), seed=0)
-        for script in trials:
-            for number, (step, legal) in enumerate(script, 1):
-                self._step = now = experience.steps
-                self._prompts.skimming = now >= WHOLE_STEPS and now not in self._sampled
-                await act(experience.turn(step.observation, legal, step.action.__str__))
-                # A copy, since caches tell an episode's steps apart by their identity.
-                experience.add(replace(step), ends_trial=number == len(script))
+        spec = with_prepared_policy(self._spec)
+        return replace(spec, prompt=replace(spec.prompt, shuffle_rewards=False))
 
     def _largest_requests(self, shots: int) -> Requests:
         spec, most = self._spec, self._spec.policy.most_shown
@@ -193,10 +182,6 @@ class DryRun:
         asked = self._asked(usual, self._spec.shots, short_replies=self._short_replies)
         return asked, self._step + 1
 
-    @cached_property
-    def _longest_episode(self) -> _Script:
-        return list(self._spec.task.longest_episode(self._spec.modality, self._spec.max_steps))
-
     def _demonstration_lengths(self, shots: int) -> list[int]:
         return [sum(length for length, _ in drawn) for drawn in self._lengths_drawn(shots)]
 
@@ -207,3 +192,10 @@ class DryRun:
         for episode in range(min(spec.episodes, most)):
             pool = spec.sampler.episode_pool(episode)
             yield [(pool.length(index), index) for index in spec.sampler.draw(episode, shots)]
+
+
+def _by_role(asked: Requests) -> dict[str, list[Request]]:
+    requests: dict[str, list[Request]] = {}
+    for (role, _), own in asked.items():
+        requests.setdefault(role, []).extend(own.kept())
+    return requests

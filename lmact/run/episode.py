@@ -1,4 +1,4 @@
-"""The one episode loop. Resuming runs it again from the start, against the journal."""
+"""An evaluated episode: a rollout with a journal. Resuming plays it again, against the journal."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -8,15 +8,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
-from lmact.core import Demonstration, Observation, Step, random_stream
-from lmact.policies.base import Briefing, Decision
-from lmact.policies.checks import checked_actor
+from lmact.core import Demonstration, Observation
+from lmact.policies.base import Decision
 from lmact.prompts.builder import PromptBuilder
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Header, Journal, JournalWriter, Move, StoredObservation
 from lmact.run.calls import EpisodeCalls, JournalMismatch, RunCalls
-from lmact.run.episode_env import EpisodeEnv, Outcome, open_env
-from lmact.run.experience import Experience
+from lmact.run.episode_env import Outcome, Wrapper, open_env
+from lmact.run.rollout import Rollout
 from lmact.run.spec import RunSpec
 from lmact.run.stopping import Stop
 
@@ -47,98 +46,87 @@ class Episode:
         self._context = context
         self._spec = context.spec
         self._number = number
-        self._path = context.folder.journal_path(number)
-        self._seed = context.spec.sampler.episode_seed(number)
-        self._drawn = context.spec.sampler.draw(number, context.spec.shots)
-        self._names = context.spec.sampler.action_names(number)
 
     async def play(self) -> Journal:
-        context, spec = self._context, self._spec
+        context, spec, number = self._context, self._spec, self._number
+        path, seed = context.folder.journal_path(number), spec.sampler.episode_seed(number)
         async with AsyncExitStack() as cleanup:
-            self._writer = JournalWriter(self._path)
-            cleanup.callback(self._writer.close)
-            most_steps = spec.max_steps * spec.trials
-            calls = EpisodeCalls(context.calls, self._writer, self._path, self._seed, most_steps)
+            writer = JournalWriter(path)
+            cleanup.callback(writer.close)
+            calls = EpisodeCalls(context.calls, writer, path, seed, spec.max_steps * spec.trials)
             cleanup.push_async_callback(lambda: calls.finish(abandon=context.stop.abandoned))
             demonstrations = await self._demonstrations()
-            env, observation = await context.on_engine(self._begin)
+            env = await context.on_engine(partial(_JournaledEnv, context, number, writer))
             cleanup.push_async_callback(context.on_engine, env.close)
-            briefing = Briefing(
-                task=spec.task,
-                modality=spec.modality,
-                demonstrations=demonstrations,
-                prompts=context.prompts,
-                ask=calls,
-                rng=random_stream(self._seed, "policy"),
-            )
-            act = checked_actor(spec.policy, briefing)
-            experience = Experience(context.prompts.settings, self._seed)
-            while True:
-                context.stop.check()
-                calls.step = experience.steps
-                turn = experience.turn(observation, env.legal_actions, env.expert_action)
-                decision = await act(turn)
-                move, following = await context.on_engine(
-                    partial(self._advance, env, decision, experience.steps)
-                )
+            rollout = Rollout(spec, number, env, context.prompts)
+            act = rollout.actor(calls, demonstrations)
+            context.stop.check()
+            async for _ in rollout.run(act, context.on_engine):
+                move = writer.journal.moves[calls.step]
                 context.calls.monitor.note_step(calls.of_step(), move, replay=spec.replay)
                 context.on_step()
-                if move.done or following is None:
-                    return self._writer.journal
-                reward = None if spec.replay else move.reward
-                step = Step(observation, env.shown(move.action), reward)
-                experience.add(step, ends_trial=move.next_start is not None)
-                observation = following
+                if not rollout.done:
+                    context.stop.check()
+                    calls.step = rollout.step
+            return writer.journal
 
     async def _demonstrations(self) -> Sequence[Demonstration]:
         context, spec = self._context, self._spec
         if not spec.policy.reads_demonstrations:
             return ()
         # Rendered one at a time, so that other episodes' steps get their turn on the engine thread.
-        for index in self._drawn:
+        for index in spec.sampler.draw(self._number, spec.shots):
             context.stop.check()
             await context.on_engine(partial(spec.demonstration, self._number, index))
         return await context.on_engine(partial(spec.demonstrations, self._number))
 
-    def _begin(self) -> tuple[EpisodeEnv, Observation]:
-        spec, stored = self._spec, self._writer.journal.header
-        ids = [spec.pool.id(index) for index in self._drawn]
-        env = open_env(spec, self._number, stored.start if stored else None)
-        assert env.observation is not None
+
+class _JournaledEnv(Wrapper):
+    """Writes each step to the journal, or checks it against the one that is there."""
+
+    def __init__(self, context: RunContext, episode: int, writer: JournalWriter) -> None:
+        spec, stored = context.spec, writer.journal.header
+        super().__init__(open_env(spec, episode, stored.start if stored else None))
+        self._context, self._spec, self._writer = context, spec, writer
+        self._path, self._step = context.folder.journal_path(episode), 0
+        seed = spec.sampler.episode_seed(episode)
+        ids = [spec.pool.id(index) for index in spec.sampler.draw(episode, spec.shots)]
+        assert self.observation is not None
         if stored:
-            given = (self._seed, env.hidden_rule, ids)
+            given = (seed, self.hidden_rule, ids)
             if (stored.seed, stored.hidden_rule, list(stored.demonstrations)) != given:
                 raise JournalMismatch(self._path, "it was given other demonstrations or chances")
-            return env, self._as_recorded(stored.observation, env.observation, 0)
+            self.observation = self._as_recorded(stored.observation, self.observation, 0)
+            return
         header = Header(
             run=spec.run_hash,
-            episode=self._number,
-            seed=self._seed,
-            start=env.start,
-            hidden_rule=env.hidden_rule,
+            episode=episode,
+            seed=seed,
+            start=self.start,
+            hidden_rule=self.hidden_rule,
             demonstrations=ids,
-            action_names=self._names,
-            observation=self._context.folder.store(env.observation),
+            action_names=spec.sampler.action_names(episode),
+            observation=context.folder.store(self.observation),
         )
-        self._writer.append(header)
-        return env, env.observation
+        writer.append(header)
 
-    def _advance(
-        self, env: EpisodeEnv, decision: Decision, step: int
-    ) -> tuple[Move, Observation | None]:
-        legal = env.legal_actions
+    def play(self, decision: Decision) -> Outcome:
+        legal, step = self.legal_actions, self._step
+        self._step += 1
         if step < len(self._writer.journal.moves):
             # A step that was read more strictly when it was played stays as it was.
             proposed = self._writer.journal.moves[step].proposed
             if self._context.prompts.read(proposed, legal) == decision.action:
                 decision = replace(decision, action=proposed)
-        outcome, observation = env.play(decision), env.observation
+        outcome = self._env.play(decision)
+        self._look()
+        observation = self.observation
         if step < len(self._writer.journal.moves):
             move = self._writer.journal.moves[step]
             self._check_outcome(move, outcome)
             if observation is not None and move.next_observation is not None:
-                observation = self._as_recorded(move.next_observation, observation, step + 1)
-            return move, observation
+                self.observation = self._as_recorded(move.next_observation, observation, step + 1)
+            return replace(outcome, reward=move.reward)
         prompts = self._context.prompts
         replies = [call.reply for call in self._writer.journal.calls if call.step == step]
         move = Move(
@@ -159,7 +147,7 @@ class Episode:
             counts=decision.counts,
         )
         self._writer.append(move)
-        return move, observation
+        return outcome
 
     def _store(self, observation: Observation | None) -> StoredObservation | None:
         return None if observation is None else self._context.folder.store(observation)

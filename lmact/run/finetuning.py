@@ -1,20 +1,19 @@
 """A fine-tuned run's training examples, and the adapter that it is played with."""
 
-import random
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NoReturn
 
 from lmact.core import Prompt
 from lmact.errors import ImpossibleSetting, LmactError
 from lmact.models.local import LocalModel
-from lmact.policies.base import Briefing, Turn
-from lmact.policies.finetune import Finetune
+from lmact.policies.base import Decision
 from lmact.results.folder import RunFolder
 from lmact.results.training import write_training
-from lmact.run.episode_env import renamed
+from lmact.run.episode_env import RecordedEnv, renamed
+from lmact.run.rollout import Rollout, with_prepared_policy
 from lmact.run.spec import RunSpec
 from lmact.run.stopping import Stop
 from lmact.tasks.actions import ListedActions
@@ -27,32 +26,24 @@ SHARED_STARTS = (
 
 def training_examples(spec: RunSpec) -> Iterator[tuple[Prompt, str]]:
     """The prompt and the action at each step of the run's one draw of demonstrations."""
-    method = spec.policy
-    assert isinstance(method, Finetune)
-    briefing = Briefing(
-        task=spec.task,
-        modality=spec.modality,
-        demonstrations=spec.demonstrations(0),
-        prompts=spec.prompt_builder(),
-        ask=_never_asked,
-        rng=random.Random(0),
-    )
+    tuning, prompts = spec.policy.fine_tuning, spec.prompt_builder()
+    assert tuning
+    shown = spec.demonstrations(0)
     drawn, names = spec.sampler.draw(0, spec.shots), spec.sampler.action_names(0)
-    for index, demonstration in zip(drawn, briefing.demonstrations, strict=True):
+    # A demonstration is learned with its true rewards.
+    true = replace(spec, prompt=replace(spec.prompt, shuffle_rewards=False))
+    for index, demonstration in zip(drawn, shown, strict=True):
         # Finding them takes a second replay, which only a prompt that lists them needs.
         legal = spec.pool.legal_actions(index) if spec.prompt.legal_actions else None
-        for position, step in enumerate(demonstration.steps):
-            turn = Turn(
-                observation=step.observation,
-                legal_actions=renamed(legal[position], names) if legal else ListedActions(),
-                history=demonstration.steps[:position],
-                expert_action=step.action.__str__,
-            )
-            yield method.step_request(briefing, turn).prompt, step.action
-
-
-def _never_asked(*args: Any, **kwargs: Any) -> NoReturn:
-    raise AssertionError("a training example needs no reply")
+        steps = [
+            (step, renamed(legal[position], names) if legal else ListedActions())
+            for position, step in enumerate(demonstration.steps)
+        ]
+        rollout = Rollout(true, 0, RecordedEnv([steps].__getitem__, {}), prompts)
+        briefing = rollout.briefing(demonstrations=shown)
+        for step in demonstration.steps:
+            yield tuning.request(briefing, rollout.turn()).prompt, step.action
+            rollout.play(Decision(action=step.action))
 
 
 def check_examples(spec: RunSpec) -> None:
@@ -90,8 +81,8 @@ def training_tokens(spec: RunSpec) -> int:
     """An estimate that loads no weights. It is zero for a run that trains nothing."""
     if (model := _model_to_train(spec)) is None:
         return 0
-    assert isinstance(spec.policy, Finetune)
-    return spec.policy.epochs * sum(
+    assert spec.policy.fine_tuning
+    return spec.policy.fine_tuning.epochs * sum(
         model.measure(prompt).tokens + len(_answer(model, prompt, action))
         for prompt, action in training_examples(spec)
     )
@@ -105,33 +96,42 @@ def trained(
     stop: Stop,
     progress: Callable[[int, int, float], None],
 ) -> RunSpec:
-    """The run with its model trained, if it is to be. Raises `Stopped` at a checkpoint.
+    """The run with its policy prepared, and trained if it asks. Raises `Stopped` at a checkpoint.
 
     `played_with` holds the model versions in the run's journals.
     """
+    train = partial(_fine_tuned, spec, folder, output_dir, played_with, stop, progress)
+    return with_prepared_policy(spec, train)
+
+
+def _fine_tuned(
+    spec: RunSpec,
+    folder: RunFolder,
+    output_dir: Path,
+    played_with: Collection[str],
+    stop: Stop,
+    progress: Callable[[int, int, float], None],
+) -> LocalModel | None:
     if (model := _model_to_train(spec)) is None:
-        return spec
+        return None
     from lmact.training.adapters import AdaptedModel, trained_adapter
     from lmact.training.lora import Example, Recipe
 
-    method, examples = spec.policy, []
-    assert isinstance(method, Finetune)
+    tuning, examples = spec.policy.fine_tuning, []
+    assert tuning
     for prompt, action in training_examples(spec):
         stop.check()
         if reason := model.why_too_large(model.measure(prompt)):
             raise LmactError(f"In training, {reason}. Lower method.history or method.examples.")
         examples.append(Example(model.encode(prompt), _answer(model, prompt, action)))
-    # Steps that are shown all their history share most of their tokens, so they stay together.
     sizes = [len(each.steps) for each in spec.demonstrations(0)]
     rest = iter(examples)
-    groups = [
-        list(islice(rest, n)) for n in (sizes if method.history is None else [1] * sum(sizes))
-    ]
+    groups = [list(islice(rest, n)) for n in (sizes if tuning.whole_episodes else [1] * sum(sizes))]
     recipe = Recipe(
-        version=method.training_version,
-        rank=method.rank,
-        learning_rate=method.learning_rate,
-        epochs=method.epochs,
+        version=tuning.version,
+        rank=tuning.rank,
+        learning_rate=tuning.learning_rate,
+        epochs=tuning.epochs,
         seed=spec.seed,
     )
     adapter = trained_adapter(
@@ -144,12 +144,11 @@ def trained(
             "a new tag"
         )
     write_training(folder.path, adapter.training)
-    adapted = AdaptedModel(**vars(model), adapter=adapter)
-    return replace(spec, policy=replace(method, model=adapted))
+    return AdaptedModel(**vars(model), adapter=adapter)
 
 
 def _model_to_train(spec: RunSpec) -> LocalModel | None:
-    model = spec.policy.model if isinstance(spec.policy, Finetune) and spec.shots else None
+    model = tuning.model if spec.shots and (tuning := spec.policy.fine_tuning) else None
     return model if isinstance(model, LocalModel) else None
 
 

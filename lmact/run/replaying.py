@@ -14,6 +14,7 @@ from lmact.policies.base import Actor, Briefing, Decision, Policy, Turn
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Call, Journal, Move
 from lmact.run.monitor import RunMonitor
+from lmact.run.rollout import with_prepared_policy
 from lmact.run.runner import play_episodes
 from lmact.run.spec import RunSpec
 from lmact.run.stopping import Stop, Stopped
@@ -48,6 +49,7 @@ def rebuild_step(spec: RunSpec, folder: RunFolder, episode: int, step: int) -> R
         (path := copied.journal_path(episode)).parent.mkdir()
         shutil.copyfile(folder.journal_path(episode), path)
         watch = _Watch(copied.journal(episode), step)
+        spec = with_prepared_policy(spec)
         watched = replace(spec, policy=watch.over(spec.policy))
         reason = play_episodes(watched, copied, [episode], Stop(), watch)
     reason = reason and reason.replace(str(path), str(folder.journal_path(episode)))

@@ -25,6 +25,7 @@ from lmact.results.labels import flatten
 from lmact.results.schema import RunDescription
 from lmact.system import VERSION
 from lmact.tasks.base import Task
+from lmact.tasks.splits import Split, check_split
 from lmact.tracking.sync import WandbSettings
 
 
@@ -37,6 +38,7 @@ class Options:
     episodes: Annotated[int, Ge(1), Le(100_000)] = 100
     max_steps: Annotated[int, Ge(1), Le(100_000)] | None = None
     seed: Annotated[int, Ge(0)] = 0
+    split: Split = "test"
     replay: bool = False
     tag: str | None = None
     trials: Annotated[int, Ge(1), Le(1000)] = 1
@@ -100,11 +102,14 @@ class RunSpec(Options):
     # The keys that the user set, to whatever value.
     given: frozenset[str] = frozenset()
     continues: Continuation | None = None
+    # The identity from before `Policy.prepare` replaced the policy.
+    prepared_identity: dict[str, Any] | None = None
 
     def check(self) -> None:
         """Raises `ImpossibleSetting` for a combination that does not exist, sizes aside."""
         task, prompt = self.task, self.prompt
         task.resolve_modality(self.modality)
+        check_split(task, self.split)
         if prompt.legal_actions and not task.shows_legal_actions:
             raise ImpossibleSetting(f"task={task.name} never lists its legal actions")
         if prompt.rules and task.rules is None:
@@ -147,7 +152,9 @@ class RunSpec(Options):
     @cached_property
     def sampler(self) -> EpisodeSampler:
         demos = replace(self.demos, resample=False) if self.policy.one_draw else self.demos
-        return EpisodeSampler(self.task, self.pool, demos, self.seed, self.replay, self.trials)
+        return EpisodeSampler(
+            self.task, self.pool, demos, self.seed, self.replay, self.trials, self.split
+        )
 
     @cached_property
     def effective_prompt(self) -> PromptSettings:
@@ -191,6 +198,8 @@ class RunSpec(Options):
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that can change a result, and nothing else. Defaults are left out."""
+        if self.prepared_identity:
+            return self.prepared_identity
         if self.continues:
             return self.continues.identity | {"shots": self.shots}
         layout = self.task.modalities.get(self.modality, "inline")
@@ -204,6 +213,7 @@ class RunSpec(Options):
             "demos": identify(demos),
             "max_steps": self.max_steps != self.task.max_steps and self.max_steps,
             "seed": self.seed,
+            "split": self._has_own_episodes and self.split,
             "replay": self.replay,
             "tag": self.tag,
             "trials": self.trials > 1 and self.trials,
@@ -217,6 +227,11 @@ class RunSpec(Options):
             "wording": digest(prompt.wording_in_use(layout, self.trials)),
             **{key: value for key, value in optional.items() if value},
         }
+
+    @property
+    def _has_own_episodes(self) -> bool:
+        """Whether the split differs from `test`, as `unseen` does not without hidden rules."""
+        return self.split == "train" or (self.split == "unseen" and self.task.has_hidden_rule)
 
     @property
     def stored_identity(self) -> dict[str, Any]:
@@ -276,7 +291,7 @@ class RunSpec(Options):
         }
 
     def _variant(self) -> dict[str, Any]:
-        keys = ("prompt", "demos", "max_steps", "trials", "seed", "replay", "tag")
+        keys = ("prompt", "demos", "max_steps", "trials", "seed", "split", "replay", "tag")
         settings = flatten({key: self.identity[key] for key in keys if key in self.identity})
         for toggle in ("prompt.chain_of_thought", "prompt.legal_actions", "prompt.reading"):
             settings.pop(toggle, None)

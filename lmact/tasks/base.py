@@ -5,6 +5,7 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Literal, TypeAlias, overload
 
 import numpy as np
@@ -26,6 +27,8 @@ IdealLearner: TypeAlias = Callable[[Sequence[Step], Observation], Mapping[str, f
 _IMAGE_ALIASES = ("png", "rgb", "img", "images")
 _TEXT_ALIASES = ("txt", "text")
 _TRIGRAM_BUCKETS = 509
+# With fewer rules, the held-out quarter would skew what training teaches.
+_FEWEST_RULES, _RULES_DRAWN = 32, 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +91,15 @@ class Task(ABC):
     def pool_starts(self) -> Sequence[str]:
         """Distinct starts, in a fixed order. The expert plays each once to make the pool."""
 
+    def training_start(self, rng: random.Random) -> str:
+        """A start for `split=train`, never an evaluation's. By default it is one of the pool's."""
+        if not (starts := self.pool_starts()):
+            raise ImpossibleSetting(
+                f"task={self.name} has no starts but the evaluation's; use split=test, or give "
+                "the task `pool_starts` or `training_start`"
+            )
+        return rng.choice(starts)
+
     @property
     def pool_size(self) -> int:
         """How many episodes the pool keeps. If fewer than the starts, it keeps the best."""
@@ -109,6 +121,16 @@ class Task(ABC):
     @property
     def has_hidden_rule(self) -> bool:
         return self.draw_hidden_rule(random.Random(0)) is not None
+
+    @cached_property
+    def holds_rules_out(self) -> bool:
+        """Whether it has enough hidden rules to keep a quarter of them from training."""
+        rng, rules = random.Random(0), set()
+        for _ in range(_RULES_DRAWN):
+            rules.add(self.draw_hidden_rule(rng))
+            if len(rules) == _FEWEST_RULES:
+                return True
+        return False
 
     @property
     def exact_means(self) -> tuple[float, float] | None:
@@ -188,17 +210,8 @@ class Task(ABC):
 
     def longest_episode(self, modality: str, steps: int) -> Iterator[tuple[Step, LegalActions]]:
         """`steps` typical steps in `modality`, from which `plan` estimates a prompt's size."""
-        rng = random.Random(0)
         with self.make_env(modality, steps) as env:
-            over = True
-            for step in range(steps):
-                if over:
-                    env.reset(seed=step)
-                observation, legal = as_observation(env.observe()), env.legal_actions()
-                action = legal.sample(rng)
-                reward, terminated, truncated, _ = env.advance(action)
-                over = terminated or truncated
-                yield Step(observation, action, reward), legal
+            yield from random_play(env)
 
     def identity(self) -> dict[str, Any]:
         """All that can change a result, as JSON data. Runs and pools are found again by it."""
@@ -216,6 +229,22 @@ class Task(ABC):
                 f"task={self.name} has no modality '{name}'; use {' or '.join(self.modalities)}"
             )
         return name
+
+
+def random_play(
+    env: TaskEnv, rule: str | None = None, seed: int = 0, before: Callable[[], None] = lambda: None
+) -> Iterator[tuple[Step, LegalActions]]:
+    """`env.max_steps` random steps, over as many games as it takes. `before` precedes each."""
+    rng, over = random.Random(seed), True
+    for step in range(env.max_steps):
+        if over:
+            env.reset(seed=seed * env.max_steps + step, options={"hidden_rule": rule})
+        before()
+        observation, legal = as_observation(env.observe()), env.legal_actions()
+        action = legal.sample(rng)
+        reward, terminated, truncated, _ = env.advance(action)
+        over = terminated or truncated
+        yield Step(observation, action, reward), legal
 
 
 def canonical_modality(modality: str) -> str:

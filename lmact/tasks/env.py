@@ -1,5 +1,6 @@
 """The Gymnasium environment that every task builds on."""
 
+import copy
 import functools
 import inspect
 import math
@@ -8,7 +9,7 @@ import string
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, SupportsIndex
 
 import gymnasium
 import numpy as np
@@ -16,11 +17,13 @@ import numpy as np
 from lmact.core import LegalActions, Pixels, random_stream
 from lmact.errors import ImpossibleSetting, LmactError
 from lmact.tasks.global_random import GlobalRandom
+from lmact.tasks.splits import Split, draw_rule, draw_start
 
 if TYPE_CHECKING:
     from lmact.tasks.base import Task
 
 _LONGEST_TEXT = 1_000_000
+_TEXT = gymnasium.spaces.Text(_LONGEST_TEXT, min_length=0, charset=string.printable)
 _CHANGING_STATE = ("begin", "act")
 _KEEPING_STATE = ("observe", "legal_actions", "accepts", "expert_action", "judge")
 
@@ -29,13 +32,18 @@ class AnyText(gymnasium.spaces.Text):
     """Any string. `Text` would admit only the characters of a fixed set."""
 
     def __init__(self) -> None:
-        super().__init__(_LONGEST_TEXT, min_length=0, charset=string.printable)
+        # Indexing the characters anew would take longer than a short episode does.
+        vars(self).update(vars(_TEXT))
 
     def contains(self, x: Any) -> bool:
         return isinstance(x, str) and len(x) <= self.max_length
 
     def sample(self, mask: Any = None, probability: Any = None) -> str:
         return "".join(self.np_random.choice(list(string.ascii_lowercase), 8))
+
+
+def _no_env() -> None:
+    return None
 
 
 class ActionText(AnyText):
@@ -45,6 +53,20 @@ class ActionText(AnyText):
         super().__init__()
         # A cycle would keep each finished episode's engine until a full garbage collection.
         self._env = weakref.ref(env)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_env": self._env()}
+
+    def __setstate__(self, state: Any) -> None:
+        env = state["_env"]
+        vars(self).update(state, _env=_no_env if env is None else weakref.ref(env))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ActionText":
+        """Follows the environment only if that is copied too, which a vector env does not do."""
+        twin, env = object.__new__(ActionText), self._env()
+        twin.__setstate__(vars(self) | {"_env": memo.get(id(env), env)})
+        twin._np_random = copy.deepcopy(self._np_random, memo)
+        return twin
 
     def sample(self, mask: Any = None, probability: Any = None) -> str:
         if (env := self._env()) is None or not env._playing:
@@ -67,6 +89,10 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
 
     # What an illegal action sent straight to `step` earns; it also ends the episode.
     forfeit_reward: ClassVar[float] = 0.0
+    # Where `reset` draws starts and rules from.
+    split: Split = "test"
+    # The last reset's seed and options, and the actions since then.
+    _episode: tuple[int, dict[str, Any], list[str]] | None = None
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -140,11 +166,12 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
         if seed is None:
             seed = int(self.np_random.integers(2**62))
         options = options or {}
+        episode: Any = (seed, options, [])
         start = options.get("start")
         if start is None:
-            start = random_stream(seed, "start").choice(self.task.evaluation_starts())
+            start = draw_start(self.task, self.split, random_stream(seed, "start"))
         if (rule := options.get("hidden_rule")) is None:
-            rule = self.task.draw_hidden_rule(random_stream(seed, "rule"))
+            rule = draw_rule(self.task, self.split, random_stream(seed, "rule"))
         if rule is not None:
             self.hidden_rule = rule
         self.rng = random.Random(seed)
@@ -155,7 +182,7 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
         self.scripted_replies = options.get("replies", ())
         self._playing = False
         self.begin(start)
-        self._playing = True
+        self._playing, self._episode = True, episode
         return self.observe(), {"start": start}
 
     def step(self, action: str) -> tuple[str | Pixels, float, bool, bool, dict[str, Any]]:
@@ -170,6 +197,8 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
         illegal = not (isinstance(action, str) and self.accepts(action))
         reward, terminated = (self.forfeit_reward, True) if illegal else self.act(action)
         self.steps_taken += 1
+        if self._episode:
+            self._episode[2].append(action)
         if not math.isfinite(reward := float(reward)):
             self._playing = False
             raise LmactError(
@@ -179,6 +208,27 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
         truncated = not terminated and self.steps_taken >= self.max_steps
         self._playing = not (terminated or truncated)
         return reward, bool(terminated), truncated, illegal
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """The built-in tasks' engines do not pickle, so their episodes are played again."""
+        if type(self).__module__.partition(".")[0] != "lmact":
+            return super().__reduce_ex__(protocol)
+        kept = {key: getattr(self, key) for key in ("split", "spec", "_np_random")}
+        return _played_again, (self.task, self.modality, self.max_steps, self._episode, kept)
+
+
+def _played_again(
+    task: "Task", modality: str, max_steps: int, episode: Any, kept: dict[str, Any]
+) -> TaskEnv:
+    env = task.make_env(modality, max_steps)
+    env.split = kept["split"]
+    if episode:
+        seed, options, actions = episode
+        env.reset(seed=seed, options=options)
+        for action in actions:
+            env.advance(action)
+    vars(env).update(kept)
+    return env
 
 
 def _with_seeded_globals(name: str, method: Callable[..., Any]) -> Callable[..., Any]:

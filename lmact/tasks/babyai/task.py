@@ -86,6 +86,9 @@ class BabyAI(Task):
     def pool_starts(self) -> Sequence[str]:
         return _starts(self.level, _POOL) if self.has_expert else []
 
+    def training_start(self, rng: random.Random) -> str:
+        return rng.choice(_starts(self.level, _POOL))
+
     @property
     def has_expert(self) -> bool:
         return self.level not in UNSOLVED_BY_BOT

@@ -130,6 +130,11 @@ class Cue(Task):
             _word_starts()[::2] if self.rule == "lookup" else _object_starts(self, held_out=False)
         )
 
+    def training_start(self, rng: random.Random) -> str:
+        if self.rule == "lookup":
+            return super().training_start(rng)
+        return ", ".join(rng.sample(_objects(self, held_out=False), CUES))
+
     def draw_hidden_rule(self, rng: random.Random) -> str:
         return self.hidden_rules.draw(rng)
 
@@ -173,8 +178,13 @@ def _word_starts() -> Sequence[str]:
 
 
 @cache
-def _object_starts(task: Cue, *, held_out: bool) -> Sequence[str]:
+def _objects(task: Cue, *, held_out: bool) -> Sequence[str]:
     cues = task.hidden_rules.cues
-    names = [name for name, code in cues.items() if objects.is_held_out(code) == held_out]
+    return [name for name, code in cues.items() if objects.is_held_out(code) == held_out]
+
+
+@cache
+def _object_starts(task: Cue, *, held_out: bool) -> Sequence[str]:
+    names = _objects(task, held_out=held_out)
     rng = random_stream("cue", "objects", held_out)
     return [*dict.fromkeys(", ".join(rng.sample(names, CUES)) for _ in range(_STARTS))]

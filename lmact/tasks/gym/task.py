@@ -1,6 +1,7 @@
 """A registered environment as a task. A start is the seed of its `reset`."""
 
 import io
+import random
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -190,6 +191,10 @@ class Gym(Task):
 
     def pool_starts(self) -> Sequence[str]:
         return ()
+
+    def training_start(self, rng: random.Random) -> str:
+        """A seed from just below the evaluation's."""
+        return str(rng.randrange(1 << 29, 1 << 30))
 
     def without_seeds(self, seeds: frozenset[str]) -> "Gym":
         """This task without the starts that demonstrations have taken."""

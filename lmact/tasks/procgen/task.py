@@ -118,6 +118,11 @@ class Procgen(Task):
     def pool_starts(self) -> Sequence[str]:
         return _unseen_mazes(self.difficulty) if self.has_expert else []
 
+    def training_start(self, rng: random.Random) -> str:
+        if self.has_expert:
+            return super().training_start(rng)
+        return f"level {rng.randrange(_EVALUATION_LEVELS, 1 << 30)}"
+
     @property
     def has_expert(self) -> bool:
         return self.game == "maze"
