@@ -231,7 +231,8 @@ return 'up'"""
         "shots=2 trials=2 prompt.past_trials=false",
         "shots=3 demos.resample=false prompt.layout=chat prompt.system=Hello",
         "task=cue shots=2 trials=2 prompt.shuffle_rewards=true",
-        "shots=1 demos.shuffle_actions=true",
+        "shots=2 demos.shuffle_actions=true",
+        "shots=1 demos.permute_actions=true",
         "task=tic_tac_toe shots=1",
     ],
 )
