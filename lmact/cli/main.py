@@ -139,6 +139,19 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, str]]:
     steps.add_argument("--out", type=Path, required=True, metavar="F", help="a .parquet file")
     steps.set_defaults(function="lmact.cli.export:steps")
     _add_directory(steps)
+    train = command(
+        "train", "train:train", "OVERRIDES --out DIR", "train an adapter to learn in context"
+    )
+    train.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="the adapter's folder"
+    )
+    serve = command(
+        "serve", "serve:serve", "OVERRIDES", "offer a task to RL trainers through OpenEnv"
+    )
+    serve.add_argument(
+        "--host", default="127.0.0.1", help="default: %(default)s, this machine alone"
+    )
+    serve.add_argument("--port", type=int, default=8000, help="default: %(default)s")
     command("doctor", "doctor:doctor", "", "what is missing, and how to get it")
     prices = command("prices", "doctor:prices", "[--update]", "how old the prices are")
     prices.add_argument(
