@@ -7,7 +7,7 @@ import pytest
 from lmact.core import Usage
 from lmact.models.api import Prices, tokens
 from lmact.models.base import Size
-from lmact.prices.rates import find_pricing
+from lmact.prices.rates import find_rates
 from tests.support.api_models import (
     FORMATS,
     episode,
@@ -171,5 +171,5 @@ def test_a_tier_starts_above_its_threshold_in_either_notation():
     suffixed = cheap | {f"{name}_above_1k_tokens": price for name, price in dear.items()}
     ranged = {"tiered_pricing": [cheap | {"range": [0, 1000]}, dear | {"range": [1000, 5000]}]}
     for facts in (suffixed, ranged):
-        pricing = find_pricing(facts, Prices(), [], datetime.date.max)
+        pricing = find_rates(facts, Prices(), [], datetime.date.max)
         assert [pricing.cost(Usage(input=n, output=1)) for n in (0, 1000, 1001)] == [10, 1010, 2032]

@@ -9,7 +9,7 @@ from lmact.cli.main import main
 from lmact.core import Usage
 from lmact.errors import LmactError
 from lmact.models.api import Prices, price_table, settings
-from lmact.prices.rates import find_pricing
+from lmact.prices.rates import find_rates
 from lmact.run import model_caller
 from tests.support.api_models import (
     episode,
@@ -59,7 +59,7 @@ def test_flex_takes_its_share_of_a_changed_price_and_of_ones_own(monkeypatch):
 def test_a_price_that_has_no_flex_price_is_paid_in_full():
     facts = {"input_cost_per_token": 2, "input_cost_per_token_flex": 1, "output_cost_per_token": 10}
     facts["input_cost_per_token_above_1k_tokens"] = 4
-    pricing = find_pricing(facts, Prices(), [], datetime.date.max, flex=True)
+    pricing = find_rates(facts, Prices(), [], datetime.date.max, flex=True)
     assert [pricing.cost(Usage(input=n, output=1)) for n in (1000, 1001)] == [1010, 4014]
 
 

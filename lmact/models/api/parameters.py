@@ -120,11 +120,10 @@ def _check_names(settings: ApiSettings) -> None:
             "changes how requests are made. Leave it out."
         )
     if (repricing := nested & _REPRICING) and settings.prices.input is None:
+        flex = " For flex, set model.service_tier=flex instead."
         raise LmactError(
-            f"'{min(repricing)}' in model.extra changes the price. "
-            "Give the prices that apply in model.prices."
-            + " For flex, set model.service_tier=flex instead."
-            * ("service_tier" in repricing)
+            f"'{min(repricing)}' in model.extra changes the price. Give the prices that apply in "
+            f"model.prices.{flex if 'service_tier' in repricing else ''}"
         )
 
 
