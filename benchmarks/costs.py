@@ -54,24 +54,34 @@ def cost(tasks: Sequence[str] = ("cheetah", "phoenix")) -> Iterator[Row]:
 def trials(tasks: Sequence[str] = ("dark_room", "grid_world", "phoenix")) -> Iterator[Row]:
     for task in tasks:
         for model in ("gpt", "claude-sonnet", "gemini-pro", _IMPLICIT):
-            steps = "max_steps=25" * (task == "phoenix")
+            steps = "max_steps=25" if task == "phoenix" else ""
             setting = f"task={task} model={model} shots=1 trials=5 prompt.rewards=true {steps}"
             provider, _ = _play(f"{setting} episodes=1", "up" if task != "phoenix" else "fire")
             yield _against_the_floor(f"{task}, {model}, trials=5", provider)
 
 
-def sweep() -> Iterator[Row]:
-    """The README's sweep."""
-    total = 0.0
-    for shots, target in ((0, 100), (1, 200), (4, None), (16, None)):
-        setting = f"task=phoenix model=gemini-pro shots={shots} episodes={_SAMPLED_EPISODES}"
-        provider, summary = _play(setting, "fire")
-        # As if no episode had ended early.
-        paid = _input_usd(provider) * 100 * 100 / summary["calls"]
-        total += paid
-        name = f"input of the README's sweep, shots={shots}"
-        yield Row(name, f"${paid:,.0f}", f"${target}" if target else "", target and paid <= target)
-    yield Row("input of the README's sweep", f"${total:,.0f}", "$3,400", total <= 3400)
+def sweep(shot_counts: Sequence[int] = (0, 1, 4, 16)) -> Iterator[Row]:
+    """The README's sweep, at several shares of requests for which the implicit cache hits."""
+
+    def totals(caching: str, hit_rate: float) -> tuple[float, float]:
+        paid = floor = 0.0
+        for shots in shot_counts:
+            setting = f"task=phoenix model=gemini-pro model.caching={caching} shots={shots}"
+            provider, summary = _play(f"{setting} episodes=1", "fire", hit_rate)
+            # As if 100 episodes had run to their limit of 100 steps.
+            scale = 100 * 100 / summary["calls"]
+            paid += scale * _input_usd(provider)
+            floor += scale * floor_input_cost(provider.seen)
+        return paid, floor
+
+    named, floor = totals("true", 0.0)
+    name = "input of the README's sweep"
+    yield Row(f"{name}, named caches alone", f"${named:,.0f}", "$3,400", named <= 3400)
+    for hit_rate in (1.0, 0.0, 0.5):
+        paid, _ = totals("auto", hit_rate)
+        base, words, most = (floor, "the floor", 1.1) if hit_rate == 1 else (named, "that", 1.05)
+        figure = f"{paid / base:.3f}x {words} (${paid:,.0f})"
+        yield Row(f"{name}, {hit_rate:.0%} implicit hits", figure, f"{most}x", paid <= most * base)
 
 
 def tenth() -> Iterator[Row]:
@@ -121,9 +131,13 @@ def _uneven_player(seen: Seen) -> Answer:
     return Answer(text=format_numbers(strength * torques), reasoning_tokens=_THINKING_TOKENS)
 
 
-def _play(setting: str, reply: str = "?") -> tuple[Provider, Summary]:
-    """Gemini's implicit cache hits every time if it is asked for, and otherwise never."""
-    answer = Answer(text=reply, implicit_hit="implicit" in setting)
+def _play(setting: str, reply: str = "?", hit_rate: float = 0.0) -> tuple[Provider, Summary]:
+    """Gemini's implicit cache hits every time if it is asked for, and otherwise at `hit_rate`."""
+    rng = random.Random(setting)
+
+    def answer(seen: Seen) -> Answer:
+        return Answer(text=reply, implicit_hit="implicit" in setting or rng.random() < hit_rate)
+
     with tempfile.TemporaryDirectory() as folder, Provider(answer) as provider:
         where = f"output_dir={folder} model.api_base={provider.url}"
         summary = lmact.evaluate(f"{setting} {_QUIET} {where}".split())

@@ -51,7 +51,7 @@ def _cost(runs: Sequence[Forecast]) -> str:
     unpriced = [each for each in runs if each.episode_usd is None]
     if len(unpriced) == len(runs):
         return dollars(None)
-    return "at least " * bool(unpriced) + dollars(sum(each.usd for each in runs))
+    return ("at least " if unpriced else "") + dollars(sum(each.usd for each in runs))
 
 
 def _range(runs: Sequence[Forecast]) -> str:
@@ -73,7 +73,8 @@ def _show_subtotals(jobs: Sequence[Job]) -> None:
     for job in jobs:
         groups[job.spec.label or job.spec.policy.name].append(job)
     rows = []
-    for name, own in [*groups.items(), *[("all", jobs)] * (len(groups) > 1)]:
+    totals = [("all", jobs)] if len(groups) > 1 else []
+    for name, own in [*groups.items(), *totals]:
         runs = forecasts(own)
         measured = sum(bool(each.pilot_episodes) for each in runs)
         episodes, seconds = sum(e.episodes for e in runs), sum(e.seconds for e in runs)
@@ -175,7 +176,8 @@ def _needed_to_detect(jobs: Sequence[Job], difference: float) -> str:
         return "--detect needs normalised scores, and these settings have no baselines."
     episodes = episodes_to_detect(max(spreads), difference)
     words = f"Detecting a difference of {difference:g} takes episodes={episodes}"
-    words += " without precision" * any(job.spec.precision for job in jobs)
+    if any(job.spec.precision for job in jobs):
+        words += " without precision"
     if any(each.episode_usd for each in runs):
         unpriced = any(each.episode_usd is None for each in runs)
         usd = dollars(_price(runs, episodes, capped=False))

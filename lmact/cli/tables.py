@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lmact.cost.plans import Plan
 from lmact.jobs import Job
 from lmact.prices.billing import Cost
 from lmact.reporting.findings import finding_sentences
@@ -65,13 +66,15 @@ def _training(summary: Summary) -> list[str]:
 
 
 def status(summary: Summary) -> str:
-    words: list[str] = [summary["status"]] * (summary["status"] != "complete")
+    words: list[str] = [] if summary["status"] == "complete" else [summary["status"]]
     counted = summary.get("episodes_counted", summary["episodes_completed"])
     if counted < summary["episodes_completed"]:
         words.append(f"{counted} counted")
     if failed := summary.get("failed_episodes"):
         words.append(f"{len(failed)} failed")
-    return ", ".join(words + ["see warning"] * bool(summary["warnings"]))
+    if summary["warnings"]:
+        words.append("see warning")
+    return ", ".join(words)
 
 
 def show_plan(jobs: Sequence[Job]) -> None:
@@ -134,9 +137,18 @@ def estimate_in_words(jobs: Sequence[Job]) -> str:
             f"{dollars(cost.input_uncached)} without. "
             f"Output: at most {dollars(cost.output_at_most)}."
         )
+    if saving := sum(map(_implicit_saving, plans)):
+        least = dollars(cost.input_cached - saving)
+        words += f" If Gemini's implicit cache hits, the input costs as little as {least}."
     if unpriced:
         words += f" The price of {', '.join(unpriced)} is unknown and not counted."
     return words
+
+
+def _implicit_saving(plan: Plan) -> float:
+    if plan.cost is None or plan.input_at_best is None:
+        return 0.0
+    return max(plan.cost.input_cached - plan.input_at_best, 0.0)
 
 
 def priced_total(jobs: Sequence[Job]) -> Cost:

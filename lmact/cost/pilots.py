@@ -88,6 +88,12 @@ def _read(
             stored["identity"].get(key) == run["identity"].get(key)
             for key in ("max_steps", "trials")
         ),
-        same_service=all(own[key] == other.get(key) for key in own if key.endswith(_SERVICE)),
+        same_service=_service(own) == _service(other),
         has_usage=has_usage,
     )
+
+
+def _service(model: Mapping[str, Any]) -> dict[str, Any]:
+    """`caching=auto` begins as `true` does, and differs from it on Gemini alone."""
+    given = ((key, value) for key, value in model.items() if key.endswith(_SERVICE))
+    return {key: True if value == "auto" else value for key, value in given if value is not None}

@@ -26,6 +26,8 @@ class Plan:
     output_tokens: int = 0
     # None where a price is unknown.
     cost: Cost | None
+    # The input's dollars if a cache always hits that `cost` does not count on.
+    input_at_best: float | None = None
     # The most that a budget reserves for one request.
     dearest_request: float = 0.0
     # The assumed waits for all its replies, added up.
@@ -50,7 +52,8 @@ class Planner:
     def __init__(self, spec: RunSpec, *, short_replies: bool = False) -> None:
         self._spec, self._models = spec, spec.policy.models()
         self.dry_run = DryRun(spec, short_replies=short_replies)
-        self._sample_costs: dict[tuple[Request, float | None], Cost | None] = {}
+        self._billings: dict[tuple[str, float | None, bool], Billing] = {}
+        self._sample_costs: dict[tuple[Request, Billing], Cost | None] = {}
 
     def plan(self, episodes: int) -> Plan:
         """Estimates this many episodes from one whose demonstrations are of average length."""
@@ -60,14 +63,20 @@ class Planner:
         asked, _ = self.dry_run.usual_episode
         last = ((role, each) for (role, _), own in asked.items() for each in own.kept()[-2:])
         worst = (self._models[role].billing.worst_cost(request) for role, request in last)
+        best = None
+        if any(model.billing.at_best() for model in self._models.values()):
+            best = self.first_steps(episodes, None, None, at_best=True).cost
         return replace(
             plan,
+            input_at_best=best.input_cached if best else None,
             training_tokens=training_tokens(self._spec),
             largest=self.dry_run.measure(asked).largest,
             dearest_request=max(filter(None, worst), default=0.0),
         )
 
-    def first_steps(self, episodes: int, steps: int | None, pace: float | None) -> Plan:
+    def first_steps(
+        self, episodes: int, steps: int | None, pace: float | None, *, at_best: bool = False
+    ) -> Plan:
         """For episodes that end after `steps`, and replies that take `pace` seconds, if given."""
         spec = self._spec
         if not self._models or not episodes:
@@ -84,7 +93,7 @@ class Planner:
             if not (made := own.count_before(steps)):
                 continue
             model = self._models[role]
-            billing = model.billing if pace is None else model.billing.at_pace(pace)
+            billing = self._billing(role, pace, at_best)
             repeats = 0 if shared else warm
             times = episodes - warm + repeats
             count += times * made
@@ -97,7 +106,7 @@ class Planner:
             if repeats:
                 cost = _add(cost, billing.episode_cost(requests, warm=True), repeats)
             for _, request, weight in own.samples_before(steps):
-                cost = _add(cost, self._sample_cost(billing, request, pace), times * weight)
+                cost = _add(cost, self._sample_cost(billing, request), times * weight)
             if model.tokens_per_minute or model.requests_per_minute:
                 whole, largest_step = self._rate_limited_seconds(model, weighted)
                 seconds += times * whole
@@ -127,14 +136,21 @@ class Planner:
                 sent, cached = sent + times * usage.input, cached + times * usage.cached
         return cached / (sent or 1)
 
-    def _sample_cost(self, billing: Billing, request: Request, pace: float | None) -> Cost | None:
+    def _billing(self, role: str, pace: float | None, at_best: bool) -> Billing:
+        if (key := (role, pace, at_best)) not in self._billings:
+            billing = self._models[role].billing
+            billing = (billing.at_best() or billing) if at_best else billing
+            self._billings[key] = billing if pace is None else billing.at_pace(pace)
+        return self._billings[key]
+
+    def _sample_cost(self, billing: Billing, request: Request) -> Cost | None:
         """Of one request in the middle of an episode, where the cache holds the steps before."""
-        if (request, pace) not in self._sample_costs:
+        if (request, billing) not in self._sample_costs:
             cost = billing.episode_cost([request], warm=True)
             if cost and (cached := billing.planned_cost(request, 0, first=False)) is not None:
                 cost = replace(cost, input_cached=cached)
-            self._sample_costs[request, pace] = cost
-        return self._sample_costs[request, pace]
+            self._sample_costs[request, billing] = cost
+        return self._sample_costs[request, billing]
 
     def _rate_limited_seconds(
         self, model: Model, weighted: Sequence[tuple[int, Request, float]]

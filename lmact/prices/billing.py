@@ -72,6 +72,10 @@ class Billing:
         """The same, for replies that are known to take `seconds`."""
         return self
 
+    def at_best(self) -> "Billing | None":
+        """The same if a cache always hits that a plan does not count on. None if there is none."""
+        return None
+
     def describe(self) -> str | None:
         """The prices in use and their source, for `lmact plan`."""
         return None

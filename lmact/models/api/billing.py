@@ -62,6 +62,11 @@ class ApiBilling(Billing):
         paced._forecaster = replace(self._forecaster, seconds_per_request=seconds)
         return paced
 
+    def at_best(self) -> "ApiBilling | None":
+        if self._model.caching == "auto" and self._caching == "named":
+            return ApiBilling(self._model, self._route, "automatic", self._counter)
+        return None
+
     def planned_usage(self, request: Request, *, first: bool) -> Usage:
         return self._forecaster.step_usage(request.prompt, first=first)
 

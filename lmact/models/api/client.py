@@ -13,12 +13,12 @@ import httpx
 
 from lmact.core import Finish, Passage, Prompt, Reply, Request, Role, Usage, role_of
 from lmact.errors import redact, secret_parts
+from lmact.models.api.cache_choice import CacheChoice
 from lmact.models.api.connection import Connection
 from lmact.models.api.content import Block, ContentBuilder, Layout, as_messages
 from lmact.models.api.episode_caches import EpisodeCaches
 from lmact.models.api.faults import Fault, blocked, classify, quote
 from lmact.models.api.grammar import grammar_fields, keeps_to_grammar
-from lmact.models.api.history_caching import HistoryCaching
 from lmact.models.api.named_caches import NamedCaches
 from lmact.models.api.ollama import ollama_messages
 from lmact.models.api.own_server import OwnServer
@@ -67,9 +67,8 @@ class ApiClient(Client):
         self._caches = None
         if caching == "named":
             named = NamedCaches(self._connection, route, rates, counter, settings.queue_seconds)
-            self._caches = EpisodeCaches(
-                named, rates, lambda: HistoryCaching(counter, route.smallest_cache)
-            )
+            choice = CacheChoice() if settings.caching == "auto" else None
+            self._caches = EpisodeCaches(named, rates, counter, route.smallest_cache, choice)
         self._is_plain = route.caching in ("automatic", "none") and route.family != "claude"
         # Gemini 2 sets the detail of images for a whole request, which is left to litellm.
         self._is_implicit = (
@@ -179,6 +178,9 @@ class ApiClient(Client):
             outcome = await self._ask_gemini(request, cached.name, layout.blocks[cached.end :])
             if not (isinstance(outcome, Fault) and self._caches.recovers(request, cached, outcome)):
                 return outcome
+        if self._caches and self._settings.caching == "auto" and not self._route.is_gemini_2:
+            # Any number of long prompts may go whole, and litellm is slow to write them.
+            return await self._ask_gemini(request, None, layout.blocks)
         return await self._ask(request, layout.marked(self._caching))
 
     async def _ask(self, request: Request, content: str | list[Block]) -> Reading | Fault:
@@ -245,8 +247,9 @@ class ApiClient(Client):
         if (key := (arguments.get("temperature"), roles, bool(image))) not in self._chat_templates:
             # Every kind of block that such a prompt can hold, marked and not.
             text = {"type": "text", "text": "."}
-            step = [text, *image, *[text | {"role": "assistant"}] * ("assistant" in roles)]
-            sample = [*[text | {"role": "system"}] * ("system" in roles), *step, *step, text]
+            own = [text | {"role": "assistant"}] if "assistant" in roles else []
+            system = [text | {"role": "system"}] if "system" in roles else []
+            sample = [*system, text, *image, *own, text, *image, *own, text]
             sample = Layout(sample, len(sample) - 1, [len(sample)]).marked(self._caching)
             messages = as_messages(sample, plain=self._is_plain)
             self._chat_templates[key] = ChatTemplate.of(arguments, messages)

@@ -51,8 +51,9 @@ class ApiSettings(Model):
     detect_truncation: bool = field(default=True, metadata=OPERATIONAL)
     # Seconds for one attempt.
     timeout: Annotated[float, Gt(0), Lt(1e6)] = field(default=600.0, metadata=OPERATIONAL)
-    # `implicit` leaves it to Gemini's own cache, and makes no named ones.
-    caching: bool | Literal["implicit"] = field(default=True, metadata=OPERATIONAL)
+    # On Gemini, true makes named caches, `implicit` leaves it to Google's own cache, and `auto`
+    # uses whichever is cheaper. Elsewhere `auto` is true.
+    caching: bool | Literal["auto", "implicit"] = field(default="auto", metadata=OPERATIONAL)
     # None asks litellm, and takes a model that it does not know to see images.
     vision: bool | None = field(default=None, metadata=OPERATIONAL)
     limits: Limits = field(default=Limits(), metadata=OPERATIONAL)
