@@ -88,7 +88,8 @@ def test_a_history_is_not_stored_for_steps_so_slow_that_storage_costs_more(monke
     now = [time.time()]
     monkeypatch.setattr(time, "time", lambda: now[0])
     with Provider() as provider:
-        play(preset("gemini-pro", provider), REQUESTS, between_steps=half_an_hour_passes)
+        model = preset("gemini-pro", provider, caching=True)
+        play(model, REQUESTS, between_steps=half_an_hour_passes)
     assert len({seen.usage["cached"] for seen in provider.seen}) == 1
 
 

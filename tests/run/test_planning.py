@@ -7,10 +7,9 @@ import pytest
 from scipy.stats import ttest_rel
 
 from lmact.cli.main import main
-from lmact.cost import plans as planning
 from lmact.cost.plans import Planner
 from lmact.results.power import episodes_to_detect
-from lmact.run import asked
+from lmact.run import asked, dry_run
 from lmact.run.dry_run import DryRun
 from tests.support import jobs
 from tests.support.api_models import question
@@ -89,7 +88,7 @@ def test_a_sample_of_a_long_episodes_steps_gives_the_plan_of_them_all(
 ):
     (job,) = plan(tmp_path, f"task=grid_world shots=1 trials=16 episodes=1 {setting}")
     kept = len(DryRun(job.spec).requests(0, 1)["agent"])
-    for module in (asked, planning):
+    for module in (asked, dry_run):
         monkeypatch.setattr(module, "WHOLE_STEPS", 400)
     sampled, whole = job.plan, Planner(job.spec).plan(1)
     assert kept < 0.6 * sampled.requests
