@@ -61,6 +61,7 @@ def run_page(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [*filter(blocks, PAGES)], ids=lambda page: page.stem)
 def test_the_examples_of_a_page_run(run_page, page):
     run_page(page)

@@ -81,7 +81,7 @@ def test_an_edited_cell_makes_a_new_run(notebook):
 
 
 def test_a_warning_appears_in_the_cell(notebook):
-    outputs = notebook.run("lmact.evaluate(task='grid_world', replay=True);")
+    outputs = notebook.run("lmact.evaluate(task='grid_world', replay=True, shots=2);")
     assert "defined for shots=1" in "".join(each.get("text", "") for each in outputs)
 
 

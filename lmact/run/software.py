@@ -42,10 +42,8 @@ def software_of(spec: RunSpec) -> Software:
 
 def import_paths() -> list[str]:
     """The folders on Python's path that are no part of its installation."""
-    installed = tuple(
-        os.path.join(each, "")  # noqa: PTH118
-        for each in (*site.getsitepackages(), site.getusersitepackages(), Path(os.__file__).parent)
-    )
+    libraries = (*site.getsitepackages(), site.getusersitepackages(), Path(os.__file__).parent)
+    installed = tuple(f"{each}/" for each in libraries)
     paths = dict.fromkeys(Path(each).absolute() for each in sys.path)
     return [str(path) for path in paths if not f"{path}/".startswith(installed) and path.is_dir()]
 

@@ -11,19 +11,24 @@ _T = TypeVar("_T")
 _ROWS_AT_EACH_END = 25
 _LONGEST_TEXT = 4000
 _CELL = "text-align:left;vertical-align:top;padding:2px 10px;overflow-wrap:break-word"
-_LAID_OUT = "margin:0;max-width:42em;max-height:22em;overflow:auto;white-space:pre-wrap"
+_LAID_OUT = "margin:0;max-width:70em;max-height:34em;font-size:85%;overflow:auto"
 
 
 class _Html(str):
     """Markup that was made here, unlike any other text."""
 
 
-def as_laid_out(content: Observation) -> str:
-    """A cell with a picture, or with text whose spaces and lines matter."""
-    if isinstance(content, str):
-        return _Html(f'<pre style="{_LAID_OUT}">{_text(content)}</pre>')
-    source = f"data:image/png;base64,{content.base64}"
-    return _Html(f'<img src="{source}" alt="{_text(content)}" style="max-width:200px">')
+def as_laid_out(text: str, white_space: str = "pre-wrap") -> str:
+    """A cell with text whose spaces and lines matter."""
+    return _Html(f'<pre style="{_LAID_OUT};white-space:{white_space}">{_text(text)}</pre>')
+
+
+def as_seen(observation: Observation) -> str:
+    """A cell with a picture or text. Several lines may be a board, and are not wrapped."""
+    if isinstance(observation, str):
+        return as_laid_out(observation, "pre" if "\n" in observation else "pre-wrap")
+    source = f"data:image/png;base64,{observation.base64}"
+    return _Html(f'<img src="{source}" alt="{_text(observation)}" style="max-width:200px">')
 
 
 def table(items: Sequence[_T], row: Callable[[_T], Mapping[str, object]], caption: str = "") -> str:

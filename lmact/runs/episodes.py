@@ -10,7 +10,7 @@ from lmact.errors import LmactError, excerpt
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Call, Header, IllegalKind, StoredObservation
 from lmact.results.metrics import measure_episode, unusable_reward
-from lmact.runs.display import as_laid_out, table
+from lmact.runs.display import as_laid_out, as_seen, table
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -140,7 +140,7 @@ def _steps_as_html(steps: tuple[PlayedStep, ...], caption: str = "") -> str:
         return {
             "step": step.number,
             "trial": step.trial if has_trials else None,
-            "observation": as_laid_out(step.observation),
+            "observation": as_seen(step.observation),
             "reply": None if step.reply is None else as_laid_out(step.reply),
             "action": step.action,
             "illegal": step.illegal,
