@@ -4,18 +4,20 @@ import contextvars
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from html import escape as escape_html
 from typing import Any
 
 from rich import progress
+from rich.console import RenderableType
 from rich.markup import escape
 
 from lmact.terminal.output import messages, plain, remark
 
 _SECONDS_BETWEEN_LINES = 30.0
-# In a notebook, work that is over sooner shows nothing.
+# Work that is over sooner shows no bar.
+_SECONDS_BEFORE_A_BAR = 1.0
 _SECONDS_BETWEEN_DRAWINGS = 1.0
 
 
@@ -25,7 +27,7 @@ class Bar:
     def __init__(self) -> None:
         self._display: progress.Progress | None = None
         self._label = ""
-        self._last_line = time.monotonic()
+        self._began = self._last_line = time.monotonic()
 
     def __call__(self, label: str, done: int, total: int, note: str = "") -> None:
         if not messages.is_terminal:
@@ -35,7 +37,7 @@ class Bar:
             return
         if self._display is None or label != self._label:
             self.close()
-            self._display, self._label = _new_display(), label
+            self._display, self._label = _new_display(self._began + _SECONDS_BEFORE_A_BAR), label
             self._display.add_task(escape(plain(label).plain), total=total, completed=done, note="")
             self._display.start()
         self._display.update(self._display.task_ids[0], completed=done, note=note)
@@ -95,8 +97,12 @@ def _notebook_bar() -> Iterator[Bar]:
         drawing.join()
 
 
-def _new_display() -> progress.Progress:
-    return progress.Progress(
+def _new_display(visible_from: float) -> progress.Progress:
+    class Delayed(progress.Progress):
+        def get_renderables(self) -> Iterable[RenderableType]:
+            return super().get_renderables() if time.monotonic() >= visible_from else ()
+
+    return Delayed(
         progress.TextColumn("{task.description}"),
         progress.BarColumn(bar_width=20),
         progress.MofNCompleteColumn(),
