@@ -1,6 +1,6 @@
 """Plays one episode against stand-in replies, to learn what a run would ask and whether it fits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -132,6 +132,7 @@ class DryRun:
             words = 0 if short_replies else self._models[role].max_tokens
             return Reply(text=f"<{role}>{' word' * words}\n{prompts.action_marker} {next_action()}")
 
+        next_action: Callable[[], str]
         if first_step or spec.replay:
             env = open_env(spec, episode)
             next_action = lambda: env.legal_actions.sample(random_stream(episode))  # noqa: E731

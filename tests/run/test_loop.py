@@ -115,7 +115,8 @@ def test_more_episodes_run_only_the_new_ones_and_fewer_lose_nothing(tmp_path):
         assert provider.count == four["calls"]
     assert json.loads(Path(four["folder"], "summary.json").read_text())["scores"] == four["scores"]
     # A finished run needs no key either.
-    assert evaluate(tmp_path, "task=grid_world model=gpt-4o episodes=4")["status"] == "complete"
+    keyless = f"task=grid_world model=gpt-4o model.api_base={provider.url} episodes=4"
+    assert evaluate(tmp_path, keyless)["status"] == "complete"
 
 
 @pytest.mark.parametrize("task", ["tic_tac_toe", "chess", "crossword", "cheetah", "phoenix"])
@@ -211,7 +212,9 @@ def test_a_poor_cache_hit_rate_is_warned_of(tmp_path):
     message = {"type": "message", "role": "assistant", "model": "m", "stop_reason": "end_turn"}
     uncached = {"content": [], "usage": {"input_tokens": 20_000, "output_tokens": 1}, "id": "1"}
     with Provider(Answer(body=message | uncached)) as provider:
-        poor = evaluate(tmp_path, setting, f"model.api_base={provider.url} tag=poor")
+        # A count that never changes would be taken for a server that cuts prompts.
+        server = f"model.api_base={provider.url} model.detect_truncation=false"
+        poor = evaluate(tmp_path, setting, server, "tag=poor")
     assert "Poor cache hit rate" in poor["warnings"][0]
 
 
