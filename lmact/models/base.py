@@ -66,6 +66,10 @@ class Model:
         if "connect" in vars(cls) and "takes_role" not in vars(cls):
             cls.takes_role = Model.takes_role  # type: ignore[method-assign]
 
+    def __getstate__(self) -> dict[str, Any]:
+        # The billing keeps token counts, which do not pickle. A copy makes its own.
+        return {name: value for name, value in vars(self).items() if name != "billing"}
+
     @staticmethod
     def from_function(function: Callable[..., Any], name: str = "", **settings: Any) -> "Model":
         """A model that answers with `function(messages)`, which is as `answer` describes.
