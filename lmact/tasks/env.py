@@ -9,7 +9,7 @@ import string
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, SupportsIndex
+from typing import Any, ClassVar, SupportsIndex
 
 import gymnasium
 import numpy as np
@@ -18,9 +18,6 @@ from lmact.core import LegalActions, Pixels, random_stream
 from lmact.errors import ImpossibleSetting, LmactError
 from lmact.tasks.global_random import GlobalRandom
 from lmact.tasks.splits import Split, draw_rule, draw_start
-
-if TYPE_CHECKING:
-    from lmact.tasks.base import Task
 
 _LONGEST_TEXT = 1_000_000
 _TEXT = gymnasium.spaces.Text(_LONGEST_TEXT, min_length=0, charset=string.printable)
@@ -104,7 +101,8 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
             if inspect.isfunction(method) and method is not getattr(TaskEnv, name):
                 setattr(cls, name, _with_seeded_globals(name, method))
 
-    def __init__(self, task: "Task", modality: str, max_steps: int) -> None:
+    def __init__(self, task: Any, modality: str, max_steps: int) -> None:
+        # A `Task`, which imports this module. A subclass declares its own kind.
         self.task = task
         self.modality = modality
         self.max_steps = max_steps
@@ -218,7 +216,7 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
 
 
 def _played_again(
-    task: "Task", modality: str, max_steps: int, episode: Any, kept: dict[str, Any]
+    task: Any, modality: str, max_steps: int, episode: Any, kept: dict[str, Any]
 ) -> TaskEnv:
     env = task.make_env(modality, max_steps)
     env.split = kept["split"]
