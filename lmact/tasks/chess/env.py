@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import chess
 
@@ -13,9 +12,6 @@ from lmact.tasks.chess.drawing import draw
 from lmact.tasks.chess.game import ChessGame
 from lmact.tasks.chess.notation import LegalMoves
 from lmact.tasks.env import TaskEnv
-
-if TYPE_CHECKING:
-    from lmact.tasks.chess.task import Chess
 
 
 def render(game: ChessGame, modality: str) -> str | Pixels:
@@ -28,7 +24,6 @@ def render(game: ChessGame, modality: str) -> str | Pixels:
 
 class ChessEnv(TaskEnv):
     forfeit_reward = -1.0
-    task: "Chess"
     _game: ChessGame
 
     def begin(self, start: str) -> None:

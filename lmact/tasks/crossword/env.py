@@ -2,14 +2,10 @@
 
 import random
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from lmact.tasks.crossword.puzzle import Puzzle, parse_puzzle
 from lmact.tasks.crossword.words import SlotActions
 from lmact.tasks.env import TaskEnv
-
-if TYPE_CHECKING:
-    from lmact.tasks.crossword.task import Crossword
 
 
 def _shape(action: str) -> tuple[str, list[int]]:
@@ -20,7 +16,6 @@ def _shape(action: str) -> tuple[str, list[int]]:
 
 class CrosswordEnv(TaskEnv):
     forfeit_reward = -1.0
-    task: "Crossword"
     _puzzle: Puzzle
     _unsolved: list[str]
 
