@@ -3,12 +3,12 @@
 import argparse
 import inspect
 
-from benchmarks import costs, forecasts, local, precision, servers, speed, tree
+from benchmarks import code_method, costs, forecasts, local, precision, servers, speed, tree
 
 SECTIONS = {
     each.__name__: each
     for each in (
-        *(costs.cost, costs.trials, costs.sweep, costs.tenth),
+        *(costs.cost, costs.trials, costs.sweep, costs.tenth, code_method.code),
         *(precision.precision, forecasts.forecasts),
         *(speed.wall, speed.cpu, speed.memory, speed.disk, speed.start),
         *(local.local, servers.server, tree.tree),

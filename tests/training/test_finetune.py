@@ -230,9 +230,9 @@ def test_the_methods_experiment_gives_every_method_the_same_draw(tmp_path, model
     model = f"model=hf model.id={model_id} model.max_tokens=1 task.size=4 diagnose=false"
     runs = sweep(tmp_path, f"experiment=methods {model} shots=1 seed=1 episodes=2 max_steps=1")
     played = {run["method"] or run["model"] for run in runs if run["status"] == "complete"}
-    assert played == {"in_context", "retrieval", "notes", "finetune", "nearest"}
+    assert played == {"in_context", "retrieval", "notes", "code", "finetune", "nearest"}
     draws = [journal[0]["demonstrations"] for run in runs for journal in journals(run)]
-    assert draws[0] and draws == [draws[0]] * 10
+    assert draws[0] and draws == [draws[0]] * 12
 
 
 def export(path, overrides):
