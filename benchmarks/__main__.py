@@ -3,7 +3,18 @@
 import argparse
 import inspect
 
-from benchmarks import code_method, costs, forecasts, local, precision, servers, speed, tree
+from benchmarks import (
+    code_method,
+    costs,
+    environment,
+    forecasts,
+    library,
+    local,
+    precision,
+    servers,
+    speed,
+    tree,
+)
 
 SECTIONS = {
     each.__name__: each
@@ -11,6 +22,7 @@ SECTIONS = {
         *(costs.cost, costs.trials, costs.sweep, costs.tenth, code_method.code),
         *(precision.precision, forecasts.forecasts),
         *(speed.wall, speed.cpu, speed.memory, speed.disk, speed.start),
+        *(library.library, environment.environment),
         *(local.local, servers.server, tree.tree),
     )
 }

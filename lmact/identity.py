@@ -32,7 +32,7 @@ def identify(component: Any) -> dict[str, Any]:
     kind = type(component)
     identity: dict[str, Any] = {}
     if not _is_ours(kind):
-        identity["class"] = kind.__qualname__
+        identity["class"] = kind.__qualname__.rpartition("<locals>.")[2]
     # A user's own defaults may change from one day to the next, so they always count.
     foreign = {
         name

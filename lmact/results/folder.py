@@ -25,6 +25,8 @@ FORMAT_VERSION = 1
 SLURM_CLAIM = ".slurm.json"
 # `lmact status` holds the lock for an instant, to see whether it is free.
 _SECONDS_FOR_THE_LOCK = 0.5
+# The one in C is ten times as fast, and some builds of PyYAML lack it.
+_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 _RUN_NAME = re.compile(r".+-\d+shot-\w+-[0-9a-f]{12}")
 
 # The measures of each step of each episode, by episode number.
@@ -98,7 +100,9 @@ class RunFolder:
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         document = {"format_version": FORMAT_VERSION, **config}
-        write_atomically(self.path / "config.yaml", yaml.safe_dump(document, sort_keys=False))
+        write_atomically(
+            self.path / "config.yaml", yaml.dump(document, Dumper=_DUMPER, sort_keys=False)
+        )
 
     def read_config(self) -> dict[str, Any]:
         return without_secrets(yaml.safe_load((self.path / "config.yaml").read_bytes()))

@@ -81,9 +81,17 @@ def with_exact_baselines(summary: Summary) -> Summary:
     return {**summary, "baselines": {**summary["baselines"], "random": exact}}
 
 
-def servers_in(settings: Mapping[str, Any]) -> dict[str, list[Served]]:
-    """For a run without provenance.json: the servers that its flattened config names, by role."""
+def servers_in(settings: Mapping[str, Any], summary: Summary) -> dict[str, list[Served]]:
+    """For a run without provenance.json: what served each role, by its flattened config and its
+    model's versions."""
     found = {}
+    for role, versions in summary.get("model_versions", {}).items():
+        commits = {each[:40] for each in versions if re.match(r"[0-9a-f]{40}[+/]", each)}
+        if commits:
+            found[role] = [
+                Served(address="the Hugging Face Hub", weights={"commit": each})
+                for each in sorted(commits)
+            ]
     for key, value in settings.items():
         if key.endswith(".api_base"):
             role, url = key.split(".")[-2], urlsplit(str(value))

@@ -43,7 +43,10 @@ class _Stored:
         """For a run that has no record of it, what its summary and config tell."""
         if recorded := read_provenance(self.folder):
             return recorded
-        variant, served = self.summary["variant"], servers_in(_stored_settings(self.folder))
+        variant, served = (
+            self.summary["variant"],
+            servers_in(_stored_settings(self.folder), self.summary),
+        )
         return Provenance(variant=variant, given=["wording", "method.wording"], served=served)
 
 
