@@ -15,7 +15,7 @@ def command_for(arguments: Arguments, overrides: RunOverrides) -> str:
     words = [f"--config-dir={folder}" for folder in arguments.config_dirs]
     for key, text in overrides.items():
         plus = "+" if key in arguments.added else ""
-        words.append(f"~{key}" if text is None else f"{plus}{key}={redact(as_written(text))}")
+        words.append(f"~{key}" if text is None else redact(f"{plus}{key}={as_written(text)}"))
     return shlex.join(["lmact", *words])
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from lmact.errors import LmactError
+from lmact.errors import LmactError, redact_tree
 from lmact.models.base import Served
 from lmact.results.folder import RunFolder
 from lmact.results.journal import check_format
@@ -63,7 +63,7 @@ def read_provenance(folder: RunFolder) -> Provenance | None:
 
 
 def write_provenance(folder: RunFolder, provenance: Provenance) -> None:
-    document = {"format_version": FORMAT_VERSION, **asdict(provenance)}
+    document = {"format_version": FORMAT_VERSION, **redact_tree(asdict(provenance))}
     write_atomically(folder.path / _NAME, json.dumps(document, indent=1) + "\n")
 
 

@@ -32,7 +32,7 @@ def first_prompt(output_dir, *overrides):
         setting = (
             f"task=grid_world model=gpt-4o model.api_base={provider.url} episodes=1 max_steps=1"
         )
-        summary = evaluate(output_dir, setting, "shots=8", *overrides)
+        summary = evaluate(output_dir, setting, "shots=8 on_change=continue", *overrides)
     return provider.seen[0].text, summary
 
 

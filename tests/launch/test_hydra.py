@@ -180,7 +180,7 @@ def test_hydra_shows_its_views_of_a_forgiving_command_line_without_secrets(run, 
     [
         ("lmact task=ch", "task=cheetah task=chess"),
         ("lmact plan task=Chess shots=0,1 -y task.le", "task.level="),
-        ("lmact -cd . task=nope model=gpt-", "model=gpt-4o"),
+        ("lmact -cd . task=nope model=gpt-4", "model=gpt-4o"),
     ],
 )
 def test_tab_completion(monkeypatch, capsys, line, offered):

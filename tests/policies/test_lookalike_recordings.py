@@ -74,8 +74,8 @@ def test_a_transcript_reads_alike_however_it_was_saved(tmp_path, encoding):
 def test_a_bad_file_is_refused_before_the_run(tmp_path, key, content, message):
     if content:
         (tmp_path / "file").write_bytes(content)
-    chosen = settings(f"model.{key}={tmp_path / 'file'}")
     with pytest.raises(LmactError, match=message):
+        chosen = settings(f"model.{key}={tmp_path / 'file'}")
         chosen.policy.check_setting(chosen.task, "coords", chosen.prompt)
 
 

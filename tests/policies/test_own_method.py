@@ -170,5 +170,5 @@ def test_check_policy_passes_sound_ones_and_refuses_what_it_cannot_play():
     lmact.check_policy("lookup", ROOT / "examples", FEW, explore=0.5)
     with pytest.raises(lmact.LmactError, match="takes a preset's name or a Policy"):
         lmact.check_policy(Leaky)
-    with pytest.raises(lmact.LmactError, match="Cannot check it here: shots=5000"):
+    with pytest.raises(lmact.LmactError, match="cannot be played: shots=5000"):
         lmact.check_policy("nearest", overrides=["shots=5000"])
