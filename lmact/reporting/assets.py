@@ -3,6 +3,7 @@
 Those of the last build are taken over where what they are made from has not changed.
 """
 
+import gc
 import glob
 import json
 import logging
@@ -12,7 +13,7 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -25,6 +26,7 @@ from lmact.reporting.episodes import export_episodes
 from lmact.reporting.publishing import last_build
 from lmact.reporting.runs import Run
 from lmact.results.folder import RunFolder, find_runs
+from lmact.results.journal import Journal
 from lmact.results.loading import current_summary
 from lmact.results.memo import code_digest, fingerprint, is_remembered
 from lmact.system import usable_cores
@@ -32,6 +34,7 @@ from lmact.system import usable_cores
 # Starting a process costs about as much as three figures.
 _JOBS_PER_PROCESS = 20
 _MOST_PROCESSES = 8
+_MOST_BYTES_KEPT = 50_000_000
 # For each asset's `source`, the size and time of each of its files.
 _RECORD = ".lmact-assets.json"
 # A report may have come from someone else, so its record may name nothing outside it.
@@ -49,29 +52,66 @@ class _Asset:
     write: Callable[[], list[str]]
 
 
-def read_ahead(roots: Sequence[Path]) -> None:
-    """Reads the journals of new runs on several cores, so that loading finds them remembered."""
+@dataclass(frozen=True)
+class _ReadOnce(RunFolder):
+    """Keeps the journals that the summary has read, for the player."""
+
+    kept: dict[int, Journal] = field(default_factory=dict, compare=False)
+
+    def journal(self, episode: int) -> Journal:
+        if episode in self.kept:
+            return self.kept.pop(episode)
+        journal = super().journal(episode)
+        if journal.intact_bytes * (len(self.kept) + 1) < _MOST_BYTES_KEPT:
+            self.kept[episode] = journal
+        return journal
+
+
+def read_ahead(
+    roots: Sequence[Path], staging: Path | None, progress: Callable[[int, int], None]
+) -> None:
+    """Reads the journals of new runs on several cores, so that loading finds them remembered.
+
+    Their episodes are written to `staging` meanwhile, for `write_assets` to take over.
+    """
     folders = [each for root in roots for each in find_runs(root) if not is_remembered(each)]
-    if _processes(len(folders)) > 1:
-        with _workers(len(folders)) as workers:
-            list(workers.map(_read_quietly, folders))
+    if _processes(len(folders)) < 2:
+        return
+    record: dict[str, _Stamps] = {}
+    with _workers(len(folders)) as workers:
+        for done, own in enumerate(workers.map(partial(_read_and_stage, staging), folders), 1):
+            record |= own
+            progress(done, len(folders))
+    if staging:
+        _write_record(staging, record)
 
 
-def _read_quietly(folder: RunFolder) -> None:
+def _read_and_stage(staging: Path | None, folder: RunFolder) -> dict[str, _Stamps]:
     # Loading says what is wrong with it.
-    logging.disable()
     with suppress(LmactError, OSError):
-        current_summary(folder)
+        before, folder = fingerprint(folder), _ReadOnce(folder.path)
+        run = Run(current_summary(folder), "", "")
+        if staging and run["scores"]:
+            asset = _episodes_of(run, folder, staging)
+            if asset.source and fingerprint(folder) == before and not asset.write():
+                return {asset.source: _stamps(asset, staging)}
+    return {}
 
 
 def write_assets(
-    site: Path, runs: Sequence[Run], charts: Sequence[Chart], progress: Callable[[int, int], None]
+    site: Path,
+    staging: Path,
+    runs: Sequence[Run],
+    charts: Sequence[Chart],
+    progress: Callable[[int, int], None],
 ) -> dict[Run, list[str]]:
     """Returns what `export_episodes` says of each run."""
     (site / "figures").mkdir()
-    exports = {run: _episodes_of(run, site) for run in runs}
+    exports = {run: _episodes_of(run, run.folder, site) for run in runs}
     assets = [*exports.values(), *(_figure_of(chart, site) for chart in charts)]
-    record = _take_over({asset.source for asset in assets}, last_build(site), site)
+    record: dict[str, _Stamps] = {}
+    for earlier in (staging, last_build(site)):
+        record |= _take_over({asset.source for asset in assets} - {*record}, earlier, site)
     needed = [asset for asset in assets if asset.source not in record]
     problems = {}
     with _workers(len(needed)) as workers:
@@ -80,24 +120,28 @@ def write_assets(
             asset = jobs[job]
             problems[asset] = job.result()
             if asset.source and not problems[asset]:
-                files = (path for pattern in asset.files for path in site.glob(pattern))
-                record[asset.source] = {p.relative_to(site).as_posix(): _stamp(p) for p in files}
+                record[asset.source] = _stamps(asset, site)
             progress(len(problems), len(jobs))
-    (site / _RECORD).write_text(json.dumps(record, separators=(",", ":")), encoding="utf-8")
+    _write_record(site, record)
     return {run: problems.get(asset, []) for run, asset in exports.items()}
 
 
-def _episodes_of(run: Run, site: Path) -> _Asset:
-    records, pictures = fingerprint(run.folder), run.folder.path / "images"
+def _episodes_of(run: Run, folder: RunFolder, site: Path) -> _Asset:
+    records, pictures = fingerprint(folder), folder.path / "images"
     # A folder's time changes when a file is added to it or removed.
     source = records and digest([records, pictures.is_dir() and _stamp(pictures), run.key])
-    write = partial(export_episodes, run.folder, run["episodes"], site, run.key)
+    write = partial(export_episodes, folder, run["episodes"], site, run.key)
     return _Asset(source, [f"episodes/{run.key}/*"], write)
 
 
 def _figure_of(chart: Chart, site: Path) -> _Asset:
     files = [f"figures/{glob.escape(chart.name)}.{suffix}" for suffix in ("png", "pdf")]
     return _Asset(digest([code_digest(), repr(chart)]), files, partial(_draw, chart, site))
+
+
+def _stamps(asset: _Asset, site: Path) -> _Stamps:
+    files = (path for pattern in asset.files for path in site.glob(pattern))
+    return {path.relative_to(site).as_posix(): _stamp(path) for path in files}
 
 
 def _stamp(path: Path) -> list[int]:
@@ -124,6 +168,10 @@ def _take_over(sources: set[str | None], last: Path, site: Path) -> dict[str, _S
     return taken
 
 
+def _write_record(site: Path, record: dict[str, _Stamps]) -> None:
+    (site / _RECORD).write_text(json.dumps(record, separators=(",", ":")), encoding="utf-8")
+
+
 def _read_record(site: Path) -> dict[str, _Stamps]:
     with suppress(OSError, ValueError, TypeError):
         return dict(json.loads((site / _RECORD).read_bytes()))
@@ -148,11 +196,18 @@ def _processes(jobs: int) -> int:
     return min(usable_cores(), jobs // _JOBS_PER_PROCESS, _MOST_PROCESSES)
 
 
+def _start_worker() -> None:
+    signal(SIGINT, SIG_IGN)
+    logging.disable()
+    # Journals are many small objects without cycles, which the collector would scan in vain.
+    gc.set_threshold(200_000)
+
+
 @contextmanager
 def _workers(jobs: int) -> Iterator[Executor]:
     processes = _processes(jobs)
     workers: Executor = (
-        ProcessPoolExecutor(processes, get_context("spawn"), signal, (SIGINT, SIG_IGN))
+        ProcessPoolExecutor(processes, get_context("spawn"), _start_worker)
         if processes > 1
         else ThreadPoolExecutor(1)
     )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from lmact.reporting.assets import read_ahead, write_assets
 from lmact.reporting.filtering import matching
@@ -31,20 +32,22 @@ def build_report(
     """
     roots = [folders] if isinstance(folders, Path) else folders
     roots = [root.expanduser().absolute() for root in roots]
-    read_ahead(roots)
-    everything = read_folders(roots)
-    results = replace(everything, summaries=matching(everything.summaries, only))
-    kept = {summary["folder"] for summary in results.summaries}
-    tasks = group_runs(everything.summaries, lambda run: run["folder"] in kept)
-    runs = [run for task in tasks for run in task.runs]
-    entrants, standings = _numbered_entrants(runs), overall(tasks)
-    with publishing(roots[0] / "report") as site:
+    with TemporaryDirectory(prefix="lmact-report-") as name:
+        staging = Path(name)
+        read_ahead(roots, None if only else staging, progress)
+        everything = read_folders(roots)
+        results = replace(everything, summaries=matching(everything.summaries, only))
+        kept = {summary["folder"] for summary in results.summaries}
+        tasks = group_runs(everything.summaries, lambda run: run["folder"] in kept)
+        runs = [run for task in tasks for run in task.runs]
+        entrants, standings = _numbered_entrants(runs), overall(tasks)
         pages = [TaskPage.of(task, entrants, paper) for task in tasks]
         charts = [chart for page in pages for own in page.charts.values() for chart in own]
-        problems = write_assets(site, runs, charts, progress)
-        write_pages(site, roots, results, pages, problems, overall=standings, only=only)
-        write_spreadsheets(site, results.summaries, pages)
-        write_tables(site, pages, standings)
+        with publishing(roots[0] / "report") as site:
+            problems = write_assets(site, staging, runs, charts, progress)
+            write_pages(site, roots, results, pages, problems, overall=standings, only=only)
+            write_spreadsheets(site, results.summaries, pages)
+            write_tables(site, pages, standings)
     return roots[0] / "report" / "index.html"
 
 

@@ -124,7 +124,8 @@ def _lay_out(figure: Figure, axes: Axes, chart: Chart, legends: Sequence[_Legend
     total = below + height + above + 0.13 * len(basis.splitlines()) + 0.08
     figure.set_size_inches(_WIDTH, total)
     axes.set_position((left / _WIDTH, below / total, 1 - (left + _RIGHT) / _WIDTH, height / total))
-    figure.text(0.5, 1 - 0.08 / total, title, ha="center", va="top", size=9.5, weight="bold")
+    # Not in bold, since embedding a second font would take a quarter of the time.
+    figure.text(0.5, 1 - 0.08 / total, title, ha="center", va="top", size=10)
     figure.text(0.5, 1 - above / total, basis, ha="center", va="top", size=7, color="0.35")
 
 

@@ -6,7 +6,8 @@ import math
 import shlex
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +30,9 @@ def write_script(site: Path, name: str, data: Any) -> None:
 
 def _write_packed(site: Path, name: str, data: Any, tiles: bytes) -> None:
     """A script can hold only text, and Base64 would add a third. In UTF-16 it is a fifteenth."""
-    # Long numbers repeat only by chance, and this strategy passes over such short matches.
-    text = zlib.compressobj(strategy=zlib.Z_FILTERED)
+    # Long numbers repeat only by chance, and this strategy passes over such short matches. A
+    # higher level takes half as long again, and saves a fiftieth.
+    text = zlib.compressobj(4, strategy=zlib.Z_FILTERED)
     parts = (text.compress(_json(data).encode()) + text.flush(), zlib.compress(tiles))
     packed = ",".join(f'[{len(part)},"{_as_characters(part)}"]' for part in parts)
     script = f'lmactLoaded("{name}",[{packed}]);\n'
@@ -129,7 +131,7 @@ def _episode(
         ],
         "measures": [{name: _short(value) for name, value in each.items()} for each in measures],
     }
-    described, tiles = pack_pictures(_png(folder, digest) for digest in pictures)
+    described, tiles = pack_pictures(_pngs(folder, pictures))
     return document | {"pictures": described}, tiles
 
 
@@ -143,11 +145,14 @@ def _call(call: Call) -> tuple[Any, ...]:
     return call.role, call.reply, call.finish, *tokens, call.seconds
 
 
-def _png(folder: RunFolder, digest: str) -> bytes | None:
-    """The player says so where a picture is missing."""
-    try:
-        # Unbuffered, since a sweep has frames by the hundred thousand.
-        with folder.image_path(digest).open("rb", buffering=0) as file:
-            return file.read()
-    except FileNotFoundError:
-        return None
+def _pngs(folder: RunFolder, digests: Iterable[str]) -> Iterator[bytes | None]:
+    """None where a picture is missing, which the player then says."""
+    # A sweep has frames by the hundred thousand, and a `Path` for each costs more than reading it.
+    images = str(folder.path / "images")
+    for digest in digests:
+        try:
+            path = f"{images}/{digest}.png" if digest.isalnum() else folder.image_path(digest)
+            with FileIO(path) as file:
+                yield file.readall()
+        except FileNotFoundError:
+            yield None

@@ -12,7 +12,7 @@ from lmact.results.schema import Summary
 
 
 def common_parent(roots: Sequence[Path]) -> Path:
-    return Path(os.path.commonpath([os.path.abspath(root) for root in roots]))
+    return Path(os.path.commonpath([os.path.normpath(root) for root in roots]))
 
 
 def read_folders(roots: Sequence[Path]) -> Results:

@@ -119,7 +119,7 @@ def variant_settings(summaries: Sequence[Mapping[str, Any]]) -> list[dict[str, A
 
 
 def with_labels(summaries: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Adds a `label` that tells each run from the others, and a `series_label` without its shots."""
+    """Adds a `label` that tells each run from the others, and a `series_label` without shots."""
     named = [
         {**each, "model": each.get("given_label") or each["model"]}
         for each in with_todays_defaults(summaries)

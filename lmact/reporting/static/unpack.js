@@ -51,22 +51,39 @@ async function loadEpisode(name) {
   return { ...data, moves, trials, pictures: unpackPictures(data.pictures, new Uint8Array(tiles)) };
 }
 
+// A PNG's row holds the number of its filter, and each byte's difference from that filter's guess.
+function unfiltered(row, above) {
+  const line = row.subarray(1);
+  const paeth = (...known) => {
+    const distance = (each) => Math.abs(known[0] + known[1] - known[2] - each);
+    return known.reduce((best, each) => (distance(each) < distance(best) ? each : best));
+  };
+  const guess = [() => 0, (left) => left, (_, up) => up, (left, up) => (left + up) >> 1, paeth][row[0]];
+  line.forEach((_, at) => (line[at] += guess(line[at - 1] ?? 0, above[at], above[at - 1] ?? 0)));
+  return line;
+}
+
 // For each picture, a function that gives its address, or null where its file was missing.
-function unpackPictures({ side, palette, frames }, tiles) {
+function unpackPictures({ tile: [rows, bytes], formats, frames }, tiles) {
   let layout = [], newest = 0;
   return frames.map((frame) => {
     if (!Array.isArray(frame)) return frame && (() => `data:image/png;base64,${frame}`);
-    const [width, height, gaps, numbers] = frame;
+    const [format, gaps, numbers] = frame;
+    const [width, height, bits, palette] = formats[format];
     const own = (layout = [...layout]);
     let place = 0;
     gaps.forEach((gap, index) => (own[(place += gap)] = (numbers[index] || ++newest) - 1));
     return () => {
-      const image = new ImageData(width, height), columns = Math.ceil(width / side);
+      const length = 1 + Math.ceil((width * bits) / 8), columns = Math.ceil(length / bytes);
+      const image = new ImageData(width, height);
       image.data.fill(255);
+      let line = new Uint8Array(length - 1);
       for (let y = 0; y < height; y++) {
+        const tileAt = (at) => own[Math.floor(y / rows) * columns + Math.floor(at / bytes)];
+        line = unfiltered(Uint8Array.from({ length }, (_, at) => tiles[(tileAt(at) * rows + (y % rows)) * bytes + (at % bytes)]), line);
         for (let x = 0; x < width; x++) {
-          const tile = own[Math.floor(y / side) * columns + Math.floor(x / side)];
-          image.data.set(palette[tiles[(tile * side + (y % side)) * side + (x % side)]], 4 * (y * width + x));
+          const colour = (line[(x * bits) >> 3] >> (8 - bits - ((x * bits) & 7))) & (2 ** bits - 1);
+          image.data.set(palette.slice(3 * colour, 3 * colour + 3), 4 * (y * width + x));
         }
       }
       const canvas = Object.assign(document.createElement("canvas"), { width, height });
