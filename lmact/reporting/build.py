@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from lmact.reporting.assets import read_ahead, write_assets
+from lmact.reporting.figures import overall_chart
 from lmact.reporting.filtering import matching
 from lmact.reporting.folders import read_folders
 from lmact.reporting.grouping import group_runs
@@ -13,6 +14,7 @@ from lmact.reporting.latex import write_tables
 from lmact.reporting.leaderboards import overall
 from lmact.reporting.pages import TaskPage, write_pages
 from lmact.reporting.publishing import publishing
+from lmact.reporting.questions.best import best_overall
 from lmact.reporting.runs import Run, grouped
 from lmact.reporting.spreadsheets import write_spreadsheets
 
@@ -38,15 +40,27 @@ def build_report(
         everything = read_folders(roots)
         results = replace(everything, summaries=matching(everything.summaries, only))
         kept = {summary["folder"] for summary in results.summaries}
-        tasks = group_runs(everything.summaries, lambda run: run["folder"] in kept)
+        tasks = group_runs(everything.summaries, lambda run: run["folder"] in kept, x)
         runs = [run for task in tasks for run in task.runs]
         entrants, standings = _numbered_entrants(runs), overall(tasks)
         pages = [TaskPage.of(task, entrants, paper) for task in tasks]
         charts = [chart for page in pages for own in page.charts.values() for chart in own]
+        leaders = [*best_overall(standings)]
+        overall_charts = [overall_chart(standings[0], entrants) for _ in leaders]
         with publishing(roots[0] / "report") as site:
-            problems = write_assets(site, staging, runs, charts, progress)
-            write_pages(site, roots, results, pages, problems, overall=standings, only=only)
-            write_spreadsheets(site, results.summaries, pages)
+            problems = write_assets(site, staging, runs, [*charts, *overall_charts], progress)
+            write_pages(
+                site,
+                roots,
+                results,
+                pages,
+                problems,
+                overall=standings,
+                leaders=leaders,
+                overall_charts=overall_charts,
+                only=only,
+            )
+            write_spreadsheets(site, results.summaries, pages, leaders)
             write_tables(site, pages, standings)
     return roots[0] / "report" / "index.html"
 

@@ -21,7 +21,7 @@ class Curve:
     entrant: int
     nth: int
     points: Sequence[Point]
-    # `ideal`, `blind` and `paper` are yardsticks, which are drawn without an entrant's colour.
+    # `ideal`, `blind`, `paper`, `random` and `expert` are drawn without an entrant's colour.
     role: str | None = None
 
 
@@ -38,7 +38,7 @@ class Reference:
 class Chart:
     # Of its files, without the suffix.
     name: str
-    kind: Literal["shots", "trials", "cost", "steps", "bars", "rows"]
+    kind: Literal["shots", "trials", "key", "cost", "steps", "bars", "rows"]
     title: str
     # What it rests on. It is drawn under the title, so that the figure can be read alone.
     basis: str = ""

@@ -6,24 +6,17 @@ from dataclasses import dataclass, replace
 from itertools import chain, combinations
 
 from lmact.reporting.findings import findings
-from lmact.reporting.leaderboards import leaderboard
+from lmact.reporting.leaderboards import contenders, leaderboard
 from lmact.reporting.methods import method_pairs
 from lmact.reporting.pooling import Pooled, TaskVariant
-from lmact.reporting.runs import PROMPT_TOGGLES, Run, grouped
+from lmact.reporting.runs import ADAPTER, PROMPT_TOGGLES, Run, grouped
 from lmact.results.labels import READING
-from lmact.results.paired import Effect, difference, shared_episodes
+from lmact.results.paired import Effect, difference, shared_episodes, shared_means, unpaired
 from lmact.results.samples import Sample
 
 PROMPTS = ("plain", "legal", "cot", "cot_legal")
-# The parts of a run's identity that a control cannot help changing.
-_SIDE_EFFECTS = {
-    "prompt.rules": "wording",
-    "prompt.rewards": "wording",
-    "prompt.layout": "wording",
-    "prompt.past_actions": "wording",
-    "prompt.past_trials": "wording",
-    "demos.noise": "pool",
-}
+# The parts of a run's identity that a control cannot help changing, besides the templates in use.
+_SIDE_EFFECTS = {"demos.noise": "pool", "split": "pool", "prompt.answer": READING}
 # Beyond these, entrants are set against the leader only.
 _MOST_IN_ALL_PAIRS = 12
 
@@ -42,6 +35,10 @@ class Comparison:
 
     def among(self, tests: int) -> "Comparison":
         return replace(self, difference=self.difference.among(tests))
+
+    def reversed(self) -> "Comparison":
+        counts = (self.losses, self.ties, self.wins)
+        return Comparison(self.against, self.own, -self.difference, self.means[::-1], *counts)
 
     @property
     def pair(self) -> frozenset[Pooled]:
@@ -62,13 +59,14 @@ def compare(task: TaskVariant) -> dict[str, list[Comparison]]:
     A pair of settings is tested once on a page, so that it cannot get two verdicts.
     """
     found = findings(task)
-    steps = {frozenset(f.settings): f.effect for f in found if f.question == "first_shots"}
-    tested = {frozenset(each.settings) for each in found if len(each.settings) == 2}
-    from_zero = _paired(_against_zero_shots(task))
+    # A finding's own test keeps its correction. The gain from memory has no row.
+    settled = {frozenset(each.settings): each.effect.tests for each in found if each.is_pair}
+    tested = {frozenset(each.settings) for each in found if each.question == "memory"}
+    controls = chain(_against_plain(task), _strict_against_lenient(task), _against_base(task))
     tables = {}
     for kind, (rows, tests) in {
-        "demonstrations": (from_zero, 0),
-        "controls": (_paired(chain(_against_plain(task), _strict_against_lenient(task))), 0),
+        "demonstrations": (_paired(_against_zero_shots(task)), 0),
+        "controls": (_paired(controls), 0),
         "prompts": (_paired(_against_the_simplest_prompt(task)), 0),
         "methods": (_paired(method_pairs(task)), 0),
         "same_settings": _against_the_leader(task),
@@ -76,18 +74,34 @@ def compare(task: TaskVariant) -> dict[str, list[Comparison]]:
     }.items():
         new = [row for row in rows if row.pair not in tested]
         tested |= {row.pair for row in new}
-        tables[kind] = new, tests or len(new)
-    shares = sum(bool(rows) for rows, _ in tables.values()) * (2 if found else 1)
-    corrected = {
-        kind: [row.among(shares * tests) for row in rows] for kind, (rows, tests) in tables.items()
+        own = [row for row in new if row.pair not in settled]
+        # The first page may quote a table that sets entrants against each other.
+        quoted = any(row.own.first.player != row.against.first.player for row in own)
+        tables[kind] = new, (tests or len(own)) * (task.quoted if quoted else 1) if own else 0
+    shares = sum(bool(tests) for _, tests in tables.values()) * (2 if found else 1)
+    return {
+        kind: [row.among(settled.get(row.pair, shares * tests)) for row in rows]
+        for kind, (rows, tests) in tables.items()
     }
-    # The row of the fewest shots is the finding's own test.
-    others = iter(corrected["demonstrations"])
-    corrected["demonstrations"] = [
-        replace(row, difference=steps[row.pair]) if row.pair in steps else next(others)
-        for row in from_zero
-    ]
-    return corrected
+
+
+def closest_rival(
+    leader: Pooled, rivals: Sequence[Pooled], tables: Mapping[str, Sequence[Comparison]]
+) -> tuple[Comparison, int]:
+    """The leader's weakest row in the tables, and how many of the rivals it does not beat."""
+    known = {row.pair: row for rows in tables.values() for row in rows}
+    rows = []
+    for rival in rivals:
+        if row := known.get(frozenset((leader, rival))):
+            rows.append(row if row.own is leader else row.reversed())
+        else:
+            effect, means = (
+                unpaired(leader.sample, rival.sample),
+                (leader.sample.mean, rival.sample.mean),
+            )
+            rows.append(Comparison(leader, rival, effect, means, 0, 0, 0))
+    weakest = min(rows, key=lambda row: (row.verdict == "better", row.difference.mean))
+    return weakest, sum(row.verdict != "better" for row in rows)
 
 
 def ablations(task: TaskVariant) -> list[dict[str, Pooled]]:
@@ -118,8 +132,7 @@ def _compared(own: Pooled, against: Pooled, first: Sample, second: Sample) -> li
     shared = shared_episodes(first, second)
     gaps = [round(first.scores[each] - second.scores[each], 12) for each in shared]
     wins, losses = sum(gap > 0 for gap in gaps), sum(gap < 0 for gap in gaps)
-    base = second.where(shared.__contains__).mean
-    means = (base + effect.mean, base)
+    means = shared_means(first, second)
     return [Comparison(own, against, effect, means, wins, len(gaps) - wins - losses, losses)]
 
 
@@ -146,6 +159,16 @@ def _strict_against_lenient(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]
             yield by_reading["strict"], by_reading["lenient"]
 
 
+def _against_base(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]]:
+    """A model with an adapter against the same setting without it."""
+    alike = grouped(
+        task.settings, lambda e: (e.first.copy, e.first.settings_without(ADAPTER, "seed"))
+    )
+    for settings in alike.values():
+        adapted = [e for e in settings if any(key.startswith(ADAPTER) for key in e.first.settings)]
+        yield from ((each, base) for each in adapted for base in settings if base not in adapted)
+
+
 def _against_the_simplest_prompt(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]]:
     for simplest, *others in (row.values() for row in ablations(task)):
         yield from ((each, simplest) for each in others)
@@ -155,14 +178,20 @@ def _best_against_best(task: TaskVariant) -> tuple[list[Comparison], int]:
     """Also gives the number of pairs, of which the scores may pick some to show."""
     bests = leaderboard(task)
     few = len(bests) <= _MOST_IN_ALL_PAIRS
-    pairs = combinations(bests, 2) if few else ((bests[0], other) for other in bests[1:])
+    pairs = (
+        combinations(bests, 2)
+        if few
+        else ((a, b) for a in contenders(bests)[:1] for b in bests if b is not a)
+    )
     rows = [row for a, b in pairs for row in _compared(a.chosen, b.chosen, a.sample, b.sample)]
     return rows, math.comb(len(bests), 2)
 
 
 def _against_the_leader(task: TaskVariant) -> tuple[list[Comparison], int]:
     """The scores pick the leader, so the correction is for all pairs and not only those shown."""
-    in_order = sorted(task.plain, key=lambda each: (each["modality"], each["shots"]))
+    in_order = sorted(
+        filter(task.competes, task.settings), key=lambda each: (each["modality"], each["shots"])
+    )
     ignored = ("model.", "method", "tag", "seed", READING)
     alike = grouped(in_order, lambda each: each.first.settings_without(*ignored)).values()
     groups = [group for settings in alike for group in _by_reading(settings)]
@@ -193,9 +222,9 @@ def _against_plain(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]]:
 def _lacks(base: Run, run: Run, controls: Sequence[str]) -> bool:
     """Whether `base` is `run` without these controls."""
     also = [_SIDE_EFFECTS[key] for key in controls if key in _SIDE_EFFECTS]
-    ignored = (*controls, *also, "seed")
+    ignored = (*controls, *also, "wording", "seed")
     return (
         base.controls.keys().isdisjoint(controls)
         and run.settings_without(*ignored) == base.settings_without(*ignored)
-        and ("wording" not in also or run.worded_like(base))
+        and (run.settings["wording"] == base.settings["wording"] or run.worded_like(base))
     )

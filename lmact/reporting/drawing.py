@@ -4,7 +4,8 @@ import math
 import textwrap
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
+from matplotlib.transforms import Bbox
 
 from lmact.reporting.charts import Chart, Curve, Point
-from lmact.reporting.formats import visible
+from lmact.reporting.formats import quantity, visible
+from lmact.results.axes import places
 
 # Okabe and Ito's colours, which the colour-blind can tell apart, and three of Paul Tol's.
 _COLOURS = (
@@ -57,6 +60,7 @@ _STYLE = {
 # In inches. Fixed margins take half the time of a layout engine, and line figures up.
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _BELOW = 5.0, 2.3, 0.68, 0.15, 0.48
 _LEGEND_CHARACTERS = 80
+_NOTE_SIZE = 6.5
 
 _Legend = list[tuple[Artist, str]]
 
@@ -96,6 +100,8 @@ def _figure(chart: Chart) -> Figure:
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
     axes.grid(axis="x" if upright else "y")
     _lay_out(figure, axes, chart, [each for each in (legend, references) if each])
+    if chart.kind == "cost":
+        _label_points(axes, chart)
     return figure
 
 
@@ -118,7 +124,11 @@ def _lay_out(figure: Figure, axes: Axes, chart: Chart, legends: Sequence[_Legend
     below += _BELOW
     left, height = _LEFT, _HEIGHT
     if chart.kind == "rows":
-        left, height = 2.05, 0.3 * len(chart.lines) + 0.2
+        left, height = (
+            2.05,
+            (0.4 if max(len(ln.label) for ln in chart.lines) > 50 else 0.3) * len(chart.lines)
+            + 0.2,
+        )
     title, basis = _wrapped(chart.title, 56), _wrapped(chart.basis, 88)
     above = 0.16 * (title.count("\n") + 1) + 0.1
     total = below + height + above + 0.13 * len(basis.splitlines()) + 0.08
@@ -129,6 +139,13 @@ def _lay_out(figure: Figure, axes: Axes, chart: Chart, legends: Sequence[_Legend
     figure.text(0.5, 1 - above / total, basis, ha="center", va="top", size=7, color="0.35")
 
 
+def _placing(kind: str, values: Sequence[float]) -> Callable[[float], float]:
+    if kind == "key":
+        # As wide as eight doublings, for the same margins.
+        return {value: 8 * place for value, place in places(values).items()}.__getitem__
+    return float if kind == "trials" else _doublings
+
+
 def _doublings(shots: float) -> float:
     """The axis of a curve over shots. The step from none to one is as long as a doubling."""
     return math.log2(shots) + 1 if shots else 0.0
@@ -136,7 +153,8 @@ def _doublings(shots: float) -> float:
 
 def _curves(axes: Axes, chart: Chart) -> _Legend:
     """Points are joined within a band. A lone point has a bar, and an incomplete one is hollow."""
-    place = float if chart.kind == "trials" else _doublings
+    counts = sorted({point.x for line in chart.lines for point in line.points})
+    place = _placing(chart.kind, counts)
     legend: _Legend = []
     alone: defaultdict[float, list[tuple[Point, dict[str, Any]]]] = defaultdict(list)
     for line in (line for line in chart.lines if line.points):
@@ -144,15 +162,13 @@ def _curves(axes: Axes, chart: Chart) -> _Legend:
         if len(joined) == 1:
             alone[joined[0].x].append((joined[0], style))
             joined, style["linestyle"] = [], "none"
-        places = [place(point.x) for point in joined]
-        (handle,) = axes.plot(
-            places, [p.y for p in joined], **style, markevery=len(joined) // 20 + 1
-        )
+        xs = [place(point.x) for point in joined]
+        (handle,) = axes.plot(xs, [p.y for p in joined], **style, markevery=len(joined) // 20 + 1)
         legend.append((handle, line.label))
         if bounds := [point.interval for point in joined if point.interval]:
             lows, highs = zip(*bounds, strict=True)
             alpha = 0.05 if line.role else 0.09 if line.nth else 0.16
-            axes.fill_between(places, lows, highs, color=style["color"], alpha=alpha, lw=0)
+            axes.fill_between(xs, lows, highs, color=style["color"], alpha=alpha, lw=0)
         for point in (point for point in joined if not point.complete):
             axes.plot([place(point.x)], [point.y], **style, mfc="white")
     for points in alone.values():
@@ -163,13 +179,12 @@ def _curves(axes: Axes, chart: Chart) -> _Legend:
             if point.interval:
                 axes.plot([x] * 2, point.interval, color=style["color"], lw=0.9)
             axes.plot([x], [point.y], **style, mfc=None if point.complete else "white")
-    counts = sorted({int(point.x) for line in chart.lines for point in line.points})
     ticks = counts[:1]
-    room = (place(counts[-1]) - place(counts[0])) / 14
+    room = (place(counts[-1]) - place(counts[0])) / min(14, 64 / (len(quantity(counts[-1])) + 2))
     for count in counts[1:]:
         if place(count) - place(ticks[-1]) >= room:
             ticks.append(count)
-    axes.set_xticks([place(count) for count in ticks], (f"{count:,}" for count in ticks))
+    axes.set_xticks([place(count) for count in ticks], map(quantity, ticks))
     axes.set_xlim(place(counts[0]) - 0.3, place(counts[-1]) + 0.3)
     return legend + _hollow_marker(chart)
 
@@ -186,16 +201,37 @@ def _cost(axes: Axes, chart: Chart) -> _Legend:
         legend.append((handle, line.label))
         for point in line.points:
             axes.plot([point.x] * 2, point.interval or (point.y, point.y), lw=0.9, alpha=0.5, **ink)
-            axes.annotate(
-                point.note, (point.x, point.y), (3, 3), textcoords="offset points", size=6.5, **ink
-            )
+            if not point.complete:
+                axes.plot([point.x], [point.y], **style, mfc="white")
     costs = [point.x for line in chart.lines for point in line.points]
     low, high = min(costs) / 1.6, max(costs) * 1.6
     axes.set(xscale="log", xlim=(low, high))
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 200 else (1,)))
     axes.xaxis.set_major_formatter(lambda x, _: f"{x:,.10f}".rstrip("0").rstrip("."))
     axes.minorticks_off()
-    return legend
+    return legend + _hollow_marker(chart)
+
+
+def _label_points(axes: Axes, chart: Chart) -> None:
+    """Each note takes the first free corner of its point. One that finds none is left out."""
+    em = _NOTE_SIZE * axes.figure.dpi / 72
+    at = axes.transData.transform
+    points = [(line, point) for line in chart.lines for point in reversed(line.points)]
+    taken = [Bbox([at((p.x, p.y))] * 2).padded(0.35 * em) for _, p in points]
+    for line, point in points:
+        x, y = at((point.x, point.y))
+        width = 0.6 * em * len(point.note)
+        for right, up in product((0.5 * em, -0.5 * em - width), (0.5 * em, -1.5 * em)):
+            box = Bbox.from_bounds(x + right, y + up, width, em)
+            if (
+                box.x1 < axes.figure.bbox.x1
+                and box.x0 > axes.bbox.x0
+                and not box.count_overlaps(taken)
+            ):
+                taken.append(box.padded(0.3 * em))
+                where = axes.transData.inverted().transform(box.p0)
+                axes.text(*where, point.note, size=_NOTE_SIZE, color=_colour(line), va="bottom")
+                break
 
 
 def _steps(axes: Axes, chart: Chart) -> _Legend:
@@ -214,8 +250,8 @@ def _bars(axes: Axes, chart: Chart) -> _Legend:
     for index, line in enumerate(chart.lines):
         style: dict[str, Any] = {"facecolor": _colour(line), "edgecolor": "white", "lw": 0.3}
         style["hatch"] = _HATCHES[(line.nth + line.entrant // len(_COLOURS)) % len(_HATCHES)]
-        places = [point.x - 0.4 + width * (index + 0.5) for point in line.points]
-        axes.bar(places, [point.y for point in line.points], width, **style)
+        xs = [point.x - 0.4 + width * (index + 0.5) for point in line.points]
+        axes.bar(xs, [point.y for point in line.points], width, **style)
         legend.append((Patch(**style), _marked(line)))
     axes.set_xticks(range(len(chart.categories)), chart.categories)
     axes.set_xlim(-0.55, len(chart.categories) - 0.45)
@@ -233,7 +269,7 @@ def _rows(axes: Axes, chart: Chart) -> _Legend:
                 continue
             axes.plot(point.interval or (point.y, point.y), [row, row], color=colour)
             axes.plot([point.y], [row], "o", color=colour, mfc=None if point.complete else "white")
-    labels = [_wrapped(line.label, 31, most_lines=2) for line in chart.lines]
+    labels = [_wrapped(line.label, 31, most_lines=3) for line in chart.lines]
     axes.set_yticks(range(len(labels)), labels, size=7.5)
     axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.xaxis.set_major_locator(MaxNLocator(5))
@@ -245,6 +281,7 @@ def _rows(axes: Axes, chart: Chart) -> _Legend:
 _PAINTERS = {
     "shots": _curves,
     "trials": _curves,
+    "key": _curves,
     "cost": _cost,
     "steps": _steps,
     "bars": _bars,
@@ -262,6 +299,8 @@ def _line_style(line: Curve) -> dict[str, Any]:
         "marker": _MARKERS[(line.entrant + line.nth) % len(_MARKERS)],
         "linestyle": _DASHES[line.nth % len(_DASHES)],
     }
+    if line.role in ("random", "expert"):
+        return {**_REFERENCES[line.role], "lw": 0.9, "zorder": 1}
     if line.role == "paper":
         return {**style, "linestyle": "-", "lw": 0.7, "ms": 3.2, "zorder": 1.5}
     return {**style, "lw": 1.1, "ms": 3} if line.role else style

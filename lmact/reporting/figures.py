@@ -5,17 +5,15 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeAlias
 
+from lmact.reporting.chart_parts import basis_of, figure_name, references, score_point
 from lmact.reporting.charts import Chart, Curve, Point, Reference
 from lmact.reporting.comparisons import Comparison
 from lmact.reporting.formats import counted, counted_between
-from lmact.reporting.grouping import file_name
-from lmact.reporting.leaderboards import leaderboard, ranks
+from lmact.reporting.leaderboards import Overall, leaderboard, ranks
 from lmact.reporting.methods import name_with_method, with_methods
 from lmact.reporting.paper import paper_curves, paper_scores
 from lmact.reporting.pooling import Pooled, TaskVariant
 from lmact.reporting.runs import grouped
-from lmact.results.labels import in_words
-from lmact.results.samples import Estimate
 
 # Settings that make one line.
 _Series: TypeAlias = Sequence[Pooled]
@@ -32,7 +30,7 @@ _YARDSTICKS = {
     "ideal": "ideal learner (ceiling)",
     "blind": "one demonstration replayed blindly",
 }
-_OWN_ACTIONS, _OUTPUT_LIMIT = "prompt.past_actions", "model.max_tokens"
+_OWN_ACTIONS = "prompt.past_actions"
 # With more lines than these, controls are left to their own section.
 _MOST_LINES = 8
 _OTHER_READING = "Replies are read leniently here, and were read strictly in the paper."
@@ -78,32 +76,32 @@ class TaskCharts:
                 )
                 if sum(len(line.points) for line in chart.lines) > 1:
                     caption = (
-                        "Each point is marked with its shots. Those with no such cost are left out."
+                        "A line joins a method's shots. Settings with no such cost are left out."
                     )
                     yield replace(chart, kind="cost", x_label=x_label, caption=caption)
 
     def ablations(self) -> Iterator[Chart]:
-        """The paper's figures of past actions and of the length of the output."""
+        """The paper's figure of past actions."""
         for modality, curves in self._curves.items():
             hidden = [c for c in curves if c[0].first.controls.keys() == {_OWN_ACTIONS}]
             if uses := {curve[0].first.use_of_prompt for curve in hidden}:
                 plain = [c for c in curves if c[0].first.plain and c[0].first.use_of_prompt in uses]
                 topic = "with and without its own past actions"
                 yield self._scores("past-actions", modality, topic, plain + hidden, _score)
-            limited = (each for each in chain(*curves) if _output_limit(each))
-            alike = grouped(limited, lambda e: e.first.settings_without(_OUTPUT_LIMIT, "seed"))
-            varied = [sorted(own, key=_output_limit) for own in alike.values()]
-            if varied := [own for own in varied if len(set(map(_output_limit, own))) > 1]:
-                yield self._over_output_limits(modality, varied)
 
     def best_scores(self) -> Iterator[Chart]:
-        bests = [best for best, (rank, _) in ranks(leaderboard(self._task)).items() if rank]
+        bests = leaderboard(self._task)
+        places = ranks(bests)
         lines = [
             Curve(
-                _YARDSTICKS.get(best.chosen.role or "", best.entrant),
+                _YARDSTICKS.get(best.chosen.role or "", best.entrant)
+                + ("" if places[best][0] else " (no rank)"),
                 self._entrants[best.entrant],
                 0,
-                [_point(0, best.score, best.chosen), Point(0, best.score_best, note="best of all")],
+                [
+                    score_point(0, best.score, best.chosen),
+                    Point(0, best.score_best, note="best of all"),
+                ],
                 best.chosen.role,
             )
             for best in bests
@@ -128,7 +126,7 @@ class TaskCharts:
                 caption=caption,
                 x_label="Score",
                 lines=lines,
-                references=self._references(),
+                references=references(self._task),
             )
 
     def replays(self) -> Iterator[Chart]:
@@ -138,7 +136,7 @@ class TaskCharts:
             yield Chart(
                 **self._naming("replay", modality, "copying one demonstration"),
                 kind="steps",
-                basis=_basis(own),
+                basis=basis_of(own),
                 caption="The share of replies that match the demonstration, at each step.",
                 x_label="Step",
                 y_label="Replay accuracy",
@@ -178,7 +176,7 @@ class TaskCharts:
                 "demonstrations and task settings, so the comparison is rough."
             )
             return replace(chart, lines=[*chart.lines, *overlay], caption=caption)
-        if (paper := self._task.paper) and not self._task.reads_leniently:
+        if self._paper and (paper := self._task.paper):
             best = Reference("paper", "best in Ruoss et al.", paper.best)
             caption = f"{chart.caption} The paper's best is over all modalities."
             return replace(chart, references=[*chart.references, best], caption=caption)
@@ -211,14 +209,6 @@ class TaskCharts:
             lines=lines,
         )
 
-    def _over_output_limits(self, modality: str, varied: Sequence[_Series]) -> Chart:
-        chart = self._scores("output-length", modality, "against output length", varied, _limited)
-        lines = [
-            replace(line, label=f"{own[0]['model']}: {own[0].setting}")
-            for line, own in zip(chart.lines, varied, strict=True)
-        ]
-        return replace(chart, x_label="Most output tokens in a reply", lines=lines)
-
     def _scores(
         self, figure: str, modality: str, topic: str, curves: Sequence[_Series], points: _Points
     ) -> Chart:
@@ -226,12 +216,12 @@ class TaskCharts:
         return Chart(
             **self._naming(figure, modality, f"score {topic}"),
             kind="shots",
-            basis=f"{_basis(settings)}, with 95% intervals",
+            basis=f"{basis_of(settings)}, with 95% intervals",
             caption=f"The mean score {topic}.",
             x_label=_SHOTS,
             y_label="Score",
             lines=self._lines(curves, points),
-            references=self._references(blind=all(each.role != "blind" for each in settings)),
+            references=references(self._task, blind=all(each.role != "blind" for each in settings)),
         )
 
     def _rates(self, modality: str, curves: Sequence[_Series]) -> Iterator[Chart]:
@@ -242,7 +232,7 @@ class TaskCharts:
             yield Chart(
                 **self._naming(name, modality, y_label.lower()),
                 kind="shots",
-                basis=_basis(list(chain(*curves))),
+                basis=basis_of(list(chain(*curves))),
                 caption=caption,
                 x_label=_SHOTS,
                 y_label=y_label,
@@ -257,7 +247,7 @@ class TaskCharts:
         return Chart(
             **self._naming("run-lengths", modality, "runs of equal actions"),
             kind="bars",
-            basis=_basis(largest),
+            basis=basis_of(largest),
             caption="How long the same action was kept up, at each series' most shots.",
             x_label="Length of the run of equal actions",
             y_label="Share of all actions",
@@ -270,9 +260,8 @@ class TaskCharts:
         )
 
     def _naming(self, figure: str, modality: str, topic: str) -> dict[str, Any]:
-        task = self._task
-        name = f"{task.slug}-{file_name(modality)}-{figure}"
-        return {"name": name, "title": f"{task.title}: {topic}"}
+        name = figure_name(self._task, modality, figure)
+        return {"name": name, "title": f"{self._task.title}: {topic}"}
 
     def _lines(self, curves: Sequence[_Series], points: _Points) -> list[Curve]:
         mixed = len({curve[0]["prompt"] for curve in curves if curve[0].calls}) > 1
@@ -291,14 +280,23 @@ class TaskCharts:
             lines.append(Curve(name, colour, nth, own, first.role))
         return lines
 
-    def _references(self, *, blind: bool = True) -> list[Reference]:
-        lines, task = [], self._task
-        if task.baselines:
-            lines.append(Reference("random", "random play", task.baselines["random"]))
-            lines.append(Reference("expert", "expert", task.baselines["expert"]))
-        if blind and task.blind is not None:
-            lines.append(Reference("blind", "one demonstration replayed blindly", task.blind))
-        return lines
+
+def overall_chart(table: Overall, entrants: Mapping[str, int]) -> Chart:
+    lines = []
+    for each in table.standings:
+        complete = all(best.chosen.complete for best in each.bests)
+        point = Point(0, each.score.mean, (each.score.low, each.score.high), complete)
+        lines.append(Curve(each.entrant, entrants[each.entrant], 0, [point], each.chosen.role))
+    return Chart(
+        name="overall",
+        kind="rows",
+        title=f"Each model at its best setting, over {counted(len(table.tasks), 'task')}",
+        basis=f"{', '.join(task.title for task in table.tasks)}; with 95% intervals",
+        caption="The mean normalised score.",
+        x_label="Normalised score",
+        lines=lines,
+        references=[Reference("random", "random play", 0), Reference("expert", "expert", 1)],
+    )
 
 
 def _worth_drawing(curves: Sequence[_Series]) -> list[_Series]:
@@ -313,19 +311,6 @@ def _worth_drawing(curves: Sequence[_Series]) -> list[_Series]:
         kept += [c for c in controls if len(c) > 1 or len(controls) <= 2 or not plain]
     plain = [curve for curve in kept if curve[0].first.plain]
     return plain if plain and len(kept) > _MOST_LINES else kept
-
-
-def _basis(settings: Sequence[Pooled]) -> str:
-    prompts = {each["prompt"] for each in settings if each.calls}
-    words = [f"Observations as {settings[0]['modality']}"]
-    words += [in_words({"prompt": prompt}) for prompt in prompts if len(prompts) == 1]
-    words.append(counted_between([len(each.sample) for each in settings], "episode") + " a point")
-    seeds = [each.sample.seeds for each in settings]
-    if any(each.sample.one_draw for each in settings):
-        words[-1] += f" on {counted_between(seeds, 'draw')}"
-    elif max(seeds) > 1:
-        words[-1] += f" from {counted_between(seeds, 'seed')}"
-    return ", ".join(words)
 
 
 def _with_shots(setting: Pooled) -> str:
@@ -344,25 +329,12 @@ def _source(setting: Pooled) -> str:
     )
 
 
-def _output_limit(setting: Pooled) -> int:
-    limit = setting.calls and (setting.first.config | setting.first.settings).get(_OUTPUT_LIMIT)
-    return limit if isinstance(limit, int) else 0
-
-
-def _point(x: float, score: Estimate, setting: Pooled) -> Point:
-    return Point(x, score.mean, (score.low, score.high), setting.complete)
-
-
 def _score(setting: Pooled) -> list[Point]:
-    return [_point(setting["shots"], setting.score, setting)]
-
-
-def _limited(setting: Pooled) -> list[Point]:
-    return [_point(_output_limit(setting), setting.score, setting)]
+    return [score_point(setting["shots"], setting.score, setting)]
 
 
 def _by_trial(setting: Pooled) -> list[Point]:
-    return [_point(n, each.estimate(), setting) for n, each in enumerate(setting.by_trial, 1)]
+    return [score_point(n, each.estimate(), setting) for n, each in enumerate(setting.by_trial, 1)]
 
 
 def _seen(setting: Pooled) -> list[Point]:
@@ -372,7 +344,15 @@ def _seen(setting: Pooled) -> list[Point]:
 def _against(cost: str) -> _Points:
     def points(setting: Pooled) -> list[Point]:
         x = getattr(setting, cost)
-        return [replace(_point(x, setting.score, setting), note=str(setting["shots"]))] if x else []
+        return (
+            [
+                replace(
+                    score_point(x, setting.score, setting), note=counted(setting["shots"], "shot")
+                )
+            ]
+            if x
+            else []
+        )
 
     return points
 

@@ -19,17 +19,26 @@ def visible(text: str) -> str:
 def number(value: float | None, sign: str = "-", digits: int | None = None) -> str:
     if value is None:
         return NOTHING
-    rounded = round(value, digits := digits or (2 if abs(value) < 100 else 1)) + 0.0
+    if digits is None:
+        digits = 2 if abs(value) < 100 else 1
+    rounded = round(value, digits) + 0.0
     return f"{rounded:{sign if rounded else '-'},.{digits}f}".replace("-", "\N{MINUS SIGN}")
 
 
-def signed(effect: Effect) -> list[str]:
+def signed(effect: Effect, *, share: bool = False) -> list[str]:
     """The estimate and its bounds, with enough digits that rounding cannot hide the verdict."""
     values = (effect.mean, effect.low, effect.high)
     digits = 3 if effect.high - effect.low < 0.1 else 2 if max(map(abs, values)) < 100 else 1
     while any(bound and not round(bound, digits) for bound in values[1:]):
         digits += 1
+    if share:
+        return [f"{number(100 * value, '+', max(digits - 2, 0))}%" for value in values]
     return [number(value, "+", digits) for value in values]
+
+
+def quantity(value: float) -> str:
+    """A setting's value."""
+    return f"{value:,.10g}"
 
 
 def p_value(p: float) -> str:

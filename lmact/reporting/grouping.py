@@ -7,9 +7,17 @@ from dataclasses import replace
 from typing import Any
 
 from lmact.core import digest
-from lmact.reporting.pooling import TaskVariant
-from lmact.reporting.runs import IMPORT_KEYS, PROMPT_TOGGLES, TASK_KEYS, Run, grouped
-from lmact.results.labels import in_words, variant_settings, variants, with_todays_defaults
+from lmact.errors import LmactError
+from lmact.reporting.pooling import Swept, TaskVariant
+from lmact.reporting.runs import ADAPTER, IMPORT_KEYS, PROMPT_TOGGLES, TASK_KEYS, Run, grouped
+from lmact.results.axes import OWN_AXES, swept_lines
+from lmact.results.labels import (
+    as_overrides,
+    in_words,
+    under_label,
+    variant_settings,
+    with_todays_defaults,
+)
 from lmact.results.schema import Summary
 
 _OF_THE_TASK = TASK_KEYS + IMPORT_KEYS
@@ -17,9 +25,14 @@ _OF_THE_ENTRANT = ("model.", "method", "tag", "copy")
 
 
 def group_runs(
-    summaries: Sequence[Summary], keep: Callable[[Run], bool] = lambda run: True
+    summaries: Sequence[Summary],
+    keep: Callable[[Run], bool] = lambda run: True,
+    x: str | None = None,
 ) -> list[TaskVariant]:
-    """Names and ablations are worked out from all the runs, before `keep` leaves some out."""
+    """Names and ablations are worked out from all the runs, before `keep` leaves some out.
+
+    With `x`, no other numeric key becomes an axis.
+    """
     scored = with_todays_defaults(_worth_showing(summaries))
     titles = _names(scored, "task", _OF_THE_TASK, _games(scored))
     described = _described([_without_seed(summary) for summary in scored], titles)
@@ -32,8 +45,27 @@ def group_runs(
         runs = list(filter(keep, _with_choosers_marked([run for _, run in own])))
         runs.sort(key=lambda r: (r["modality"], r.entrant, r.detail, r["shots"], r.seed))
         tasks += [TaskVariant(title, file_name(title), runs)] if runs else []
-    with_curves = sum(task.has_curves for task in tasks)
-    return [replace(task, tasks_with_curves=with_curves) for task in tasks]
+    _add_swept(tasks, x)
+    overall = sum(task.standard and task.has_rivals for task in tasks) > 1
+    quoted = sum(task.has_findings for task in tasks) + overall
+    for task in tasks:
+        task.quoted = max(quoted, 1)
+    return tasks
+
+
+def _add_swept(tasks: Sequence[TaskVariant], x: str | None) -> None:
+    """Each line goes on the page of its lowest value."""
+    played = [(task, each, run) for task in tasks for each in task.settings for run in each.runs]
+    places = {id(run.summary): (task, each) for task, each, run in played}
+    lines = swept_lines([run.summary for *_, run in played])
+    if x and x not in (keys := [*OWN_AXES, *sorted({line.key for line in lines})]):
+        raise LmactError(
+            f"--x {x}: no runs differ in that numeric key alone. It can be {', '.join(keys)}."
+        )
+    for line in (line for line in lines if x in (None, line.key)):
+        own = {value: places[id(runs[0])] for value, runs in line.runs.items()}
+        task, _ = own[min(own)]
+        task.swept = [*task.swept, Swept(line, {value: each for value, (_, each) in own.items()})]
 
 
 def _worth_showing(summaries: Sequence[Summary]) -> list[Summary]:
@@ -67,9 +99,9 @@ def _described(
     labels = _given_labels(summaries)
     pairs = list(zip(summaries, labels, strict=True))
     bearers = Counter(label for label, _ in {(label, digest(_entrant(s))) for s, label in pairs})
-    # A label stands for the model and its settings, unless several models or methods bear it.
+    # A label stands for the method too, unless several bear it.
     shown = [
-        {**s, "model": label} | ({"variant": {}} if bearers[label] == 1 else {}) if label else s
+        {**under_label(s, label)} | ({"variant": {}} if label and bearers[label] == 1 else {})
         for s, label in pairs
     ]
     identities = [_entrant(s) | ({"label": label} if label else {}) for s, label in pairs]
@@ -78,6 +110,7 @@ def _described(
     details = variant_settings(
         [
             {**summary, "task": title, "model": entrant, "variant": _rest(summary, named)}
+            | {"given_label": None}
             for summary, title, entrant in zip(summaries, titles, entrants, strict=True)
         ]
     )
@@ -158,15 +191,21 @@ def _names(
     # After the model's name, `model.players=1` is as clear without its first word.
     prefix = re.compile(rf"(?<!\S){kind}\.(?=[\w.]+=)")
     names = {
-        key: f"{each[kind]} {prefix.sub('', variant)}".rstrip()
+        key: f"{each[kind]} {prefix.sub('', _after_name(variant))}".rstrip()
         for (key, each), variant in zip(
-            distinct.items(), variants([*distinct.values()]), strict=True
+            distinct.items(), variant_settings([*distinct.values()]), strict=True
         )
     }
     # Long values are shortened in a name, which can make two alike.
     uses = Counter(names.values())
     unique = {key: name if uses[name] == 1 else f"{name} #{key[:6]}" for key, name in names.items()}
     return [unique[digest(identity)] for identity in identities]
+
+
+def _after_name(variant: Mapping[str, Any]) -> str:
+    worded = {key: value for key, value in variant.items() if key == ADAPTER}
+    typed = {key: value for key, value in variant.items() if key not in worded}
+    return f"{as_overrides(typed)} {in_words(worded)}".strip()
 
 
 def _part(summary: Mapping[str, Any], prefixes: tuple[str, ...]) -> dict[str, Any]:

@@ -1,15 +1,22 @@
-"""The main tables as LaTeX, for `\\input` in a paper that loads booktabs."""
+"""The main tables as LaTeX, for `\\input` in a paper that loads booktabs.
+
+Columns of words share what the columns of numbers leave of the line, and wrap. A table with too
+many rows or columns for a page is cut into several.
+"""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path
 
 from lmact.reporting.comparisons import Comparison
-from lmact.reporting.findings import UNITS
-from lmact.reporting.formats import counted_between, number, p_value, signed, visible
+from lmact.reporting.finding import Finding, setting_name
+from lmact.reporting.formats import number, p_value, signed, visible
 from lmact.reporting.leaderboards import Best, Overall, ranks
 from lmact.reporting.pages import TaskPage
+from lmact.reporting.pooling import Pooled
 from lmact.results.paired import Effect
 from lmact.results.samples import Estimate
 
@@ -26,87 +33,171 @@ _ESCAPES = {
     "\N{MINUS SIGN}": "$-$",
     "\N{EN DASH}": "--",
 }
-_SPECIAL = re.compile(f"[{re.escape(''.join(_ESCAPES))}]")
-_EFFECT = ["95% interval", "p", "Verdict"]
-
-# The columns' alignment, and the rows with the headings first.
-_Table = tuple[str, list[list[str]]]
+# The accents that pdflatex can set with its default fonts.
+_ACCENTED = re.compile("[A-Za-z][\u0300-\u0303\u0308]")
+_COMMON_LETTERS = range(0xC0, 0x100)
+# A line may break after each of these pieces of a long word.
+_PIECE = re.compile(r"[^=/._,-]{1,6}[=/._,-]*|[=/._,-]{1,6}")
+_LONGEST_WHOLE_WORD = 14
+_EM_PER_DIGIT, _EM_BETWEEN_COLUMNS = 0.56, 0.8
+# For guessing a table's height, at the narrowest line that it is made for.
+_CHARACTERS_IN_A_LINE, _LINES_ON_A_PAGE = 68, 44
+_TASKS_IN_A_TABLE = 3
+_EFFECT = ["Estimate\n95% interval", "p", "Verdict"]
+_INCOMPLETE = "\N{DAGGER}"
 _Places = tuple[int | None, int | None]
 
 
+@dataclass(frozen=True)
+class _Table:
+    # How many columns hold words. They come first.
+    wide: int
+    head: Sequence[str]
+    # A cell of the other columns breaks only where it has a line break.
+    rows: Sequence[Sequence[str]]
+
+
 def write_tables(site: Path, pages: Sequence[TaskPage], overall: Sequence[Overall]) -> None:
-    tables = {f"{page.task.slug}-{name}": own for page in pages for name, own in _of_task(page)}
+    files = {f"{page.task.slug}-{name}": [own] for page in pages for name, own in _of_task(page)}
     if overall:
-        tables["overall"] = _overall(overall[0])
+        files["overall"] = [*_overall(overall[0])]
     (site / "tables").mkdir()
-    for name, (columns, rows) in tables.items():
-        head, *body = (" & ".join(map(escaped, row)) + r" \\" for row in rows)
-        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body]
-        lines += [r"\bottomrule", r"\end{tabular}", ""]
-        (site / "tables" / f"{name}.tex").write_text("\n".join(lines), encoding="utf-8")
+    for name, tables in files.items():
+        text = "\\par\\medskip\n".join(part for table in tables for part in _tabulars(table))
+        size = rf"\footnotesize\setlength{{\tabcolsep}}{{{_EM_BETWEEN_COLUMNS / 2}em}}"
+        (site / "tables" / f"{name}.tex").write_text(
+            f"{{{size}%\n{text}\\par}}\n", encoding="utf-8"
+        )
 
 
 def escaped(text: str) -> str:
-    return _SPECIAL.sub(lambda match: _ESCAPES[match[0]], visible(text))
+    return "".join(map(_character, visible(text)))
+
+
+def _character(character: str) -> str:
+    if character == _INCOMPLETE:
+        return r"\dag{}"
+    accented = _ACCENTED.fullmatch(unicodedata.normalize("NFD", character))
+    if (
+        character in _ESCAPES
+        or character.isascii()
+        or (accented and ord(character) in _COMMON_LETTERS)
+    ):
+        return _ESCAPES.get(character, character)
+    return f"U+{ord(character):04X}"
+
+
+def _wrapping(text: str) -> str:
+    def word(own: str) -> str:
+        plain = own.isascii() and len(own) <= _LONGEST_WHOLE_WORD and sum(map(str.isupper, own)) < 6
+        pieces = [own] if plain else _PIECE.findall(own) if own.isascii() else own
+        return r"\allowbreak{}".join(map(escaped, pieces))
+
+    return " ".join(map(word, visible(text).split(" ")))
+
+
+def _tabulars(table: _Table) -> Iterator[str]:
+    wide, columns = table.wide, [*zip(table.head, *table.rows, strict=True)]
+    digits = sum(max(map(len, "\n".join(own).split("\n"))) for own in columns[wide:])
+    taken = _EM_PER_DIGIT * digits + _EM_BETWEEN_COLUMNS * (len(columns) - 1)
+    width = rf"\dimexpr(\linewidth-{taken:.1f}em)/{wide}\relax"
+    characters = max((_CHARACTERS_IN_A_LINE - taken / _EM_PER_DIGIT) / wide, 8)
+
+    def line(row: Sequence[str]) -> str:
+        cells = [
+            rf"\parbox[t]{{{width}}}{{\raggedright\strut {_wrapping(c)}\strut}}" for c in row[:wide]
+        ]
+        for cell in row[wide:]:
+            lines = r"\\".join(map(escaped, cell.split("\n")))
+            stacked = rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{lines}\end{{tabular}}"
+            cells.append(stacked if "\n" in cell else lines)
+        return " &\n  ".join(cells) + r" \\"
+
+    parts, height = [list[Sequence[str]]()], 0.0
+    for row in table.rows:
+        own = max(2.0, *(1 + len(cell) / characters for cell in row[:wide]))
+        if parts[-1] and height + own > _LINES_ON_A_PAGE:
+            parts, height = [*parts, []], 0.0
+        parts[-1].append(row)
+        height += own
+    for rows in parts:
+        alignment = "l" * wide + "r" * (len(columns) - wide)
+        lines = [rf"\noindent\begin{{tabular}}{{@{{}}{alignment}@{{}}}}", r"\toprule"]
+        lines += [line(table.head), r"\midrule", *map(line, rows), r"\bottomrule"]
+        if any(_INCOMPLETE in cell for row in rows for cell in row):
+            note = r"\dag{} An incomplete run."
+            lines.append(rf"\multicolumn{{{len(columns)}}}{{@{{}}l}}{{{note}}}")
+        yield "\n".join([*lines, r"\end{tabular}", ""])
 
 
 def _of_task(page: TaskPage) -> Iterator[tuple[str, _Table]]:
     if page.findings:
-        rows = [[f.name, UNITS[f.question], f.basis, *_effect(f.effect)] for f in page.findings]
-        yield "findings", ("lllrrrl", [["Model", "Unit", "Basis", "Change", *_EFFECT], *rows])
+        yield "findings", _Table(1, ["Finding", *_EFFECT], [*map(_finding, page.findings)])
     if page.bests:
-        head = ["Model", "Setting", "Episodes", "Score (95% interval)", "Settings", "Best of all"]
-        yield "leaderboard", ("llrrrr", [head, *starmap(_standing, ranks(page.bests).items())])
+        head = ["Model", "Setting", "Episodes", "Score\n95% interval", "Settings", "Best\nof all"]
+        yield "leaderboard", _Table(2, head, [*starmap(_standing, ranks(page.bests).items())])
     if page.task.curves:
-        yield "scores", _scores(page)
+        rows = [_score(each) for curve in page.task.curves for each in curve]
+        head = ["Model", "Modality", "Shots", "Episodes", "Score", "95% interval"]
+        yield "scores", _Table(2, head, rows)
     for kind, comparisons in page.comparisons.items():
         if comparisons:
-            head = ["Setting", "Against", "Episodes", "Difference", *_EFFECT]
-            yield kind, ("llrrrrl", [head, *map(_comparison, comparisons)])
+            head = ["Setting", "Against", "Episodes", *_EFFECT]
+            yield kind, _Table(2, head, [*map(_comparison, comparisons)])
 
 
-def _scores(page: TaskPage) -> _Table:
-    shots = sorted({each["shots"] for each in page.task.settings})
-    rows = [["Model", "Modality", "Episodes", *(f"Shots: {count}" for count in shots)]]
-    for curve in page.task.curves:
-        cells = {each["shots"]: _estimate(each.score) for each in curve}
-        episodes = counted_between([len(each.sample) for each in curve], "").rstrip(" s")
-        rows.append([curve[0].name, curve[0]["modality"], episodes])
-        rows[-1] += [cells.get(count, number(None)) for count in shots]
-    return "llr" + "r" * len(shots), rows
+def _marked(text: str, *settings: Pooled) -> str:
+    return text if all(each.complete for each in settings) else f"{text} {_INCOMPLETE}"
 
 
-def _overall(table: Overall) -> _Table:
-    rows = [["Model", "Normalised (95% interval)", *(task.title for task in table.tasks)]]
-    for each, places in ranks(table.standings).items():
-        by_task = (number(best.normalized.mean) for best in each.bests if best.normalized)
-        rows.append([_name(each.entrant, places), _estimate(each.score), *by_task])
-    return "l" + "r" * (len(table.tasks) + 1), rows
+def _finding(finding: Finding) -> list[str]:
+    words = _marked(f"{finding.name} {finding.claim}", *finding.settings)
+    basis = ", ".join(filter(None, [finding.unit, finding.basis, finding.effect.untested]))
+    return [f"{words} ({basis})", *_effect(finding.effect, share=finding.share)]
 
 
-def _name(entrant: str, places: _Places) -> str:
-    return entrant if places[0] else f"{entrant} (no rank)"
+def _score(each: Pooled) -> list[str]:
+    setting = [_marked(each.name, each), each["modality"], str(each["shots"])]
+    return [*setting, str(len(each.sample)), *_estimate(each.score).split("\n")]
+
+
+def _overall(table: Overall) -> Iterator[_Table]:
+    """The means, and then the tasks a few at a time."""
+    places = ranks(table.standings).items()
+    names = [_name(each.entrant, own, *(b.chosen for b in each.bests)) for each, own in places]
+    means = [[name, _estimate(e.score)] for name, e in zip(names, table.standings, strict=True)]
+    yield _Table(1, ["Model", "Normalised\n95% interval"], means)
+    for start in range(0, len(table.tasks), _TASKS_IN_A_TABLE):
+        some = slice(start, start + _TASKS_IN_A_TABLE)
+        rows = [
+            [name, *(number(best.normalized and best.normalized.mean) for best in each.bests[some])]
+            for name, each in zip(names, table.standings, strict=True)
+        ]
+        head = ["Model", *(task.title for task in table.tasks[some])]
+        yield _Table(len(head), head, rows)
+
+
+def _name(entrant: str, places: _Places, *settings: Pooled) -> str:
+    return _marked(entrant if places[0] else f"{entrant} (no rank)", *settings)
 
 
 def _standing(best: Best, places: _Places) -> list[str]:
-    own = [
-        _name(best.entrant, places),
-        best.chosen.setting,
-        str(len(best.sample)),
-        _estimate(best.score),
-    ]
-    return [*own, str(best.best_of), number(best.score_best)]
+    own = [_name(best.entrant, places, best.chosen), best.chosen.setting, str(len(best.sample))]
+    highest = _marked(number(best.score_best), best.highest)
+    return [*own, _estimate(best.score), str(best.best_of), highest]
 
 
 def _comparison(row: Comparison) -> list[str]:
-    names = (f"{each.entrant} ({each.setting})" for each in (row.own, row.against))
-    return [*names, str(row.difference.episodes), *_effect(row.difference)]
+    own, other = (_marked(setting_name(each), each) for each in (row.own, row.against))
+    other = ": ".join(filter(None, [other, row.difference.untested]))
+    return [own, other, str(row.difference.episodes), *_effect(row.difference)]
 
 
 def _estimate(score: Estimate) -> str:
-    return f"{number(score.mean)} ({number(score.low)} to {number(score.high)})"
+    return f"{number(score.mean)}\n{number(score.low)} to {number(score.high)}"
 
 
-def _effect(effect: Effect) -> list[str]:
-    mean, low, high = signed(effect)
-    return [mean, effect.untested or f"{low} to {high}", p_value(effect.p), effect.verdict]
+def _effect(effect: Effect, *, share: bool = False) -> list[str]:
+    mean, low, high = signed(effect, share=share)
+    interval = "no test" if effect.untested else f"{low} to {high}"
+    return [f"{mean}\n{interval}", p_value(effect.p), effect.verdict]

@@ -54,6 +54,11 @@ class Standing:
     score: Estimate
     score_best: float
 
+    @property
+    def chosen(self) -> Pooled:
+        """On its first task."""
+        return self.bests[0].chosen
+
     def possible(self, *, highest: bool = False) -> _Span:
         spans = (
             [normalize(x, best.chosen["baselines"]) or 0.0 for x in best.possible(highest=highest)]
@@ -69,8 +74,9 @@ class Standing:
         ).why_unranked
 
     @property
-    def cost_usd(self) -> float | None:
-        return total_cost(best.chosen.cost_usd for best in self.bests)
+    def dollars(self) -> float | None:
+        """For one episode of each task."""
+        return total_cost(best.chosen.dollars for best in self.bests)
 
     @property
     def fewest_episodes(self) -> int:
@@ -93,9 +99,24 @@ _Row = TypeVar("_Row", Best, Standing)
 
 
 def leaderboard(task: TaskVariant) -> list[Best]:
-    plain = (each for each in task.pooled if each.first.plain)
+    plain = filter(task.competes, task.pooled)
     bests = [_best(own) for own in grouped(plain, lambda each: each.entrant).values()]
     return _in_order(bests)
+
+
+def contenders(rows: Sequence[_Row]) -> list[_Row]:
+    """The leader, and then the entrants with another model that it must beat to be the best.
+
+    They are the language models if there are several, and yardsticks only if nobody else is left.
+    """
+    by_score = sorted(rows, key=lambda row: -row.score.mean)
+    learners = [row for row in by_score if not row.chosen.is_yardstick]
+    for field in ([row for row in by_score if row.chosen.calls], learners, by_score):
+        if rivals := [
+            row for row in field if row.chosen.first.model != field[0].chosen.first.model
+        ]:
+            return [field[0], *rivals]
+    return by_score[:1]
 
 
 def ranks(rows: Sequence[_Row]) -> dict[_Row, tuple[int | None, int | None]]:
@@ -127,6 +148,8 @@ def _in_order(rows: Sequence[_Row]) -> list[_Row]:
 
 def _best(tried: Sequence[Pooled]) -> Best:
     candidates = [each for each in tried if not each.first.chose_prompt] or tried
+    # With nothing to learn from, a method is not at work.
+    candidates = [each for each in candidates if not _is_idle(each)] or candidates
     enough = min(_ENOUGH_EPISODES, max(len(each.sample) for each in candidates))
     # Ties go to the fewest shots.
     candidates = sorted(
@@ -139,6 +162,10 @@ def _best(tried: Sequence[Pooled]) -> Best:
     rivals = [each for each in tried if len(each.sample) >= enough]
     highest = max(rivals, key=lambda each: (_merit(each.sample), -each["shots"]))
     return Best(chosen, sample, score, Estimate(*known) if known else None, highest, len(rivals))
+
+
+def _is_idle(setting: Pooled) -> bool:
+    return "method" in setting["variant"] and not setting["shots"] and setting.first.trials == 1
 
 
 def _across_episodes(candidates: Sequence[Pooled]) -> tuple[Pooled, Sample]:
@@ -196,7 +223,7 @@ def _split(sample: Sample, seed: int) -> tuple[Sample, Sample]:
 def overall(tasks: Sequence[TaskVariant]) -> list[Overall]:
     """One table for each set of tasks that some entrant covers.
 
-    The widest that a language model covers comes first.
+    Those that compare language models come first, and of these the widest.
     """
     covered: dict[str, dict[TaskVariant, Best]] = {}
     for task in tasks:
@@ -204,10 +231,12 @@ def overall(tasks: Sequence[TaskVariant]) -> list[Overall]:
             if best.normalized:
                 covered.setdefault(best.entrant, {})[task] = best
     task_sets = dict.fromkeys(tuple(bests) for bests in covered.values())
-    return sorted(
-        (_overall(each, covered) for each in task_sets),
-        key=lambda table: (not any(each.calls for each in table.standings), -len(table.tasks)),
-    )
+    return sorted((_overall(each, covered) for each in task_sets), key=_interest, reverse=True)
+
+
+def _interest(table: Overall) -> tuple[int, bool, int]:
+    models = sum(bool(each.calls) for each in table.standings)
+    return min(models, 2), len(table.standings) > 1, len(table.tasks)
 
 
 def _overall(

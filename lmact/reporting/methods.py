@@ -40,5 +40,18 @@ def method_pairs(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]]:
                 yield own, other
 
 
+def method_contests(task: TaskVariant) -> Iterator[list[Pooled]]:
+    """For each model and setting, its methods at the most shots at which the most of them ran."""
+
+    def merit(contest: list[Pooled]) -> tuple[int, int]:
+        return len({each["method"] for each in contest}), contest[0]["shots"]
+
+    tried = (each for each in with_methods(task) if each["method"])
+    for own in grouped(tried, lambda each: (each.first.model, _setting(each))).values():
+        contest = max(grouped(own, lambda each: each["shots"]).values(), key=merit)
+        if merit(contest)[0] > 1:
+            yield contest
+
+
 def _setting(pooled: Pooled) -> str:
     return pooled.first.settings_without(*_NOT_THE_SETTING, READING)

@@ -7,23 +7,25 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
-from lmact.reporting import formats
+from lmact.reporting import doubts, formats
 from lmact.reporting.charts import Chart
 from lmact.reporting.comparisons import Comparison, ablations, compare
 from lmact.reporting.episodes import write_script
 from lmact.reporting.figures import TaskCharts
-from lmact.reporting.findings import Finding, findings
+from lmact.reporting.finding import Finding
+from lmact.reporting.findings import QUESTIONS, answers
 from lmact.reporting.folders import common_parent
 from lmact.reporting.leaderboards import Best, Overall, leaderboard, ranks
 from lmact.reporting.methods import name_with_method, with_methods
-from lmact.reporting.paper import CREDIT
+from lmact.reporting.paper import CREDIT, PaperScores
 from lmact.reporting.pooling import TaskVariant
+from lmact.reporting.questions import best, method
 from lmact.reporting.runs import Run, grouped
-from lmact.results.labels import in_words
+from lmact.results.labels import hidden_rule_in_words, in_words
 from lmact.results.loading import Results
 from lmact.system import VERSION
 
@@ -33,17 +35,21 @@ _HERE = Path(__file__).parent
 @dataclass(frozen=True)
 class TaskPage:
     task: TaskVariant
-    findings: Sequence[Finding]
+    # By the heading of their question.
+    answers: Mapping[str, Sequence[Finding]]
     bests: Sequence[Best]
     comparisons: Mapping[str, Sequence[Comparison]]
     # By the section that shows them.
     charts: Mapping[str, Sequence[Chart]]
+    paper: PaperScores | None
 
     @classmethod
     def of(cls, task: TaskVariant, entrants: Mapping[str, int], paper: bool = False) -> "TaskPage":
         comparisons, figures = compare(task), TaskCharts(task, entrants, paper)
+        bests, found = leaderboard(task), answers(task)
         charts = {
             "learning": figures.learning(),
+            "answers": (c for asked, own in found.items() for c in asked.draw(task, own, entrants)),
             "best": figures.best_scores(),
             "costs": figures.costs(),
             "behaviour": figures.behaviour(),
@@ -52,13 +58,65 @@ class TaskPage:
             "replays": figures.replays(),
         }
         listed = {section: list(own) for section, own in charts.items()}
-        return cls(task, findings(task), leaderboard(task), comparisons, listed)
+        by_heading = {
+            best.HEADING: [*best.best_on_task(task, bests, comparisons)],
+            method.HEADING: [*method.best_methods(task, comparisons)],
+            **{question.heading: own for question, own in found.items()},
+        }
+        return cls(task, by_heading, bests, comparisons, listed, task.paper if paper else None)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [each for own in self.answers.values() for each in own]
+
+    @property
+    def address(self) -> str:
+        return f"task-{self.task.slug}.html"
+
+    def link_to(self, finding: Finding) -> str:
+        """Its figure, or the table of all settings where the runs make none."""
+        drawn = any(chart.name == finding.figure for own in self.charts.values() for chart in own)
+        return f"{self.address}#{finding.figure if drawn else 'side-by-side'}"
 
     @property
     def cover(self) -> Chart | None:
         """The figure of scores with the most in it."""
-        charts = self.charts["learning"]
+        charts = [*self.charts["learning"], *(c for c in self.charts["answers"] if c.kind == "key")]
         return max(charts, key=lambda c: sum(len(line.points) for line in c.lines), default=None)
+
+
+class Answer(NamedTuple):
+    """A finding as a page shows it."""
+
+    finding: Finding
+    game: str
+    link: str
+
+
+def _answers(pages: Sequence[TaskPage], leaders: Sequence[Finding] = ()) -> dict[str, list[Answer]]:
+    """Each question's answers. Those about language models, and with a verdict, come first."""
+
+    def interest(answer: Answer) -> tuple[bool, ...]:
+        settings = answer.finding.settings
+        by_model, plain = any(each.calls for each in settings), settings[0].first.plain
+        return (
+            not by_model,
+            settings[0].is_yardstick,
+            not plain,
+            answer.finding.verdict == "unclear",
+        )
+
+    found = {}
+    for heading in (best.HEADING, method.HEADING, *(each.heading for each in QUESTIONS)):
+        own = [
+            Answer(each, each.game or page.task.title, page.link_to(each))
+            for page in pages
+            for each in page.answers.get(heading, ())
+        ]
+        if heading == best.HEADING:
+            own[:0] = [Answer(each, each.game or "", f"#{each.figure}") for each in leaders]
+        found[heading] = sorted(own, key=interest)
+    return {heading: own for heading, own in found.items() if own}
 
 
 def write_pages(
@@ -69,6 +127,8 @@ def write_pages(
     problems: Mapping[Run, Sequence[str]],
     *,
     overall: Sequence[Overall],
+    leaders: Sequence[Finding],
+    overall_charts: Sequence[Chart],
     only: Sequence[str],
 ) -> None:
     """`problems` says what the player cannot show of each run."""
@@ -92,11 +152,17 @@ def write_pages(
         html = templates.get_template(template).render(**shared, **own, here=name)
         (site / name).write_text(html, encoding="utf-8")
 
-    write("index.html", "overview.html", overall=overall)
+    write(
+        "index.html",
+        "overview.html",
+        overall=overall,
+        charts=overall_charts,
+        answers=_answers(pages, leaders),
+    )
     write("runs.html", "runs.html")
     write("player.html", "player.html")
     for page in pages:
-        write(f"task-{page.task.slug}.html", "task.html", page=page, task=page.task)
+        write(page.address, "task.html", page=page, task=page.task, answers=_answers([page]))
 
 
 def _for_player(task: TaskVariant, run: Run) -> dict[str, Any]:
@@ -107,7 +173,9 @@ def _for_player(task: TaskVariant, run: Run) -> dict[str, Any]:
         "complete": run.complete,
         "replay": run["replay"],
         "calls": run["calls"],
-        "warnings": run["warnings"],
+        "doubts": doubts.doubts(run.summary),
+        "method": run["method"],
+        "hiddenRule": hidden_rule_in_words(run["task"]),
     }
 
 
@@ -136,7 +204,13 @@ def _templates() -> jinja2.Environment:
         heading=lambda key: key.replace("_", " ").capitalize(),
         prompt_in_words=lambda name: in_words({"prompt": name}),
         with_method=name_with_method,
+        doubts=doubts.doubts,
+        other_warnings=doubts.other_warnings,
+        in_short=doubts.in_short,
+        why_not_normalised=doubts.why_not_normalised,
+        in_words=in_words,
     )
+    templates.tests.update(doubted=doubts.doubts, noted=doubts.other_warnings)
     templates.globals.update(
         ranks=ranks,
         ablations=ablations,

@@ -7,11 +7,13 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
+from lmact.core import digest
 from lmact.demos.means import shipped_means
 from lmact.reporting.paper import PaperScores, paper_scores
 from lmact.reporting.runs import IMPORT_KEYS, TASK_KEYS, Run, grouped
+from lmact.results.axes import Line
 from lmact.results.metrics import total_cost
-from lmact.results.samples import Estimate, Sample
+from lmact.results.samples import Episode, Estimate, Sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,19 @@ class Pooled:
         """`ideal` and `blind` are yardsticks, and are drawn as such."""
         name = self["identity"]["model"].get("name", self["model"])
         return name if name in ("ideal", "blind") and not self.calls else None
+
+    @property
+    def is_yardstick(self) -> bool:
+        """Whether it knows what no learner does, or learns nothing by design."""
+        return bool(self.role) or (self["model"] == "expert" and not self.calls)
+
+    @cached_property
+    def starts_in_demonstrations(self) -> frozenset[Episode] | None:
+        """None unless it is known for every seed."""
+        found = [(run.seed, run.starts_in_demonstrations) for run in self.runs if run["scores"]]
+        if any(own is None for _, own in found):
+            return None
+        return frozenset((seed, episode) for seed, own in found for episode in own or ())
 
     @cached_property
     def sample(self) -> Sample:
@@ -125,7 +140,15 @@ class Pooled:
         return all(a.starts_like(b) for a in self.runs for b in other.runs if a.seed == b.seed)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
+class Swept:
+    """A line along a numeric key, with the setting at each of its values."""
+
+    line: Line
+    settings: Mapping[float, Pooled]
+
+
+@dataclass(eq=False)
 class TaskVariant:
     """The runs that played the same game, with scores on the same scale."""
 
@@ -133,8 +156,10 @@ class TaskVariant:
     slug: str
     # Only those of which some seed has finished an episode.
     runs: Sequence[Run]
-    # In the whole report, whose first page shows the findings of them all.
-    tasks_with_curves: int = 1
+    # How many tasks share the first page's 5%. The overall leader counts as one.
+    quoted: int = 1
+    # The lines that this page shows. Those along a key of the task pass through other pages too.
+    swept: Sequence[Swept] = ()
 
     @cached_property
     def pooled(self) -> list[Pooled]:
@@ -151,9 +176,27 @@ class TaskVariant:
         """Without the runs by which a prompt was chosen, whose winner is partly lucky."""
         return [each for each in self.pooled if not each.first.chose_prompt]
 
+    @cached_property
+    def ranked_controls(self) -> Mapping[str, Any]:
+        """None, unless no model was run without any. Then those that most entrants were run with."""
+        own = [each for each in self.pooled if each.calls] or self.pooled
+        alike = grouped(own, lambda each: digest(each.first.controls)).values()
+
+        def merit(group: Sequence[Pooled]) -> tuple[bool, int, int]:
+            controls = group[0].first.controls
+            return not controls, len({each.entrant for each in group}), -len(controls)
+
+        return max(alike, key=merit)[0].first.controls if own else {}
+
+    def competes(self, setting: Pooled) -> bool:
+        """Whether it may stand on the leaderboard. A baseline reads no prompt."""
+        own, wanted = setting.first.controls, self.ranked_controls
+        unread = {key: value for key, value in wanted.items() if not key.startswith("prompt.")}
+        return own == wanted or (not setting.calls and own == unread)
+
     @property
-    def plain(self) -> list[Pooled]:
-        return [each for each in self.settings if each.first.plain]
+    def has_rivals(self) -> bool:
+        return len({each.first.player for each in self.pooled}) > 1
 
     @cached_property
     def curves(self) -> list[list[Pooled]]:
@@ -162,8 +205,10 @@ class TaskVariant:
         return [sorted(own, key=lambda each: each["shots"]) for own in series]
 
     @property
-    def has_curves(self) -> bool:
-        return any(len(curve) > 1 or curve[0].first.trials > 1 for curve in self.curves)
+    def has_findings(self) -> bool:
+        """Whether the first page may quote it."""
+        several = len(self.pooled) > 1 or any(each.first.trials > 1 for each in self.pooled)
+        return several or bool(self.swept)
 
     @property
     def reads_leniently(self) -> bool:
@@ -172,8 +217,8 @@ class TaskVariant:
 
     @property
     def standard(self) -> bool:
-        """Whether it is the task as it comes, with its own demonstrations."""
-        return not self._changes(*TASK_KEYS, *IMPORT_KEYS)
+        """Whether it is the task as it comes, with its own demonstrations and no control."""
+        return not (self._changes(*TASK_KEYS, *IMPORT_KEYS) or self.ranked_controls)
 
     @property
     def baselines(self) -> Mapping[str, float] | None:

@@ -25,6 +25,9 @@ PROMPT_TOGGLES = ("prompt.chain_of_thought", "prompt.legal_actions")
 # The beginnings of the keys that change the game itself, and of those that import demonstrations.
 TASK_KEYS = ("task.", "max_steps")
 IMPORT_KEYS = ("demos.path", "demos.action_map")
+ADAPTER = "model.adapter"
+# A measure of an episode's first step.
+START_IN_DEMONSTRATION = "start_in_demonstration"
 _NO_CONTROLS = (*PROMPT_TOGGLES, *IMPORT_KEYS, "demos.resample", READING)
 
 
@@ -90,11 +93,11 @@ class Run:
 
     @cached_property
     def controls(self) -> dict[str, Any]:
-        """Its departures from the paper's demonstrations and prompts."""
+        """Its departures from the paper's demonstrations, prompts and episodes."""
         return {
             key: value
             for key, value in self.settings.items()
-            if key.startswith(("demos.", "prompt.")) and not key.startswith(_NO_CONTROLS)
+            if key.startswith(("demos.", "prompt.", "split")) and not key.startswith(_NO_CONTROLS)
         }
 
     @cached_property
@@ -135,6 +138,25 @@ class Run:
     def player(self) -> str:
         """Its model and method with their settings, whatever its label."""
         return digest([self.copy, *map(self["identity"].get, ("model", "method", "tag"))])
+
+    @cached_property
+    def model(self) -> str:
+        """Its model with its settings, whatever its method."""
+        return digest([self.copy, *map(self["identity"].get, ("model", "tag"))])
+
+    @cached_property
+    def starts_in_demonstrations(self) -> set[int] | None:
+        """The episodes whose first observation a demonstration shows. None if that is not known."""
+        try:
+            if START_IN_DEMONSTRATION in self["diagnosis"]:
+                steps = self.folder.read_diagnosis().items()
+                found = {n for n, own in steps if own and own[0].get(START_IN_DEMONSTRATION)}
+                return found if steps else None
+            # Under a hidden rule, the same observation is what there is to learn about.
+            header = self.folder.journal(self["episode_numbers"][0]).header
+        except (LmactError, OSError, LookupError):
+            return None
+        return set() if header and header.hidden_rule is not None else None
 
     @property
     def use_of_prompt(self) -> tuple[str, str, str]:

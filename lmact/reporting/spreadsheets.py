@@ -2,10 +2,12 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lmact.reporting.finding import Finding
 from lmact.reporting.formats import visible
 from lmact.reporting.leaderboards import ranks
 from lmact.reporting.pages import TaskPage
@@ -33,34 +35,54 @@ _COMPARISONS = (
 _FINDINGS = (
     *("task", "model", "label", "question", "estimate", "low", "high", "p", "verdict"),
     *("modality", "shots", "episodes", "seeds", "one_draw", "tests", "complete", "game"),
-    "untested",
+    *("untested", "unit", "sentence", "model_id"),
 )
 _LEADERBOARD = (
     *("task", "model", "label", "score", "low", "high", "best_of", "score_best"),
     *("rank", "rank_best", "normalized", "setting", "setting_best", "episodes", "complete", "game"),
+    "model_id",
 )
 # Where a spreadsheet would begin a formula. Some split a line at semicolons instead of commas.
 _FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@])')
 
 
 def write_spreadsheets(
-    site: Path, summaries: Sequence[Mapping[str, Any]], pages: Sequence[TaskPage]
+    site: Path,
+    summaries: Sequence[Mapping[str, Any]],
+    pages: Sequence[TaskPage],
+    leaders: Sequence[Finding] = (),
 ) -> None:
+    """`leaders` are the findings about all the tasks together."""
+    ids = {(summary["model"], _model_id(summary)) for summary in summaries}
+    shared = {name for name, uses in Counter(name for name, _ in ids).items() if uses > 1}
+
+    def write(name: str, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+        # Several models may be behind one preset, such as `api`.
+        named = (
+            {**row, "model": row["model_id"] or row["model"]} if row.get("model") in shared else row
+            for row in rows
+        )
+        _write(site / f"{name}.csv", columns, named)
+
     results = [_result(summary) for summary in summaries]
     nested = sorted({key for row in results for key in row if "." in key})
-    _write(site / "results.csv", (*_RESULTS, *nested), results)
+    write("results", (*_RESULTS, "model_id", *nested), results)
     episodes = (
-        {**{key: summary[key] for key in _SETTING}, "episode": episode, "score": score}
-        for summary in summaries
-        for episode, score in zip(summary["episode_numbers"], summary["scores"], strict=True)
+        {**{key: run[key] for key in (*_SETTING, "model_id")}, "episode": episode, "score": score}
+        for run in results
+        for episode, score in zip(run["episode_numbers"], run["scores"], strict=True)
     )
-    _write(site / "episodes.csv", (*_SETTING, "episode", "score"), episodes)
-    for name, columns, rows in (
-        ("comparisons", _COMPARISONS, _comparisons),
-        ("findings", _FINDINGS, _findings),
-        ("leaderboard", _LEADERBOARD, _leaderboard),
-    ):
-        _write(site / f"{name}.csv", columns, (row for page in pages for row in rows(page)))
+    write("episodes", (*_SETTING, "episode", "score", "model_id"), episodes)
+    write("comparisons", _COMPARISONS, (row for page in pages for row in _comparisons(page)))
+    write("leaderboard", _LEADERBOARD, (row for page in pages for row in _leaderboard(page)))
+    found = [_finding(each, page.task.title) for page in pages for each in page.findings]
+    overall = [_finding(each, "") | {"task": None, "modality": None} for each in leaders]
+    write("findings", _FINDINGS, [*found, *overall])
+
+
+def _model_id(run: Mapping[str, Any] | Pooled) -> str | None:
+    model_id: str | None = run["identity"]["model"].get("id")
+    return model_id
 
 
 def _comparisons(page: TaskPage) -> Iterator[dict[str, Any]]:
@@ -73,17 +95,17 @@ def _comparisons(page: TaskPage) -> Iterator[dict[str, Any]]:
         yield own | _pair(*gain.settings) | _effect(gain.effect)
 
 
-def _findings(page: TaskPage) -> Iterator[dict[str, Any]]:
-    for each in page.findings:
-        first = each.settings[0]
-        own = {"question": each.question, "estimate": each.effect.mean, "complete": each.complete}
-        shots = {} if each.question == "shots" else {"shots": each.settings[-1]["shots"]}
-        yield _named(page, first) | {"label": first.name} | own | shots | _effect(each.effect)
+def _finding(finding: Finding, game: str) -> dict[str, Any]:
+    first = finding.settings[0]
+    own = {key: getattr(finding, key) for key in ("question", "shots", "complete", "unit")}
+    own |= {"label": first.name, "estimate": finding.effect.mean}
+    own |= {"sentence": f"{finding.name} {finding.claim}: {finding.evidence}."}
+    return _named(finding.game or game, first) | own | _effect(finding.effect)
 
 
 def _leaderboard(page: TaskPage) -> Iterator[dict[str, Any]]:
     for best, (rank, rank_best) in ranks(page.bests).items():
-        yield _named(page, best.chosen) | {
+        yield _named(page.task.title, best.chosen) | {
             "label": best.entrant,
             "score": best.score.mean,
             "low": best.score.low,
@@ -100,8 +122,9 @@ def _leaderboard(page: TaskPage) -> Iterator[dict[str, Any]]:
         }
 
 
-def _named(page: TaskPage, setting: Pooled) -> dict[str, Any]:
-    return {key: setting[key] for key in ("task", "model", "modality")} | {"game": page.task.title}
+def _named(game: str, setting: Pooled) -> dict[str, Any]:
+    own = {key: setting[key] for key in ("task", "model", "modality")}
+    return own | {"game": game, "model_id": _model_id(setting)}
 
 
 def _pair(*settings: Pooled) -> dict[str, Any]:
@@ -117,7 +140,8 @@ def _effect(effect: Effect) -> dict[str, Any]:
 def _result(summary: Mapping[str, Any]) -> dict[str, Any]:
     low, high = summary["score_ci95"] or (None, None)
     nested = flatten({key: summary.get(key) for key in _NESTED})
-    return {**summary, **nested, "score_ci95_low": low, "score_ci95_high": high}
+    own = {"score_ci95_low": low, "score_ci95_high": high, "model_id": _model_id(summary)}
+    return {**summary, **nested, **own}
 
 
 def _write(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:

@@ -25,10 +25,34 @@ _IN_WORDS = {
     "prompt.rules": "rules stated",
     "prompt.layout": "{} layout",
     "prompt.reading": "{} reading",
+    "prompt.answer": "answers by {} call",
+    "demos.filler": "{:,} tokens of padding",
+    "demos.filler_kind": "padded with {}",
+    "demos.filler_at": "padding {} the demonstrations",
+    "model.adapter": "with adapter {}",
+    "split": "{} split",
     "replay": "replay",
     "trials": "{} trials",
 }
-
+# Where a value reads badly in the words of its key.
+_VALUES_IN_WORDS = {
+    ("prompt.answer", "text"): "answers in text",
+    ("demos.filler_kind", "other_task"): "padded with another task",
+    ("demos.filler_kind", "other_rule"): "padded with another rule",
+    ("split", "unseen"): "held-out rules",
+    ("split", "train"): "training starts",
+}
+_METHODS = {
+    "in_context": "in-context learning",
+    "finetune": "fine-tuning",
+    "code": "a written program",
+}
+# What the text of a shipped task's hidden rule stands for.
+_HIDDEN_RULES = {
+    "bandit": "The best arm",
+    "dark_room": "The goal's cell",
+    "cue": "The right actions",
+}
 
 READING, _HISTORY = "prompt.reading", "method.history"
 
@@ -56,7 +80,19 @@ def in_words(settings: Mapping[str, Any]) -> str:
 def _in_words(key: str, value: Any) -> str:
     if key == "prompt" and value in _PROMPTS:
         return _PROMPTS[value]
-    return _IN_WORDS[key].format(value) if key in _IN_WORDS else as_overrides({key: value})
+    if isinstance(value, str) and (key, value) in _VALUES_IN_WORDS:
+        return _VALUES_IN_WORDS[key, value]
+    if key not in _IN_WORDS or value is None:
+        return as_overrides({key: value})
+    return _IN_WORDS[key].format(value if isinstance(value, int | float) else _short(value))
+
+
+def method_in_words(preset: str) -> str:
+    return _METHODS.get(preset, preset)
+
+
+def hidden_rule_in_words(task: str) -> str:
+    return _HIDDEN_RULES.get(task, "As the task writes it")
 
 
 def reads_leniently(identity: Mapping[str, Any]) -> bool:
@@ -103,6 +139,7 @@ def variant_settings(summaries: Sequence[Mapping[str, Any]]) -> list[dict[str, A
     That is its `variant`, plus whatever else differs between runs that would look the same, such
     as the prompt's wording or Stockfish's version.
     """
+    summaries = [under_label(each, each.get("given_label")) for each in summaries]
     lookalikes = defaultdict(list)
     for summary in summaries:
         lookalikes[_look(summary)].append(flatten(summary["identity"]))
@@ -118,12 +155,17 @@ def variant_settings(summaries: Sequence[Mapping[str, Any]]) -> list[dict[str, A
     return labels
 
 
+def under_label(summary: Mapping[str, Any], label: str | None) -> Mapping[str, Any]:
+    """A label stands for the model with its own settings, such as its id."""
+    if not label:
+        return summary
+    variant = {k: v for k, v in summary["variant"].items() if not k.startswith("model.")}
+    return {**summary, "model": label, "variant": variant}
+
+
 def with_labels(summaries: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """Adds a `label` that tells each run from the others, and a `series_label` without shots."""
-    named = [
-        {**each, "model": each.get("given_label") or each["model"]}
-        for each in with_todays_defaults(summaries)
-    ]
+    named = [under_label(each, each.get("given_label")) for each in with_todays_defaults(summaries)]
     labelled = []
     for summary, shown, variant in zip(summaries, named, variants(named), strict=True):
         series = f"{summary['task']} {shown['model']} {summary['modality']} {variant}".rstrip()

@@ -39,6 +39,9 @@ class Effect:
     def among(self, tests: int) -> "Effect":
         return replace(self, tests=tests, extremes=[each.among(tests) for each in self.extremes])
 
+    def __neg__(self) -> "Effect":
+        return replace(self, mean=0.0 - self.mean, extremes=[-e for e in reversed(self.extremes)])
+
     @property
     def low(self) -> float:
         return min([self._clipped(self.mean - self._margin), *(e.low for e in self.extremes)])
@@ -84,6 +87,49 @@ class Effect:
 
 def shared_episodes(first: Sample, second: Sample) -> set[Episode]:
     return first.scores.keys() & second.scores.keys()
+
+
+def shared_means(first: Sample, second: Sample) -> tuple[float, float]:
+    """The mean score of each, on the episodes that both have."""
+    shared = shared_episodes(first, second).__contains__
+    one_draw = first.one_draw or second.one_draw
+    own, other = (replace(each.where(shared), one_draw=one_draw) for each in (first, second))
+    return own.mean, other.mean
+
+
+def unpaired(first: Sample, second: Sample) -> Effect:
+    """The difference of two means that cannot be paired, and so get no test."""
+    marks = [*first.span, *second.span]
+    return Effect(
+        mean=first.mean - second.mean,
+        errors=[],
+        reach=max(marks) - min(marks) or 1.0,
+        bounded=False,
+        episodes=min(len(first), len(second)),
+        seeds=min(first.seeds, second.seeds),
+        one_draw=first.one_draw or second.one_draw,
+        untested="they played different episodes",
+    )
+
+
+def mean_of_effects(effects: Sequence[Effect], scales: Sequence[float]) -> Effect:
+    """The mean of independent effects, each times its scale, with their fewest degrees of freedom."""
+    pairs = [(each, scale / len(effects)) for each, scale in zip(effects, scales, strict=True)]
+    error = math.hypot(*(weight * max(each.errors, default=(0, 0))[0] for each, weight in pairs))
+    freedom = min((own for each in effects for _, own in each.errors), default=0)
+    ends = zip(*(each.extremes or (each, each) for each in effects), strict=True)
+    failed = any(each.extremes for each in effects)
+    return Effect(
+        mean=math.fsum(weight * each.mean for each, weight in pairs),
+        errors=[(error, freedom)],
+        reach=math.fsum(weight * each.reach for each, weight in pairs),
+        bounded=all(each.bounded for each in effects),
+        episodes=sum(each.episodes for each in effects),
+        seeds=min(each.seeds for each in effects),
+        one_draw=any(each.one_draw for each in effects),
+        extremes=[mean_of_effects(end, scales) for end in ends] if failed else (),
+        untested=next(filter(None, (each.untested for each in effects)), None),
+    )
 
 
 def difference(first: Sample, second: Sample) -> Effect | None:

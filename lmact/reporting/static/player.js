@@ -12,8 +12,9 @@ const ORDERS = {
   blunders: (a, b) => b.blunders - a.blunders,
 };
 const byId = (id) => document.getElementById(id);
+// `kept` is the episode, trial and step that were last shown, at which another run opens.
 // `places` are the episode's steps and its trials' ends, in order. `at` is the one that is shown.
-const state = { runs: [], run: null, index: null, episode: null, places: [], at: 0, timer: null, request: 0 };
+const state = { runs: [], run: null, index: null, episode: null, places: [], at: 0, timer: null, request: 0, kept: {} };
 
 function tell(...messages) {
   byId("message").replaceChildren(...messages.filter(Boolean).map((text) => element("p", "", visible(text))));
@@ -30,13 +31,18 @@ function fail(error) {
 
 // `wanted` may name an episode, a trial and a step, as the address does. Of several requests under
 // way, the last one made wins.
-async function openEpisode(run, wanted = {}, { byLink = false } = {}) {
+async function openEpisode(run, wanted = {}, { byLink = false, nearest = false } = {}) {
   const request = ++state.request;
   pause();
   try {
-    const index = run === state.run ? state.index : await load(`episodes/${run.key}/index`);
-    if (request !== state.request) return;
-    if (run !== state.run) showRun(run, index);
+    if (run !== state.run || !state.index) {
+      showRun(run, null);
+      tell("Loading…");
+      const loaded = await load(`episodes/${run.key}/index`);
+      if (request !== state.request) return;
+      showRun(run, loaded);
+    }
+    const { index } = state;
     const found = index.episodes.find((each) => `${each.number}` === `${wanted.episode}`);
     const lacking = wanted.episode !== undefined && !found && `This run has no episode ${wanted.episode}.`;
     if (lacking && byLink) throw new Error(`${lacking} Pick one from the list.`);
@@ -49,17 +55,21 @@ async function openEpisode(run, wanted = {}, { byLink = false } = {}) {
     if (!byLink && !location.hash.startsWith(address)) history.pushState(null, "", address);
     showEpisode({ ...entry, ...data, folder: index.folder });
     const { trial = 1, step = 1 } = wanted;
-    const at = state.places.findIndex((each) => each.trial.number + 1 === +trial && each.step + 1 === +step);
+    const own = state.places.filter((each) => each.trial.number + 1 === Math.min(+trial, nearest ? data.trials.length : Infinity));
+    const at = state.places.indexOf(own[Math.min(step - 1, nearest ? own.length - 1 : Infinity)]);
     const astray = at < 0 && `This episode has no step ${step}${wanted.trial ? ` in trial ${trial}` : ""}, so its first is shown.`;
-    tell(lacking, astray, !run.complete && "This run is incomplete.", ...(run.warnings ?? []).map((text) => `Warning: ${text}`));
+    tell(lacking, astray, !run.complete && "This run is incomplete.", ...run.doubts);
     showPlace(at);
+    // A shorter episode on the way does not lose the place.
+    if (nearest) state.kept = wanted;
   } catch (error) {
     if (request === state.request) fail(error);
   }
 }
 
 function showRun(run, index) {
-  Object.assign(state, { run, index, episode: null });
+  Object.assign(state, { run, index, episode: null, places: [] });
+  byId("stage").hidden = true;
   const options = state.runs.filter((each) => each.task === run.task);
   byId("task").value = run.task;
   byId("run").replaceChildren(...options.map((each) => new Option(visible(each.name) + (each.complete ? "" : " (incomplete)"), each.key)));
@@ -127,7 +137,7 @@ function showPlace(wanted) {
   const { trial, step, move } = places[at];
   const several = episode.trials.length > 1;
   const where = move ? `step ${step + 1} of ${trial.moves.length}` : isOver(episode, trial) ? "the end" : "where it stopped";
-  const outcome = episode.finished ? tag(`${several ? "last trial's " : ""}score ${rounded(episode.score)}`) : tag("unfinished", "warn");
+  const outcome = episode.finished ? tag(`${several ? "final trial's " : ""}score ${rounded(episode.score)}`) : tag("unfinished", "warn");
   byId("position").replaceChildren(`Episode ${episode.number}, ${several ? `trial ${trial.number + 1}, ` : ""}${where} `, outcome);
   byId("observation").replaceChildren(...observationView(episode, places[at]));
   byId("details").replaceChildren(...detailsView(run, episode, places[at]));
@@ -136,6 +146,7 @@ function showPlace(wanted) {
   byId("next-trial").disabled = trial === episode.trials.at(-1);
   markCurrent(byId("timeline"), byId("timeline").querySelectorAll("button")[at]);
   if (byId("forward").disabled) pause();
+  state.kept = { episode: episode.number, trial: trial.number + 1, step: step + 1 };
   history.replaceState(null, "", `#run=${run.key}&episode=${episode.number}&${several ? `trial=${trial.number + 1}&` : ""}step=${step + 1}`);
 }
 
@@ -189,6 +200,7 @@ function followAddress() {
     showRun({}, null);
     return fail(new Error("The link is to a run that is not in this report. Pick a task."));
   }
+  state.kept = wanted;
   openEpisode(run ?? state.runs.find((each) => each.calls) ?? state.runs[0], wanted, { byLink: true });
 }
 
@@ -208,8 +220,9 @@ const KEYS = {
 
 function onKey(event) {
   const act = KEYS[event.key.length === 1 ? event.key.toLowerCase() : event.key];
-  // In a drop-down, letters and arrows pick its entries.
-  if (!act || event.ctrlKey || event.metaKey || event.altKey || event.target.closest("select")) return;
+  // In a drop-down, all other keys pick its entries.
+  const picks = event.target.closest("select") && !["ArrowLeft", "ArrowRight"].includes(event.key);
+  if (!act || event.ctrlKey || event.metaKey || event.altKey || picks) return;
   event.preventDefault();
   act(event);
 }
@@ -218,9 +231,17 @@ load("static/runs").then((runs) => {
   if (!runs.length) throw new Error("No run has finished an episode yet.");
   state.runs = runs;
   byId("task").append(...[...new Set(runs.map((run) => run.task))].map((task) => new Option(visible(task), task)));
-  byId("task").onchange = (event) => openEpisode(runs.find((run) => run.task === event.target.value));
-  // The same episode, since runs are paired.
-  byId("run").onchange = (event) => openEpisode(runs.find((run) => run.key === event.target.value), { episode: state.episode?.number });
+  // The same place, since runs are paired.
+  const switchTo = (run) => openEpisode(run, state.kept, { nearest: true });
+  byId("task").onchange = (event) => switchTo(runs.find((run) => run.task === event.target.value));
+  byId("run").onchange = (event) => switchTo(runs.find((run) => run.key === event.target.value));
+  // After a pick with the mouse, the keys go back to the player.
+  for (const select of document.querySelectorAll("select")) {
+    let byKeys = false;
+    select.onkeydown = () => (byKeys = true);
+    select.onpointerdown = () => (byKeys = false);
+    select.addEventListener("change", () => byKeys || select.blur());
+  }
   byId("order").onchange = (event) => reorder(event.target.value);
   addEventListener("keydown", onKey);
   addEventListener("hashchange", followAddress);

@@ -13,9 +13,10 @@ const YES_OR_NO = new Map([
   ["optimal", ["not optimal", "optimal", "better"]],
   ["blunder", [null, "blunder", "warn"]],
   ["agrees_with_ideal", ["unlike the ideal learner", "as the ideal learner", "better"]],
+  ["start_in_demonstration", [null, "a demonstration shows this start", ""]],
   ["copied_nearest", [null, "as in the nearest demonstration", ""]],
 ]);
-const NOTE_TITLES = new Map([["outline", "The coach's outline"], ["description", "Description of the frame"]]);
+const NOTE_TITLES = new Map([["outline", "The coach's outline"], ["description", "Description of the frame"], ["retrieved", "What was retrieved and shown, the nearest last"]]);
 const STEPS_IN_TRAIL = 12;
 const WIDE_BOARD = 60;
 const FEN = /^((?:[pnbrqk1-8]{1,8}\/){7}[pnbrqk1-8]{1,8}) [wb] /i;
@@ -83,6 +84,7 @@ function textView(text, before) {
   if (width) {
     view.className = `board${width > WIDE_BOARD ? " wide" : ""}${lines.length < 20 ? " small" : ""}`;
     view.style.setProperty("--columns", width);
+    view.style.setProperty("--rows", lines.length);
   }
   const changed = typeof before === "string" && before.length === text.length && lines.length > 2;
   if (changed && text.length < 5000) {
@@ -107,12 +109,18 @@ function detailsView(run, episode, place) {
   const { trial, move } = place;
   const views = move ? moveView(run, episode, place) : endView(episode, trial);
   const calls = move?.calls ?? (isOver(episode, trial) ? [] : episode.lastCalls);
-  views.push(...notesView(move?.notes ?? {}), ...inOrder(calls).flatMap(callView));
+  const earlier = episode.moves.slice(0, move ? move.number : (trial.moves.at(-1)?.number ?? Infinity) + 1);
+  const when = (each) => element("span", "quiet", ` from ${placeOf(episode, each)}`);
+  views.push(...notesView(move?.notes ?? {}), ...inOrder(calls).flatMap((call) => callView(call)));
+  // A note holds until it is replaced, and so does the reply of a role that was not asked again.
+  const notes = latest(earlier, (each) => Object.entries(each.notes), Object.keys(move?.notes ?? {}));
+  views.push(...notes.flatMap(([note, from]) => notesView(Object.fromEntries([note]), when(from))));
+  const noted = [...notes.map(([[, value]]) => value), ...Object.values(move?.notes ?? {})];
+  const replies = move ? latest(earlier, (each) => each.calls, calls.map(([role]) => role)) : [];
+  views.push(...replies.filter(([[, reply]]) => !noted.includes(reply.trim())).flatMap(([call, from]) => callView(call, when(from))));
   if (episode.hiddenRule !== null) {
-    views.push(heading("Hidden rule, which the model is not told"), element("pre", "rule", visible(episode.hiddenRule)));
+    views.push(heading("Hidden rule, which the model is not told"), element("p", "", `${run.hiddenRule}:`), element("pre", "rule", visible(episode.hiddenRule)));
   }
-  const outline = episode.moves[0]?.notes.outline;
-  if (move !== episode.moves[0] && outline) views.push(folded(NOTE_TITLES.get("outline"), element("pre", "", visible(outline))));
   const names = Object.entries(episode.actionNames);
   if (names.length) {
     const pairs = names.map(([action, name]) => `“${name}” means ${action}`);
@@ -120,13 +128,24 @@ function detailsView(run, episode, place) {
   }
   if (episode.demonstrations.length) {
     const shown = element("p", "quiet", visible(episode.demonstrations.join(", ")));
-    views.push(folded(`Demonstrations drawn: ${episode.demonstrations.length}`, shown));
+    views.push(folded(`Demonstrations ${run.method === "in_context" ? "in the prompt" : "that it could learn from"}: ${episode.demonstrations.length}`, shown));
   }
   if (move && run.calls) {
     const command = `lmact show ${episode.folder} --episode ${episode.number} --step ${move.number}`;
     views.push(folded("The exact prompt", element("p", "", "In the sweep's output_dir, run ", code(command))));
   }
   return views;
+}
+
+// Of the entries that these moves hold, the last under each name but the `replaced`, with its move.
+function latest(moves, entriesOf, replaced) {
+  const found = new Map(moves.flatMap((move) => entriesOf(move).map((entry) => [entry[0], [entry, move]])));
+  return [...found.values()].filter(([[name]]) => !replaced.includes(name));
+}
+
+function placeOf(episode, move) {
+  const trial = episode.trials.find((each) => each.moves.includes(move));
+  return `${episode.trials.length > 1 ? `trial ${trial.number + 1}, ` : ""}step ${trial.moves.indexOf(move) + 1}`;
 }
 
 const folded = (title, content) => element("details", "", element("summary", "", title), content);
@@ -168,13 +187,23 @@ function measureView([key, value]) {
   return value ? [tag(yes, tone)] : no ? [tag(no)] : [];
 }
 
-function notesView(notes) {
+function notesView(notes, when) {
   const entries = Object.entries(notes).sort(([a], [b]) => (b === "proposals") - (a === "proposals"));
   return entries.flatMap(([key, value]) => {
     const tabular = key === "proposals" && Array.isArray(value) && value.every((each) => each?.action !== undefined);
-    if (tabular) return [heading("Proposals"), proposalsView(value)];
-    return [heading(NOTE_TITLES.get(key) ?? visible(key)), element("pre", "", visible(value))];
+    if (tabular) return [heading("Proposals", when), proposalsView(value)];
+    return [heading(NOTE_TITLES.get(key) ?? visible(key), when), element("pre", "note-text", visible(asText(value)))];
   });
+}
+
+// Texts inside lists and objects keep their line breaks, which JSON would spell out.
+function asText(value) {
+  if (typeof value === "string") return value;
+  if (typeof value !== "object" || !Object.keys(value ?? {}).length) return JSON.stringify(value);
+  const labelled = ([key, text]) => `${key}:${text.includes("\n") ? "\n" : " "}${text}`;
+  const parts = Object.entries(value).map(([key, each]) => [key, asText(each)]);
+  if (!Array.isArray(value)) return parts.map(labelled).join("\n");
+  return parts.map(([, text]) => text).join(parts.some(([, text]) => text.includes("\n")) ? "\n\n" : "\n");
 }
 
 function proposalsView(proposals) {
@@ -201,10 +230,10 @@ function inOrder(calls) {
   return [...calls].sort((a, b) => arrival(a) - arrival(b) || a[0].localeCompare(b[0], "en", { numeric: true }));
 }
 
-function callView([role, reply, finish, input, output, seconds]) {
+function callView([role, reply, finish, input, output, seconds], when) {
   const usage = input ? ` ${input.toLocaleString("en")} tokens in, ${output} out, ${rounded(seconds)} s ` : " ";
   return [
-    heading(`Raw reply: ${visible(role)} `, element("span", "quiet", usage), ENDINGS[finish] && tag(ENDINGS[finish], "worse")),
+    heading(`Raw reply: ${visible(role)} `, when ?? element("span", "quiet", usage), ENDINGS[finish] && tag(ENDINGS[finish], "worse")),
     reply ? element("pre", "reply", visible(reply)) : element("pre", "reply quiet", "(empty)"),
   ];
 }

@@ -59,16 +59,19 @@ function addFilter(table, key) {
   const hint = `Filter ${rows.length} rows`;
   // The browser would bring the text back after Back without saying so. The history keeps it instead.
   Object.assign(input, { type: "search", className: "filter", placeholder: hint, ariaLabel: hint, autocomplete: "off" });
+  const none = Object.assign(document.createElement("p"), { className: "note no-match", role: "status", hidden: true });
   const filter = () => {
     const terms = patterns(input.value, texts);
     rows.forEach((row, index) => (row.hidden = !terms.every((term) => term.test(texts[index]))));
+    table.parentElement.hidden = rows.every((row) => row.hidden);
+    Object.assign(none, { hidden: !table.parentElement.hidden, textContent: `No row matches “${input.value}”.` });
     history.replaceState({ ...history.state, [key]: input.value }, "");
   };
   input.addEventListener("input", filter);
   addEventListener("hashchange", filter);
   input.value = history.state?.[key] ?? "";
   if (input.value) filter();
-  table.parentElement.before(input);
+  table.parentElement.before(input, none);
 }
 
 for (const [number, table] of document.querySelectorAll("table.sortable").entries()) {
