@@ -127,7 +127,7 @@ def _summary(game: Game, model: str, shots: int, seed: int, scores: list[float])
         failed = lost[: SHOTS.index(shots)]
     numbers = [n for n in range(len(scores)) if n not in failed]
     return {
-        "identity": {"model": {"name": model}, "shots": shots, "seed": seed},
+        "identity": {"model": {"name": model}, "wording": "", "shots": shots, "seed": seed},
         "model": model,
         "modality": "text",
         "prompt": "plain",
@@ -136,6 +136,10 @@ def _summary(game: Game, model: str, shots: int, seed: int, scores: list[float])
         "variant": {},
         "status": "complete",
         "calls": 1,
+        "method": "in_context",
+        "illegal_action_rates": {},
+        "diagnosis": {},
+        "folder": "",
         "one_draw": game.seeds > 1,
         "scores": [scores[n] for n in numbers],
         "episode_numbers": numbers,
@@ -180,7 +184,7 @@ def coverage(game: Game, level: float, runs: int, rng: np.random.Generator) -> f
 
 def power(game: Game, rise: float, sweeps: int, rng: np.random.Generator) -> float:
     tasks = (simulate(game, rise, MODELS[:1], rng) for _ in range(sweeps))
-    return fmean(findings(task)[-1].verdict == "better" for task in tasks)
+    return fmean(f.verdict == "better" for t in tasks for f in findings(t) if f.question == "shots")
 
 
 def _row(game: Game, sweeps: int, rng: np.random.Generator) -> tuple[list[str], bool]:

@@ -1,4 +1,4 @@
-"""Tells the warnings that put a score in doubt from those about the bill, the cache or the scale."""
+"""Tells the warnings that put a score in doubt from those about the bill or the scale."""
 
 import re
 import textwrap

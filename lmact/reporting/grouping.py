@@ -17,6 +17,7 @@ from lmact.results.labels import (
     under_label,
     variant_settings,
     with_todays_defaults,
+    without,
 )
 from lmact.results.schema import Summary
 
@@ -35,7 +36,7 @@ def group_runs(
     """
     scored = with_todays_defaults(_worth_showing(summaries))
     titles = _names(scored, "task", _OF_THE_TASK, _games(scored))
-    described = _described([_without_seed(summary) for summary in scored], titles)
+    described = _described([without(summary, "seed") for summary in scored], titles)
     titled = [
         (title, Run(summary, *names))
         for title, summary, names in zip(titles, scored, described, strict=True)
@@ -70,7 +71,7 @@ def _add_swept(tasks: Sequence[TaskVariant], x: str | None) -> None:
 
 def _worth_showing(summaries: Sequence[Summary]) -> list[Summary]:
     """Those with scores, and their other seeds even if every episode there failed."""
-    settings = [digest(_without_seed(summary)["identity"]) for summary in summaries]
+    settings = [digest(without(summary, "seed")["identity"]) for summary in summaries]
     pairs = list(zip(summaries, settings, strict=True))
     scored = {setting for summary, setting in pairs if summary["scores"]}
     return [s for s, own in pairs if s["scores"] or (s.get("failed_episodes") and own in scored)]
@@ -130,11 +131,6 @@ def _given_labels(summaries: Sequence[Mapping[str, Any]]) -> list[str | None]:
     uses = Counter(pair for pair in pairs if pair[1])
     commonest = dict(sorted(uses, key=lambda pair: (uses[pair], pair)))
     return [commonest.get(curve) for curve in curves]
-
-
-def _without_seed(summary: Mapping[str, Any]) -> dict[str, Any]:
-    parts = ("identity", "variant")
-    return {**summary} | {p: {k: v for k, v in summary[p].items() if k != "seed"} for p in parts}
 
 
 def file_name(text: str) -> str:

@@ -178,7 +178,7 @@ class TaskVariant:
 
     @cached_property
     def ranked_controls(self) -> Mapping[str, Any]:
-        """None, unless no model was run without any. Then those that most entrants were run with."""
+        """No controls, unless every model has some. Then those that the most entrants have."""
         own = [each for each in self.pooled if each.calls] or self.pooled
         alike = grouped(own, lambda each: digest(each.first.controls)).values()
 

@@ -163,6 +163,23 @@ def under_label(summary: Mapping[str, Any], label: str | None) -> Mapping[str, A
     return {**summary, "model": label, "variant": variant}
 
 
+def without(summary: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    """As if these dotted keys had not been set."""
+
+    def pruned(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+        return {
+            key: pruned(value, f"{prefix}{key}.") if isinstance(value, Mapping) else value
+            for key, value in tree.items()
+            if f"{prefix}{key}" not in keys
+        }
+
+    return {
+        **summary,
+        "identity": pruned(summary["identity"]),
+        "variant": pruned(summary["variant"]),
+    }
+
+
 def with_labels(summaries: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """Adds a `label` that tells each run from the others, and a `series_label` without shots."""
     named = [under_label(each, each.get("given_label")) for each in with_todays_defaults(summaries)]

@@ -113,7 +113,7 @@ def unpaired(first: Sample, second: Sample) -> Effect:
 
 
 def mean_of_effects(effects: Sequence[Effect], scales: Sequence[float]) -> Effect:
-    """The mean of independent effects, each times its scale, with their fewest degrees of freedom."""
+    """The mean of independent effects, each times its scale."""
     pairs = [(each, scale / len(effects)) for each, scale in zip(effects, scales, strict=True)]
     error = math.hypot(*(weight * max(each.errors, default=(0, 0))[0] for each, weight in pairs))
     freedom = min((own for each in effects for _, own in each.errors), default=0)

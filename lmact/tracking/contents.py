@@ -1,14 +1,21 @@
 """Stored results as the plain data that W&B is given."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
+from lmact.core import digest
+from lmact.results.axes import swept_lines
 from lmact.results.folder import RunFolder
 from lmact.results.gain import gains
-from lmact.results.labels import as_overrides, flatten, variants
+from lmact.results.labels import as_overrides, flatten, under_label, variants, without
 from lmact.results.metrics import EpisodeMetrics, measure_episode
+from lmact.results.samples import seed_of, takes_one_draw
 from lmact.results.schema import Summary
 
+# A row's places on the lines along swept keys. They are charted, and are no column of the table.
+LINES = "lines"
 # Settings, which are in the run's config, and lists, which are in its history.
 _NOT_RESULTS = (
     "format_version lmact_version folder task model method modality shots prompt replay variant "
@@ -72,15 +79,11 @@ def worth_watching(summary: Summary) -> dict[str, int]:
 
 
 def sweep_rows(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
-    """The results table. Runs share a `series` only if they differ in shots alone."""
-    names: dict[str, str] = {}
-    rows: list[dict[str, Any]] = []
+    """The results table. Runs share a `series` only if they differ in shots and seed alone."""
     gained = {run["folder"]: gain.effect for gain in gains(summaries) for run in gain.runs}
-    for summary, variant in zip(summaries, variants(summaries), strict=True):
-        if summary["series"] not in names:
-            name = f"{summary['model']} {summary['modality']} {variant}".rstrip()
-            taken = any(row["series"] == name and row["task"] == summary["task"] for row in rows)
-            names[summary["series"]] = f"{name} {summary['series'][:6]}" if taken else name
+    swept = _swept(summaries)
+    rows: list[dict[str, Any]] = []
+    for summary, series in zip(summaries, _series(summaries), strict=True):
         known = {"trials": 1, **summary, **results(summary)}
         trials: dict[str, Any] = {}
         if known["trials"] != 1:
@@ -89,10 +92,65 @@ def sweep_rows(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
             trials |= {"gain": gain.mean, "gain_low": gain.low, "gain_high": gain.high}
         rows.append(
             {
-                "series": names[summary["series"]],
+                "series": series,
                 **{key: known.get(key) for key in _COLUMNS.split()},
+                "seed": seed_of(summary),
+                "one_draw": bool(summary["shots"]) and takes_one_draw(summary),
                 **trials,
                 **flatten({key: known.get(key, {}) for key in ("tokens", "training", "diagnosis")}),
+                **swept.get(id(summary), {}),
             }
         )
     return rows
+
+
+def _series(summaries: Sequence[Mapping[str, Any]], *keys: str) -> list[str]:
+    """A name for each run, which leaves out its shots, its seed and these keys."""
+    shown = [
+        under_label(without(each, "seed", *keys), each.get("given_label")) for each in summaries
+    ]
+    names: dict[tuple[str, str], str] = {}
+    found = []
+    for summary, variant in zip(shown, variants(shown), strict=True):
+        task, own = summary["task"], digest({**summary["identity"], "shots": None})
+        if (task, own) not in names:
+            name = f"{summary['model']} {summary['modality']} {variant}".rstrip()
+            taken = any(other == task and names[other, key] == name for other, key in names)
+            names[task, own] = f"{name} {own[:6]}" if taken else name
+        found.append(names[task, own])
+    return found
+
+
+def _swept(summaries: Sequence[Summary]) -> dict[int, dict[str, Any]]:
+    """By the id of each complete run: its place on each line along a key, and that line's trend."""
+    lines = swept_lines([s for s in summaries if s["status"] == "complete" and not s["replay"]])
+    columns: defaultdict[int, dict[str, Any]] = defaultdict(dict)
+    for key in sorted({line.key for line in lines}):
+        own = [line for line in lines if line.key == key]
+        lasts = [line.runs[max(line.runs)][0] for line in own]
+        for line, last, name in zip(own, lasts, _series(lasts, key), strict=True):
+            about: dict[str, Any] = {"series": f"{name} shots={last['shots']}"}
+            if effect := line.effect and line.effect.among(len(lines)):
+                about |= {"trend": effect.mean, "low": effect.low, "high": effect.high}
+                about |= {"p": effect.p, "verdict": effect.verdict, "untested": effect.untested}
+            for value, runs in line.runs.items():
+                for run in runs:
+                    # The run at the key's default may be on several lines.
+                    columns[id(run)].setdefault(LINES, []).append(
+                        {"key": key, "value": value, **about}
+                    )
+    return columns
+
+
+def pooled(
+    rows: Sequence[Mapping[str, Any]], keys: Sequence[str], measure: str
+) -> list[dict[str, Any]]:
+    """The mean of `measure` over the seeds, for each value of `keys`, weighed as in the report."""
+    alike = defaultdict(list)
+    for row in rows:
+        weight = 1 if row["one_draw"] else row["episodes_counted"] or row["episodes_completed"]
+        alike[tuple(row[key] for key in keys)].append((row[measure], weight))
+    return [
+        {**dict(zip(keys, values, strict=True)), measure: fmean(*zip(*own, strict=True))}
+        for values, own in alike.items()
+    ]

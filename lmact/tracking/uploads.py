@@ -119,7 +119,8 @@ class SweepUpload:
             for key in ("task", "model", "method", "modality", "shots", "trials")
         }
         session.open(name="summary", job_type="summary", group="sweep", config={"swept": swept})
-        session.run.log({"results": _table(rows), **dict([*_charts(rows), *_trials(rows)])})
+        table = _table([{k: v for k, v in row.items() if k != contents.LINES} for row in rows])
+        session.run.log({"results": table, **dict([*_charts(rows), *_trials(rows), *_keys(rows)])})
         statuses = [row["status"] for row in rows]
         session.run.summary.update(
             {f"runs_{each}": statuses.count(each) for each in ("complete", "incomplete", "skipped")}
@@ -138,9 +139,7 @@ def _charts(rows: Sequence[dict[str, Any]]) -> Iterator[tuple[str, Any]]:
         measured = [run for run in runs if run[measure] is not None]
         if not measured:
             continue
-        table = _table(
-            [{key: run[key] for key in ("series", "shots", measure)} for run in measured]
-        )
+        table = _table(contents.pooled(measured, ("series", "shots"), measure))
         key, shots = f"{task}/{measure}", {run["shots"] for run in measured}
         if len(shots) > 1:
             title = f"{task}: {words} against shots"
@@ -157,6 +156,7 @@ def _trials(rows: Sequence[dict[str, Any]]) -> Iterator[tuple[str, Any]]:
     for task in dict.fromkeys(row["task"] for row in complete if row["trials"] > 1):
         points = [
             {
+                **row,
                 "series": row["series"] + f" shots={row['shots']}" * (row["trials"] > 1),
                 "trial": trial if row["trials"] > 1 else None,
                 "experience": row["shots"] + trial - 1,
@@ -167,10 +167,28 @@ def _trials(rows: Sequence[dict[str, Any]]) -> Iterator[tuple[str, Any]]:
             for trial, score in enumerate(row.get("trial_scores") or [row["score_mean"]], 1)
         ]
         for axis, words in (("trial", "trial"), ("experience", "shots plus earlier trials")):
-            table = _table([point for point in points if point[axis] is not None])
+            own = [point for point in points if point[axis] is not None]
+            table = _table(contents.pooled(own, ("series", "trial", "experience"), "score_mean"))
             title = f"{task}: score against {words}"
             chart = wandb.plot.line(table, axis, "score_mean", stroke="series", title=title)
             yield f"{task}/score_by_{axis}", chart
+
+
+def _keys(rows: Sequence[dict[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """For each task and swept numeric key, the score against it. `trends` holds the tests."""
+    points = [{**row, **place} for row in rows for place in row.get(contents.LINES, ())]
+    for task, key in dict.fromkeys((point["task"], point["key"]) for point in points):
+        # W&B reads a dot in a column's name as a path.
+        axis = key.replace(".", "_")
+        own = [{**p, axis: p["value"]} for p in points if (p["task"], p["key"]) == (task, key)]
+        own.sort(key=lambda point: point[axis])
+        table = _table(contents.pooled(own, ("series", axis), "score_mean"))
+        title = f"{task}: score against {key}"
+        chart = wandb.plot.line(table, axis, "score_mean", stroke="series", title=title)
+        yield f"{task}/score_by_{axis}", chart
+    columns = ("task", "key", "series", "trend", "low", "high", "p", "verdict", "untested")
+    if trends := dict.fromkeys(tuple(point.get(key) for key in columns) for point in points):
+        yield "trends", _table([dict(zip(columns, each, strict=True)) for each in trends])
 
 
 def _table(rows: Sequence[dict[str, Any]]) -> Any:

@@ -8,6 +8,7 @@ from lmact.reporting.grouping import group_runs
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Call, Header, JournalWriter, Move
 from lmact.results.loading import load_results
+from lmact.results.reasons import Reason
 from lmact.results.summary import Tally, summarize
 
 HOSTILE = '</script><img src=x onerror="window.broken=1">{{ 7*7 }} $\\nosuch{ \x1b[2J\u202e\ud800'
@@ -74,7 +75,7 @@ def store_run(
     for episode in failed:
         folder.journal_path(episode).parent.mkdir(exist_ok=True)
         folder.journal_path(episode).touch()
-    reason = "episodes could not go on" if failed else None
+    reason = Reason("episodes could not go on", "failed_episodes") if failed else None
     folder.write_summary(summarize(description, Tally.read(folder, description), reason=reason))
     return folder
 

@@ -41,6 +41,10 @@ NOTES = {
     ],
     HOSTILE: {"any": ["json", float("nan")]},
 }
+CODE = {
+    0: {"code": "def act():\n    return 0", "revisions": [{"error": "Traceback\n  line 2"}]},
+    2: {"code": "return 2"},
+}
 
 
 def odd_pictures():
@@ -69,7 +73,7 @@ def store_pictures(root):
     )
     for step, seen in enumerate([*rest, {"image": "lost"}]):
         move = {"proposed": "up", "action": "up", "illegal": None, "reward": 0, "done": False}
-        writer.append(Move(step=step, next_observation=seen, **move))
+        writer.append(Move(step=step, next_observation=seen, notes=CODE.get(step, {}), **move))
     writer.close()
 
 
@@ -233,7 +237,7 @@ def test_the_player_steps_through_trials_and_shows_the_hidden_rule(page, site, r
     trials = journal.trials()
     assert 0 < scores[-1] < sum(scores)
     expect(page.locator(".rule")).to_have_text(journal.header.hidden_rule)
-    expect(page.locator("#position")).to_contain_text(f"last trial's score {scores[-1]:g}")
+    expect(page.locator("#position")).to_contain_text(f"final trial's score {scores[-1]:g}")
     expect(page.locator(".trial > span")).to_have_text(
         [f"Trial {number}: {score:g}" for number, score in enumerate(scores, 1)]
     )
@@ -297,6 +301,49 @@ def test_keys_in_a_drop_down_are_not_shortcuts(page, site, results):
     expect(page.locator("#order")).to_have_value("blunders")
 
 
+def test_another_run_opens_at_the_same_place_and_the_arrows_still_step(page, site, results):
+    watch(page, site, results, model="api", shots=0)
+    page.keyboard.press("j")
+    expect(page.locator("#position")).to_contain_text("Episode 1, step 1 ")
+    page.keyboard.press("ArrowRight")
+    # Twice in one go, so that the first has not loaded. Nothing of the old run is left meanwhile.
+    switch = """() => ["1 shot, replay", "coords, 2 shots"].map((name) => {
+        const runs = document.getElementById("run");
+        runs.value = [...runs.options].find((each) => each.text.endsWith(name)).value;
+        runs.dispatchEvent(new Event("change"));
+        return document.getElementById("stage").hidden;
+    })"""
+    assert page.evaluate(switch) == [True, True]
+    expect(page.locator("#stage")).to_be_visible()
+    expect(page.locator("#position")).to_contain_text("Episode 1, step 2 ")
+    picked = page.locator("#run").input_value()
+    page.locator("#run").press("ArrowRight")
+    expect(page.locator("#position")).to_contain_text("Episode 1, step 3 ")
+    assert page.locator("#run").input_value() == picked
+
+
+def test_notes_keep_their_lines_and_stay_until_they_are_replaced(page, site, results):
+    watch(page, site, results, model="pictures")
+    page.get_by_role("button", name="unfinished").click()
+    for code in ("def act():\n    return 0", "def act():\n    return 0", "return 2", "return 2"):
+        expect(page.locator(".note-text").first).to_have_js_property("textContent", code)
+        expect(page.locator("#details")).to_contain_text("error:\nTraceback\n  line 2")
+        page.keyboard.press("ArrowRight")
+    expect(page.locator("#details")).to_contain_text("code from step 3")
+
+
+@pytest.mark.parametrize("size", [(1366, 650), (390, 664)])
+def test_the_frame_and_the_controls_fit_on_one_screen(page, site, results, size):
+    page.set_viewport_size(dict(zip(("width", "height"), size, strict=True)))
+    for wanted in ({"task": "phoenix"}, {"task": "chess"}, {"modality": "ascii", "shots": 4}):
+        run = watch(page, site, results, **wanted)
+        expect(page.locator("#run")).to_have_value(run.key)
+        expect(page.locator("#observation > :nth-child(2)")).to_be_visible()
+        for part in ("#observation", ".transport"):
+            expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
 def test_an_unfinished_episode_shows_its_pictures_pixel_for_pixel(page, site, results):
     watch(page, site, results, model="pictures")
     page.get_by_role("button", name="unfinished").click()
@@ -312,6 +359,8 @@ def test_an_unfinished_episode_shows_its_pictures_pixel_for_pixel(page, site, re
 def test_the_filter_matches_whole_numbers_and_holds_after_back(page):
     page.get_by_role("link", name="All runs").click()
     rows, box = page.locator("#runs tbody tr:visible"), page.locator(".filter").first
+    box.fill("nothing like this")
+    expect(page.locator(".no-match").first).to_contain_text("No row matches")
     box.fill("64 shots")
     expect(rows).to_have_count(1)
     box.fill("ASCII 4 shots")
@@ -328,7 +377,7 @@ def test_replies_and_notes_stay_text(page, site, results):
     markup = HOSTILE.partition("\x1b")[0]
     for part in (".reply", ".why", "#observation", ".proposals .chosen", "#run"):
         expect(page.locator(part)).to_contain_text(markup + "\\u001b[2J\\u202e")
-    for words in ("Walk to the target.", "A maze.", '"json"', "-0.5"):
+    for words in ("Walk to the target.", "A maze.", "json\nNaN", "-0.5"):
         expect(page.locator("#details")).to_contain_text(words)
     expect(page.locator(".proposals tbody tr").last).to_contain_text("illegal")
     expect(page.locator("#message")).to_contain_text("incomplete")

@@ -76,14 +76,12 @@ def test_overall_tables_hold_only_entrants_that_cover_all_their_tasks(tmp_path):
     store_run(tmp_path, HALF, model="one")
     store_run(tmp_path, WON, model="one", task="cheetah", variant={"max_steps": 5}, baselines=None)
     store_run(tmp_path, WON, model="easy", variant={"task.size": 4})
-    wide, narrow = overall(tasks_in(tmp_path))
+    narrow, wide = overall(tasks_in(tmp_path))
     assert [task.title for task in wide.tasks] == ["cheetah", "grid_world"]
-    assert [(s.entrant, s.score.mean, s.cost_usd) for s in wide.standings] == [
-        ("both", 0.625, None)
-    ]
-    assert [(s.entrant, s.score.mean, s.cost_usd) for s in narrow.standings] == [
-        ("both", 1, 2),
-        ("one", 0.5, 2),
+    assert [(s.entrant, s.score.mean, s.dollars) for s in wide.standings] == [("both", 0.625, None)]
+    assert [(s.entrant, s.score.mean, s.dollars) for s in narrow.standings] == [
+        ("both", 1, 0.25),
+        ("one", 0.5, 0.25),
     ]
 
 
@@ -174,5 +172,5 @@ def test_a_line_in_a_figure_is_one_series(tmp_path):
         "m, one demonstration repeated, plain prompt": [(0, 0, True), (4, 0, True)],
         "m, chain of thought": [(0, 1, True), (4, 1, False)],
     }
-    assert [each.score for each in score.references] == [0, 1, 1]
+    assert [each.score for each in score.references] == [0, 1]
     assert "8 episodes a point" in score.basis

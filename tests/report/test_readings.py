@@ -60,11 +60,11 @@ def test_a_curve_that_spans_a_change_of_defaults_has_one_name(tmp_path):
     assert len({run["series_label"] for run in lmact.load_results(tmp_path)}) == 2
 
 
-def test_the_papers_line_is_drawn_unasked_only_beside_strict_runs(tmp_path):
-    for name, settings in {"strict": {}, "lenient": LENIENT}.items():
-        store_run(tmp_path / name, HALF, **settings)
-        (chart,) = TaskCharts(*tasks_in(tmp_path / name), {"m": 0}).learning()
-        assert ("paper" in {each.role for each in chart.references}) == (name == "strict")
+def test_nothing_of_the_paper_is_drawn_unasked(tmp_path):
+    store_run(tmp_path, HALF)
+    for paper in (False, True):
+        (chart,) = TaskCharts(*tasks_in(tmp_path), {"m": 0}, paper).learning()
+        assert ("paper" in {each.role for each in (*chart.references, *chart.lines)}) == paper
 
 
 def test_two_versions_of_a_users_code_are_named_apart(tmp_path):

@@ -1,10 +1,13 @@
 """A build takes over what has not changed, and nothing else."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from lmact.reporting import assets
 from lmact.reporting.build import build_report
 from lmact.results import memo
+from lmact.results.folder import RunFolder
 from lmact.results.loading import load_results
 from lmact.results.summary import Tally
 from tests.report.made_up import store_episode, store_run
@@ -58,6 +61,20 @@ def test_a_rebuild_writes_only_what_changed_and_equals_a_first_build(tmp_path, b
     rebuilt = (tmp_path / "report").rename(tmp_path / "rebuilt")
     build()
     assert assets_in(rebuilt) == assets_in(tmp_path / "report")
+
+
+def test_episodes_that_were_exported_while_reading_are_the_same(tmp_path, build, monkeypatch):
+    folders = [store_run(tmp_path, [0, 1], shots=shots) for shots in (0, 4)]
+    with monkeypatch.context() as patch:
+        patch.setattr(assets, "_processes", lambda jobs: 2)
+        patch.setattr(assets, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
+        reads, read = [], RunFolder.journal
+        patch.setattr(RunFolder, "journal", lambda *given: reads.append(given) or read(*given))
+        assets.read_ahead([tmp_path], tmp_path / ".staging", lambda *_: None)
+        assert len(reads) == 2 * len(folders)
+    build()
+    staged = assets_in(tmp_path / ".staging")
+    assert len(staged) == 6 and staged.items() <= assets_in(tmp_path / "report").items()
 
 
 def test_files_that_were_lost_or_edited_are_written_again(tmp_path, build):

@@ -54,6 +54,7 @@ def test_a_step_from_zero_is_no_slope(tmp_path):
         store_run(tmp_path, WON if shots else LOST, shots=shots)
     rows = rows_of(build_report(tmp_path).with_name("findings.csv"))
     assert [(row["question"], row["shots"], row["estimate"], row["verdict"]) for row in rows] == [
+        ("learning", "8", "1.0", "better"),
         ("first_shots", "1", "1.0", "better"),
         ("shots", "", "0.0", "unclear"),
     ]
@@ -62,7 +63,7 @@ def test_a_step_from_zero_is_no_slope(tmp_path):
 def test_the_findings_of_all_tasks_share_the_first_pages_five_percent(tmp_path):
     for task, shots in product("abc", (0, 1, 2)):
         store_run(tmp_path, WON[:2], task=task, shots=shots)
-    assert [each.effect.tests for task in tasks_in(tmp_path) for each in findings(task)] == [6] * 6
+    assert [each.effect.tests for task in tasks_in(tmp_path) for each in findings(task)] == [9] * 9
 
 
 def test_a_rank_or_verdict_holds_for_any_score_of_the_failed_episodes(tmp_path):

@@ -1,4 +1,5 @@
 import io
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -7,19 +8,33 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from lmact.results.folder import RunFolder
+from lmact.results.loading import load_results
 from lmact.tracking.contents import sweep_rows, worth_watching
 from lmact.tracking.videos import _moments, _scene, episode_gif
+from tests.report.made_up import store_run
 from tests.support import running
 
 
 def test_runs_that_look_alike_keep_series_of_their_own(tmp_path):
     summary = running.evaluate(tmp_path, "episodes=1")
-    twins = [summary, {**summary, "shots": 1}, {**summary, "series": "0123456789"}]
-    assert [row["series"] for row in sweep_rows(twins)] == [
-        "random ascii",
-        "random ascii",
-        "random ascii 012345",
+    changes = [{}, {"shots": 1}, {"seed": 1}, {"wording": "other"}]
+    twins = [{**summary, "identity": summary["identity"] | change} for change in changes]
+    first, *same, other = (row["series"] for row in sweep_rows(twins))
+    assert same == [first] * 2 and other != first
+
+
+def test_a_swept_key_is_charted_over_pooled_seeds_with_its_trend(tmp_path):
+    from lmact.tracking.uploads import _keys
+
+    for limit, seed in product((10, 20, 30), (0, 1)):
+        scores = [limit / 10 + seed] * (30 if seed else 10)
+        store_run(tmp_path, scores, variant={"model.max_tokens": limit, "seed": seed})
+    logged = dict(_keys(sweep_rows(load_results(tmp_path))))
+    assert logged["grid_world/score_by_model_max_tokens"].table.data == [
+        ["m coords shots=0", limit, limit / 10 + 0.75] for limit in (10, 20, 30)
     ]
+    ((_, key, _, trend, *_, verdict, _),) = logged["trends"].data
+    assert (key, trend, verdict) == ("model.max_tokens", 2, "better")
 
 
 def test_videos_are_of_the_best_median_and_worst_episodes():

@@ -62,11 +62,7 @@ def test_the_summary_run_charts_each_series_apart(swept):
         assert fields == {"x": "shots", "y": measure, "stroke": "series"}
         assert sorted(
             (row["series"], row["shots"]) for row in run.table(f"grid_world/{measure}_table")
-        ) == [
-            (f"nearest coords max_steps=6{seed}", shots)
-            for seed in ("", " seed=1")
-            for shots in (0, 2)
-        ]
+        ) == [("nearest coords max_steps=6", shots) for shots in (0, 2)]
 
 
 def test_nothing_strays_and_nothing_private_is_recorded(swept):
