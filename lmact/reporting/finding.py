@@ -42,6 +42,7 @@ class Finding:
     claims: Claims
     effect: Effect
     unit: str
+    # With a capital letter, it is a sentence of its own.
     remark: str = ""
     # What it rests on. The first is the subject, and their doubts are shown beside the sentence.
     settings: Sequence[Pooled]
@@ -83,7 +84,8 @@ class Finding:
     @property
     def evidence(self) -> str:
         mean, interval = self.numbers
-        return ", ".join(filter(None, [f"{mean} {self.unit} ({interval})", self.remark]))
+        joint = ". " if self.remark[:1].isupper() else ", "
+        return joint.join(filter(None, [f"{mean} {self.unit} ({interval})", self.remark]))
 
     @property
     def basis(self) -> str:

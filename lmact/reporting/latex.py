@@ -36,9 +36,9 @@ _ESCAPES = {
 # The accents that pdflatex can set with its default fonts.
 _ACCENTED = re.compile("[A-Za-z][\u0300-\u0303\u0308]")
 _COMMON_LETTERS = range(0xC0, 0x100)
-# A line may break after each of these pieces of a long word.
-_PIECE = re.compile(r"[^=/._,-]{1,6}[=/._,-]*|[=/._,-]{1,6}")
-_LONGEST_WHOLE_WORD = 14
+# A line may break within a word after its punctuation, and where it is long or wide.
+_PIECE = re.compile(r"(?:[A-Z]?[a-z0-9()]{1,10}|[ -~]{1,3}|.)[=/._,-]?")
+_RELUCTANT_BREAK = r"\penalty5000{}"
 _EM_PER_DIGIT, _EM_BETWEEN_COLUMNS = 0.56, 0.8
 # For guessing a table's height, at the narrowest line that it is made for.
 _CHARACTERS_IN_A_LINE, _LINES_ON_A_PAGE = 68, 44
@@ -88,12 +88,8 @@ def _character(character: str) -> str:
 
 
 def _wrapping(text: str) -> str:
-    def word(own: str) -> str:
-        plain = own.isascii() and len(own) <= _LONGEST_WHOLE_WORD and sum(map(str.isupper, own)) < 6
-        pieces = [own] if plain else _PIECE.findall(own) if own.isascii() else own
-        return r"\allowbreak{}".join(map(escaped, pieces))
-
-    return " ".join(map(word, visible(text).split(" ")))
+    words = (map(escaped, _PIECE.findall(word)) for word in visible(text).split(" "))
+    return " ".join(_RELUCTANT_BREAK.join(word) for word in words)
 
 
 def _tabulars(table: _Table) -> Iterator[str]:

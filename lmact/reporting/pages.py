@@ -94,9 +94,9 @@ class Answer(NamedTuple):
 
 
 def _answers(pages: Sequence[TaskPage], leaders: Sequence[Finding] = ()) -> dict[str, list[Answer]]:
-    """Each question's answers. Those about language models, and with a verdict, come first."""
+    """Each question's answers. Language models come first, then verdicts, then high scores."""
 
-    def interest(answer: Answer) -> tuple[bool, ...]:
+    def interest(answer: Answer) -> tuple[float, ...]:
         settings = answer.finding.settings
         by_model, plain = any(each.calls for each in settings), settings[0].first.plain
         return (
@@ -104,6 +104,7 @@ def _answers(pages: Sequence[TaskPage], leaders: Sequence[Finding] = ()) -> dict
             settings[0].is_yardstick,
             not plain,
             answer.finding.verdict == "unclear",
+            -max(each.first.normalized or 0 for each in settings),
         )
 
     found = {}
@@ -113,9 +114,8 @@ def _answers(pages: Sequence[TaskPage], leaders: Sequence[Finding] = ()) -> dict
             for page in pages
             for each in page.answers.get(heading, ())
         ]
-        if heading == best.HEADING:
-            own[:0] = [Answer(each, each.game or "", f"#{each.figure}") for each in leaders]
         found[heading] = sorted(own, key=interest)
+    found[best.HEADING][:0] = [Answer(each, each.game or "", f"#{each.figure}") for each in leaders]
     return {heading: own for heading, own in found.items() if own}
 
 

@@ -85,7 +85,7 @@ def test_the_best_method_is_named_with_every_cost(tmp_path):
     (method,) = found(tmp_path, "method")
     assert (method.name, method.claim) == (
         "m (coords, 8 shots)",
-        "does best with a written program",
+        "does best with a written program, ahead of in-context learning",
     )
     assert "program 0.95 for $1.00; in-context learning 0.20 for $50.00; notes" in method.remark
     shots = {best.entrant: best.chosen["shots"] for best in leaderboard(*tasks_in(tmp_path))}

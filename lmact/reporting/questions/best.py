@@ -1,13 +1,14 @@
 """Who is best? For one task the answer quotes its tables, and so is no further test."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from lmact.reporting.comparisons import Comparison, closest_rival
-from lmact.reporting.finding import Claims, Finding, setting_name
+from lmact.reporting.finding import Claims, Finding
 from lmact.reporting.formats import counted, number
 from lmact.reporting.leaderboards import Best, Overall, Standing, contenders
-from lmact.reporting.pooling import TaskVariant
+from lmact.reporting.pooling import Pooled, TaskVariant
 from lmact.results.paired import Effect, difference, mean_of_effects, unpaired
 
 HEADING = "Who is best?"
@@ -21,10 +22,10 @@ def best_on_task(
         row, close = closest_rival(leader.chosen, [each.chosen for each in rivals], tables)
         yield Finding(
             question="best",
-            name=setting_name(leader.chosen),
+            name=_name(leader.chosen),
             claims=_claims(row.against.entrant, close),
             effect=row.difference,
-            unit=f"against {setting_name(row.against)}",
+            unit=f"against {_name(row.against)}",
             remark="with scores of {} and {}".format(*map(number, row.means)),
             settings=[leader.chosen, row.against],
             figure=f"{task.slug}-best-scores",
@@ -54,6 +55,12 @@ def best_overall(tables: Sequence[Overall]) -> Iterator[Finding]:
             figure="overall",
             game=f"Over {counted(len(table.tasks), 'task')}",
         )
+
+
+def _name(setting: Pooled) -> str:
+    """Models are compared here, so the method counts as a part of the setting."""
+    model, *method = re.split(r" (?=method[=.])", setting.entrant, maxsplit=1)
+    return f"{model} ({', '.join([*method, setting.setting])})"
 
 
 def _lead(leader: Standing, rival: Standing) -> Effect:

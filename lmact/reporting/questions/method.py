@@ -18,7 +18,9 @@ def best_methods(
     task: TaskVariant, tables: Mapping[str, Sequence[Comparison]]
 ) -> Iterator[Finding]:
     for contest in method_contests(task):
-        leader, *others = ranked = sorted(contest, key=lambda each: -each.sample.mean)
+        leader, *others = ranked = sorted(
+            contest, key=lambda e: (-e.sample.mean, e.dollars or 0, e.tokens)
+        )
         rivals = [each for each in others if each["method"] != leader["method"]]
         row, _ = closest_rival(leader, rivals, tables)
         own, rival = _method(leader), _method(row.against)
@@ -33,14 +35,14 @@ def best_methods(
             question="method",
             name=setting_name(plain).replace(f" method={plain['method']}", ""),
             claims=Claims(
-                f"does best with {own}",
+                f"does best with {own}, ahead of {rival}",
                 f"scores highest with {own}, but on the same episodes does better with {rival}",
                 f"scores highest with {own}, but nobody can tell that from {rival}",
                 f"scores highest with {own}, but nobody can tell that from {rival}",
             ),
             effect=row.difference,
-            unit=f"for {own} against {rival}",
-            remark=f"by score and {measure}: {'; '.join(listed)}",
+            unit="between the two",
+            remark=f"Score and {measure}: {'; '.join(listed)}",
             settings=[leader, row.against, *(e for e in others if e is not row.against)],
             figure=figure_name(
                 task, leader["modality"], f"methods-{'dollars' if paid else 'tokens'}"
