@@ -229,8 +229,8 @@ def _label_points(axes: Axes, chart: Chart) -> None:
                 and not box.count_overlaps(taken)
             ):
                 taken.append(box.padded(0.3 * em))
-                where = axes.transData.inverted().transform(box.p0)
-                axes.text(*where, point.note, size=_NOTE_SIZE, color=_colour(line), va="bottom")
+                left, foot = axes.transData.inverted().transform(box.p0)
+                axes.text(left, foot, point.note, size=_NOTE_SIZE, color=_colour(line), va="bottom")
                 break
 
 

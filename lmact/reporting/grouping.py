@@ -101,7 +101,7 @@ def _described(
     pairs = list(zip(summaries, labels, strict=True))
     bearers = Counter(label for label, _ in {(label, digest(_entrant(s))) for s, label in pairs})
     # A label stands for the method too, unless several bear it.
-    shown = [
+    shown: list[dict[str, Any]] = [
         {**under_label(s, label)} | ({"variant": {}} if label and bearers[label] == 1 else {})
         for s, label in pairs
     ]

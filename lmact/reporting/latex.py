@@ -12,7 +12,7 @@ from itertools import starmap
 from pathlib import Path
 
 from lmact.reporting.comparisons import Comparison
-from lmact.reporting.finding import Finding, setting_name
+from lmact.reporting.finding import Finding, curve_name, setting_name
 from lmact.reporting.formats import number, p_value, signed, visible
 from lmact.reporting.leaderboards import Best, Overall, ranks
 from lmact.reporting.pages import TaskPage
@@ -41,7 +41,7 @@ _PIECE = re.compile(r"(?:[A-Z]?[a-z0-9()]{1,10}|[ -~]{1,3}|.)[=/._,-]?")
 _RELUCTANT_BREAK = r"\penalty5000{}"
 _EM_PER_DIGIT, _EM_BETWEEN_COLUMNS = 0.56, 0.8
 # For guessing a table's height, at the narrowest line that it is made for.
-_CHARACTERS_IN_A_LINE, _LINES_ON_A_PAGE = 68, 44
+_CHARACTERS_IN_A_LINE, _LINES_ON_A_PAGE = 68, 40
 _TASKS_IN_A_TABLE = 3
 _EFFECT = ["Estimate\n95% interval", "p", "Verdict"]
 _INCOMPLETE = "\N{DAGGER}"
@@ -92,6 +92,11 @@ def _wrapping(text: str) -> str:
     return " ".join(_RELUCTANT_BREAK.join(word) for word in words)
 
 
+def _width(text: str) -> float:
+    """In small letters, at the most."""
+    return len(own := escaped(text)) + sum(map(str.isupper, own))
+
+
 def _tabulars(table: _Table) -> Iterator[str]:
     wide, columns = table.wide, [*zip(table.head, *table.rows, strict=True)]
     digits = sum(max(map(len, "\n".join(own).split("\n"))) for own in columns[wide:])
@@ -111,7 +116,7 @@ def _tabulars(table: _Table) -> Iterator[str]:
 
     parts, height = [list[Sequence[str]]()], 0.0
     for row in table.rows:
-        own = max(2.0, *(1 + len(cell) / characters for cell in row[:wide]))
+        own = max(2.0, *(1 + _width(cell) / characters for cell in row[:wide]))
         if parts[-1] and height + own > _LINES_ON_A_PAGE:
             parts, height = [*parts, []], 0.0
         parts[-1].append(row)
@@ -130,16 +135,16 @@ def _of_task(page: TaskPage) -> Iterator[tuple[str, _Table]]:
     if page.findings:
         yield "findings", _Table(1, ["Finding", *_EFFECT], [*map(_finding, page.findings)])
     if page.bests:
-        head = ["Model", "Setting", "Episodes", "Score\n95% interval", "Settings", "Best\nof all"]
-        yield "leaderboard", _Table(2, head, [*starmap(_standing, ranks(page.bests).items())])
+        head = ["Model", "Episodes", "Score\n95% interval", "Settings", "Best\nof all"]
+        yield "leaderboard", _Table(1, head, [*starmap(_standing, ranks(page.bests).items())])
     if page.task.curves:
         rows = [_score(each) for curve in page.task.curves for each in curve]
-        head = ["Model", "Modality", "Shots", "Episodes", "Score", "95% interval"]
-        yield "scores", _Table(2, head, rows)
+        head = ["Model", "Shots", "Episodes", "Score", "95% interval"]
+        yield "scores", _Table(1, head, rows)
     for kind, comparisons in page.comparisons.items():
         if comparisons:
-            head = ["Setting", "Against", "Episodes", *_EFFECT]
-            yield kind, _Table(2, head, [*map(_comparison, comparisons)])
+            head = ["Comparison", "Episodes", *_EFFECT]
+            yield kind, _Table(1, head, [*map(_comparison, comparisons)])
 
 
 def _marked(text: str, *settings: Pooled) -> str:
@@ -153,7 +158,7 @@ def _finding(finding: Finding) -> list[str]:
 
 
 def _score(each: Pooled) -> list[str]:
-    setting = [_marked(each.name, each), each["modality"], str(each["shots"])]
+    setting = [_marked(curve_name(each), each), str(each["shots"])]
     return [*setting, str(len(each.sample)), *_estimate(each.score).split("\n")]
 
 
@@ -166,7 +171,7 @@ def _overall(table: Overall) -> Iterator[_Table]:
     for start in range(0, len(table.tasks), _TASKS_IN_A_TABLE):
         some = slice(start, start + _TASKS_IN_A_TABLE)
         rows = [
-            [name, *(number(best.normalized and best.normalized.mean) for best in each.bests[some])]
+            [name, *(number(best.normalized.mean) for best in each.bests[some] if best.normalized)]
             for name, each in zip(names, table.standings, strict=True)
         ]
         head = ["Model", *(task.title for task in table.tasks[some])]
@@ -178,7 +183,7 @@ def _name(entrant: str, places: _Places, *settings: Pooled) -> str:
 
 
 def _standing(best: Best, places: _Places) -> list[str]:
-    own = [_name(best.entrant, places, best.chosen), best.chosen.setting, str(len(best.sample))]
+    own = [_name(setting_name(best.chosen), places, best.chosen), str(len(best.sample))]
     highest = _marked(number(best.score_best), best.highest)
     return [*own, _estimate(best.score), str(best.best_of), highest]
 
@@ -186,7 +191,7 @@ def _standing(best: Best, places: _Places) -> list[str]:
 def _comparison(row: Comparison) -> list[str]:
     own, other = (_marked(setting_name(each), each) for each in (row.own, row.against))
     other = ": ".join(filter(None, [other, row.difference.untested]))
-    return [own, other, str(row.difference.episodes), *_effect(row.difference)]
+    return [f"{own} against {other}", str(row.difference.episodes), *_effect(row.difference)]
 
 
 def _estimate(score: Estimate) -> str:

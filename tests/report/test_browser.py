@@ -80,10 +80,10 @@ def store_pictures(root):
 def stumble(seen):
     """Of every four steps, one is malformed and one goes the wrong way."""
     if "wall" in seen.text:
-        return "Left."
+        return "Sideways."
     right = walk_to_target(seen)
     wrong = {"up": "down", "down": "up", "left": "right", "right": "left"}[right]
-    return (right, right, "Left.", wrong)[seen.text.count("'player'") % 4]
+    return (right, right, "Sideways.", wrong)[seen.text.count("'player'") % 4]
 
 
 @pytest.fixture(scope="module")
@@ -205,7 +205,7 @@ def test_the_player_finds_the_worst_episode_and_explains_its_mistakes(page, site
     page.locator("#timeline .illegal").first.click()
     page.reload()
     expect(page.locator(".why")).to_contain_text("does not have the form of an action")
-    expect(page.locator(".reply")).to_have_text("Left.")
+    expect(page.locator(".reply")).to_have_text("Sideways.")
     expect(page.locator(".legal")).to_have_text(moves[worst][illegal[worst][0]].legal)
     expect(page.locator("#details")).to_contain_text(
         f"--episode {worst} --step {illegal[worst][0]}"

@@ -52,7 +52,7 @@ def test_a_sweep_with_no_finished_episode_still_gets_a_report(tmp_path):
     store_run(tmp_path, [], episodes=5)
     site = build_report(tmp_path).parent
     assert "incomplete: 0 of 5" in (site / "runs.html").read_text()
-    assert "Nothing to rank yet" in (site / "index.html").read_text()
+    assert "Nothing to rank over tasks" in (site / "index.html").read_text()
 
 
 def test_damaged_files_are_named_and_the_rest_is_reported(tmp_path):
