@@ -1,0 +1,1 @@
+"""Offers the prompt environment to RL trainers through OpenEnv."""
