@@ -195,7 +195,7 @@ def _row(game: Game, sweeps: int, rng: np.random.Generator) -> tuple[list[str], 
     got = measure(game, sweeps, rng)
     covered = [
         min(coverage(replace(game, episodes=n), x, runs, rng) for n in _EPISODES for x in _LEVELS),
-        min(got["coverage of first_shots"], got["coverage of shots"]),
+        min(got[f"coverage of {each}"] for each in ("first_shots", "shots", "learning")),
         got["coverage of the leaderboard"],
     ]
     powers = (power(game, rise, sweeps // 5, rng) for rise in (0.1, 0.2, 0.4))
