@@ -3,6 +3,7 @@ _target_: lmact.models.local.LocalModel
 name: hf
 id: ???  # A name on the Hub, or a folder.
 revision: main
+adapter: null  # A peft folder, such as one of `lmact train`.
 temperature: 0
 max_tokens: 2048
 decoding: free  # `legal` picks the likeliest legal action.

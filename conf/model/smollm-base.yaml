@@ -3,6 +3,7 @@ _target_: lmact.models.local.LocalModel
 name: smollm-base
 id: HuggingFaceTB/SmolLM2-135M
 revision: main
+adapter: null  # A peft folder, such as one of `lmact train`.
 transcript: true
 temperature: 0
 max_tokens: 64

@@ -3,6 +3,7 @@ _target_: lmact.models.local.LocalModel
 name: smollm
 id: HuggingFaceTB/SmolLM2-135M-Instruct
 revision: main
+adapter: null  # A peft folder, such as one of `lmact train`.
 temperature: 0
 max_tokens: 32
 decoding: free

@@ -19,6 +19,7 @@ from lmact.cluster.packing import dumps, pack
 from lmact.cluster.worker import ABANDON, JobFiles
 from lmact.errors import LmactError
 from lmact.jobs import Job
+from lmact.results.folder import RunFolder
 from lmact.results.metrics import measure_episode
 from lmact.results.observer import Observer
 from lmact.results.schema import Summary
@@ -31,20 +32,31 @@ _POLL_SECONDS = 0.1
 _SECONDS_BETWEEN_READS, _SECONDS_BETWEEN_WARNINGS = 1.0, 5.0
 
 
-@dataclass(eq=False)
-class RemoteJob:
-    """A job in another process."""
+@dataclass(eq=False, kw_only=True)
+class Remote:
+    """Work in another process, and the folder that it writes."""
 
-    job: Job
+    folder: RunFolder
     files: JobFiles
     running: bool = False
     # Once it is over: what to say if it left no result.
     ended: str | None = None
     # The stop that it was last asked for.
     told: str | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class RemoteJob(Remote):
+    """A run's job in another process."""
+
+    job: Job
     # The openings of the warnings passed on so far, whose figures change as it plays.
     warned: set[str] = field(default_factory=set)
     next_read: float = 0.0
+
+    @classmethod
+    def of(cls, job: Job, files: JobFiles) -> "RemoteJob":
+        return cls(job=job, folder=job.folder, files=files)
 
 
 @dataclass(frozen=True)
@@ -64,20 +76,26 @@ class Handover:
         """`running` are the jobs of earlier launches, which use the same rate limits."""
         shared = share_rate_limits([*jobs.values(), *running], at_once)
         remote = [
-            RemoteJob(job, JobFiles(self.folder, n)) for n, job in zip(jobs, shared, strict=False)
+            RemoteJob.of(job, JobFiles(self.folder, n))
+            for n, job in zip(jobs, shared, strict=False)
         ]
         for each in remote:
             write_atomically(each.files.job, pack(each.job))
             document = self.configs.documents[each.files.number]
             write_atomically(each.files.config, yaml.safe_dump(document, sort_keys=False))
         if remote:
-            search_path = [str(Path(each).absolute()) for each in sys.path]
-            write_atomically(self.folder / "sys-path.json", json.dumps(search_path))
+            begin_launch(self.folder)
             write_atomically(
                 self.folder / "hydra.pkl", dumps((self.context, self.config, self.task))
             )
-            (self.folder / "stop").touch()
         return remote
+
+
+def begin_launch(folder: Path) -> None:
+    """Writes what every job of a launch reads first."""
+    search_path = [str(Path(each).absolute()) for each in sys.path]
+    write_atomically(folder / "sys-path.json", json.dumps(search_path))
+    (folder / "stop").touch()
 
 
 def has_work(job: Job) -> bool:
@@ -121,7 +139,7 @@ def wait_for_jobs(
     return [summaries[remote] for remote in remote_jobs]
 
 
-def relay_stop(remote_jobs: Sequence[RemoteJob], stop: Stop) -> None:
+def relay_stop(remote_jobs: Sequence[Remote], stop: Stop) -> None:
     reason = ABANDON if stop.abandoned else stop.reason
     for launch in {remote.files.launch for remote in remote_jobs if remote.told != reason}:
         try:

@@ -6,7 +6,7 @@ import os
 import shutil
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,9 +16,9 @@ from typing import Annotated, Any, Literal
 from annotated_types import Ge, Gt, Le
 
 from lmact.cluster import parallel
-from lmact.cluster.parallel import RemoteJob
+from lmact.cluster.parallel import Remote, RemoteJob
 from lmact.cluster.slurm_queue import SlurmQueue, largest_array
-from lmact.cluster.worker import run_on_slurm
+from lmact.cluster.worker import JobFiles, run_on_slurm, run_through_hydra
 from lmact.errors import LmactError, redact
 from lmact.jobs import Job
 from lmact.results.observer import Observer
@@ -72,8 +72,10 @@ class Slurm:
         observers: Sequence[Observer],
     ) -> dict[int, Summary]:
         """The summaries of the jobs that had work to do or were queued, by their numbers."""
-        self._check(handover.folder)
-        queue = SlurmQueue([job for job in jobs.values() if not job.skipped])
+        self.check(handover.folder)
+        queue = SlurmQueue(
+            {j.folder: partial(RemoteJob.of, j) for j in jobs.values() if not j.skipped}
+        )
         if adopted := {remote.job.folder: remote.job for remote in queue.remote_jobs}:
             _log.info(
                 "Following %d jobs of an earlier launch, which keep its budget and settings.",
@@ -91,14 +93,14 @@ class Slurm:
                 logs if new else queue.remote_jobs[-1].files.launch / "logs",
                 queue.arrays(),
             )
-        with _leaving_on_hang_up():
+        with leaving_on_hang_up():
             followed = [*queue.remote_jobs, *refused]
             summaries = parallel.wait_for_jobs(followed, queue.update, stop, observers)
         numbers = {job.folder: number for number, job in jobs.items()}
         return {numbers[r.job.folder]: s for r, s in zip(followed, summaries, strict=True)}
 
     def _submit_all(
-        self, remote_jobs: list[RemoteJob], queue: SlurmQueue, logs: str
+        self, remote_jobs: list[RemoteJob], queue: SlurmQueue[RemoteJob], logs: str
     ) -> list[RemoteJob]:
         """Returns the jobs that SLURM refused after it had taken others.
 
@@ -107,7 +109,7 @@ class Slurm:
         size, previous = largest_array() if remote_jobs else 1, None
         for start in range(0, len(remote_jobs), size):
             try:
-                slurm_ids = self._submit(array := remote_jobs[start : start + size], logs, previous)
+                slurm_ids = self.submit(array := remote_jobs[start : start + size], logs, previous)
             except LmactError as error:
                 if not start:
                     raise
@@ -119,7 +121,7 @@ class Slurm:
             previous = slurm_ids[0].partition("_")[0]
         return []
 
-    def _check(self, folder: Path) -> None:
+    def check(self, folder: Path) -> None:
         for program in ("sbatch", "srun", "squeue", "scancel"):
             if not shutil.which(program):
                 raise LmactError(
@@ -129,7 +131,14 @@ class Slurm:
         if "%" in str(folder):
             raise LmactError("SLURM reads a % in a path as a pattern. Choose another output_dir.")
 
-    def _submit(self, remote_jobs: Sequence[RemoteJob], logs: str, after: str | None) -> list[str]:
+    def submit(
+        self,
+        remote_jobs: Sequence[Remote],
+        logs: str,
+        after: str | None = None,
+        work: Callable[[JobFiles], None] = run_through_hydra,
+    ) -> list[str]:
+        """Queues one array, whose jobs each call `work`. Returns their ids."""
         import submitit
 
         executor = submitit.SlurmExecutor(logs)
@@ -158,7 +167,10 @@ class Slurm:
             additional_parameters=extra,
         )
         run = partial(
-            run_on_slurm, warning_seconds=warning_seconds, most_requeues=self.max_num_timeout
+            run_on_slurm,
+            work=work,
+            warning_seconds=warning_seconds,
+            most_requeues=self.max_num_timeout,
         )
         with ExitStack() as stack:
             # Inside an allocation, its own SLURM_* variables would shape the new jobs.
@@ -176,7 +188,7 @@ class Slurm:
 
 
 @contextmanager
-def _leaving_on_hang_up() -> Iterator[None]:
+def leaving_on_hang_up() -> Iterator[None]:
     """A lost connection ends the launcher alone: the jobs keep their place in the queue."""
     before = signal.getsignal(signal.SIGHUP)
     applies = callable(before) and threading.current_thread() is threading.main_thread()

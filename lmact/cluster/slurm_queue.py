@@ -7,20 +7,21 @@ import re
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
-from lmact.cluster.parallel import RemoteJob
+from lmact.cluster.parallel import Remote
 from lmact.cluster.worker import JobFiles
 from lmact.errors import LmactError
-from lmact.jobs import Job
 from lmact.results.folder import SLURM_CLAIM, RunFolder
 from lmact.run.stopping import Stop
 from lmact.system import write_atomically
 
 _log = logging.getLogger(__name__)
+_R = TypeVar("_R", bound=Remote)
 FORMAT_VERSION = 1
 _OVER = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT"
 _MOST_SECONDS_BETWEEN_POLLS = 30.0
@@ -104,24 +105,25 @@ def live_jobs(folders: Sequence[RunFolder]) -> dict[RunFolder, tuple[str, str]]:
     return {folder: (claim.id, claim.state) for folder, claim in _live_claims(folders).items()}
 
 
-class SlurmQueue:
-    """Begins with the jobs that earlier launches left in the queue for the same runs."""
+class SlurmQueue(Generic[_R]):
+    """Begins with the jobs that earlier launches left in the queue for the same folders.
 
-    def __init__(self, jobs: list[Job]) -> None:
-        self.remote_jobs: list[RemoteJob] = []
-        self._logs: dict[RemoteJob, str] = {}
-        self._ids: dict[RemoteJob, str] = {}
+    `wanted` has, for each folder, what makes its job from the files of such a launch.
+    """
+
+    def __init__(self, wanted: Mapping[RunFolder, Callable[[JobFiles], _R]]) -> None:
+        self.remote_jobs: list[_R] = []
+        self._logs: dict[_R, str] = {}
+        self._ids: dict[_R, str] = {}
         self._began = self._last_answer = time.monotonic()
         self._next_poll = 0.0
-        self._left_at: dict[RemoteJob, float] = {}
+        self._left_at: dict[_R, float] = {}
         self._last_report = ""
         self._stage: tuple[str | None, bool] = (None, False)
-        claims = _live_claims([job.folder for job in jobs])
-        for job in jobs:
-            if claim := claims.get(job.folder):
-                self._follow(RemoteJob(job, claim.files), claim.id, claim.logs)
+        for folder, claim in _live_claims([*wanted]).items():
+            self._follow(wanted[folder](claim.files), claim.id, claim.logs)
 
-    def add(self, remote: RemoteJob, slurm_id: str, logs: str) -> None:
+    def add(self, remote: _R, slurm_id: str, logs: str) -> None:
         """Follows a job, and notes in its run's folder that it is in the queue."""
         self._follow(remote, slurm_id, logs)
         claim = {
@@ -133,7 +135,7 @@ class SlurmQueue:
         # Without the claim, the run's lock still keeps a second job out.
         with suppress(OSError):
             document = json.dumps({"format_version": FORMAT_VERSION, **claim})
-            write_atomically(_claim_path(remote.job.folder), document)
+            write_atomically(_claim_path(remote.folder), document)
 
     def arrays(self) -> str:
         return " ".join(dict.fromkeys(each.partition("_")[0] for each in self._ids.values()))
@@ -159,17 +161,17 @@ class SlurmQueue:
         pause = 1.0 if stop.reason else max(1.0, (now - self._began) / 30)
         self._next_poll = time.monotonic() + min(pause, _MOST_SECONDS_BETWEEN_POLLS)
 
-    def _follow(self, remote: RemoteJob, slurm_id: str, logs: str) -> None:
+    def _follow(self, remote: _R, slurm_id: str, logs: str) -> None:
         self.remote_jobs.append(remote)
         self._ids[remote], self._logs[remote] = slurm_id, logs
 
-    def _cancel(self, remote_jobs: list[RemoteJob], *, running_too: bool) -> None:
+    def _cancel(self, remote_jobs: list[_R], *, running_too: bool) -> None:
         # scancel complains of jobs that have just ended.
         with suppress(LmactError):
             only = [] if running_too else ["--state=PENDING"]
             _ask("scancel", "--quiet", *only, *(self._ids[remote] for remote in remote_jobs))
 
-    def _note(self, remote: RemoteJob, entry: _Entry | None, stop: Stop) -> None:
+    def _note(self, remote: _R, entry: _Entry | None, stop: Stop) -> None:
         remote.running = bool(entry and entry.state == "RUNNING")
         if entry and not entry.over:
             self._left_at.pop(remote, None)
@@ -184,11 +186,9 @@ class SlurmQueue:
             f"; see {logs}" if logs.exists() else " before it started"
         )
         with suppress(OSError):
-            _claim_path(remote.job.folder).unlink()
+            _claim_path(remote.folder).unlink()
 
-    def _bear_silence(
-        self, remote_jobs: list[RemoteJob], error: LmactError, *, give_up: bool
-    ) -> None:
+    def _bear_silence(self, remote_jobs: list[_R], error: LmactError, *, give_up: bool) -> None:
         if str(error) != self._last_report:
             self._last_report = str(error)
             _log.warning("%s. The jobs go on.", error)

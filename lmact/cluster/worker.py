@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -94,7 +94,7 @@ def run_from_files(files: JobFiles) -> dict[str, Any]:
     files.result.unlink(missing_ok=True)
     _log.addHandler(log := _JobLog())
     result: dict[str, Any]
-    with redacting_logs(), _following_the_launcher(files) as stop:
+    with redacting_logs(), following_the_launcher(files) as stop:
         try:
             job = None if stop.reason else unpack(files.job.read_bytes())
             summary = run_job(job, stop, [_TrainingLog()]) if job else None
@@ -111,7 +111,7 @@ def run_from_files(files: JobFiles) -> dict[str, Any]:
 
 
 @contextmanager
-def _following_the_launcher(files: JobFiles) -> Iterator[Stop]:
+def following_the_launcher(files: JobFiles) -> Iterator[Stop]:
     """A stop that is requested once the launcher asks for it, or a signal does."""
     stop, over = Stop(parent=_process_stop), threading.Event()
 
@@ -151,12 +151,17 @@ def _extend_path(files: JobFiles) -> None:
     sys.path += [each for each in folders if each not in sys.path]
 
 
-def _run_through_hydra(files: JobFiles) -> None:
-    """Hydra calls the task function, with the callbacks and `hydra.job.*` settings around it."""
+def set_up_process(files: JobFiles) -> None:
+    """Logs to the job's own output, and finds the user's classes."""
     _log.addHandler(handler := logging.StreamHandler())
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     _log.setLevel(logging.DEBUG if os.environ.get("LMACT_DEBUG") else logging.INFO)
     _extend_path(files)
+
+
+def run_through_hydra(files: JobFiles) -> None:
+    """Hydra calls the task function, with the callbacks and `hydra.job.*` settings around it."""
+    set_up_process(files)
     from hydra.core.utils import run_job, setup_globals
 
     from lmact.cluster.packing import loads
@@ -178,15 +183,17 @@ def run_locally(launch: str, number: str) -> None:
         _process_stop.request("its launcher was killed")
 
     threading.Thread(target=stop_with_the_launcher, daemon=True).start()
-    _run_through_hydra(JobFiles(Path(launch), int(number)))
+    run_through_hydra(JobFiles(Path(launch), int(number)))
 
 
-def run_on_slurm(files: JobFiles, warning_seconds: int, most_requeues: int) -> None:
+def run_on_slurm(
+    files: JobFiles, work: Callable[[JobFiles], None], warning_seconds: int, most_requeues: int
+) -> None:
     """Its handlers replace submitit's, which would exit with paid requests still in flight."""
     _stop_on_signals()
     requeuer = _Requeuer(files, warning_seconds, most_requeues)
     try:
-        _run_through_hydra(files)
+        work(files)
     finally:
         requeuer.requeue_if_due()
 

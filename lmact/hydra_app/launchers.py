@@ -11,9 +11,8 @@ from omegaconf import OmegaConf
 from lmact.cluster.parallel import Handover, has_work
 from lmact.cluster.stock import release_workers, run_with_stock_launcher
 from lmact.config.building import TARGET, build
-from lmact.config.placeholders import is_secret, map_leaves
 from lmact.errors import LmactError
-from lmact.hydra_app.settings import CLUSTERS
+from lmact.hydra_app.settings import CLUSTERS, refuse_secrets
 from lmact.jobs import Job
 from lmact.launch.launch import Launch
 from lmact.results.schema import Summary
@@ -31,12 +30,7 @@ class JobLauncher:
         self._jobs: dict[int, Job] = {}
         self._summaries: dict[int, Summary] = {}
         settings: Any = OmegaConf.to_container(handover.config.hydra.launcher, resolve=True)
-        for key, value in settings.items():
-            if map_leaves(is_secret, value) != map_leaves(lambda _: False, value):
-                raise LmactError(
-                    f"hydra.launcher.{key} holds a secret, which would be written into the job's "
-                    "files. Export it in this shell instead: jobs inherit the environment."
-                )
+        refuse_secrets(settings)
         self._target = str(settings.pop(TARGET))
         self._in_process = self._target.endswith(".BasicLauncher")
         kind = CLUSTERS.get(self._target)

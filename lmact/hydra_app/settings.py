@@ -13,7 +13,7 @@ from lmact.cluster.slurm import Slurm
 from lmact.config.arguments import PARAMS, Arguments, Overrides, is_hydras, is_sweep
 from lmact.config.building import TARGET, build, holds_text, setting_names, unknown
 from lmact.config.grid import expand_sources
-from lmact.config.placeholders import as_number, as_written, map_leaves
+from lmact.config.placeholders import as_number, as_written, is_secret, map_leaves
 from lmact.config.presets import Presets
 from lmact.errors import LmactError
 from lmact.results.labels import flatten
@@ -94,6 +94,15 @@ def launcher_node(presets: Presets, sources: Iterable[Source]) -> dict[str, Any]
     if any(each != first for each in others):
         raise LmactError("hydra/launcher and its keys take one value for the whole launch.")
     return first
+
+
+def refuse_secrets(launcher: dict[str, Any]) -> None:
+    for key, value in launcher.items():
+        if map_leaves(is_secret, value) != map_leaves(lambda _: False, value):
+            raise LmactError(
+                f"hydra.launcher.{key} holds a secret, which would be written into the job's "
+                "files. Export it in this shell instead: jobs inherit the environment."
+            )
 
 
 def _launcher_node(presets: Presets, composed: Overrides) -> dict[str, Any]:

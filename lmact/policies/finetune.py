@@ -37,7 +37,12 @@ class Finetune(Method):
 
     @property
     def training_version(self) -> int:
-        """Version 2 batches whole episodes where all history is shown, and adapts experts."""
+        """Version 2 batches whole episodes where all history is shown, and adapts experts.
+
+        Version 3 keeps a demonstration out of the prompts of its own steps.
+        """
+        if self.examples:
+            return self.version + 2
         with suppress(LmactError):
             if self.history is None or (
                 isinstance(self.model, LocalModel) and self.model.has_experts

@@ -1,20 +1,34 @@
-"""What training an adapter took. It is kept with the adapter, and with each run that used it."""
+"""The records of an adapter's training: what it took, what it met, and how its loss went."""
 
 import json
 from pathlib import Path
+from typing import Any, NotRequired, TypeVar
 
 from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
+from lmact.models.local.adapter import PROGRESS, RECORD
 from lmact.results.journal import check_format
 from lmact.system import write_atomically
 
 FORMAT_VERSION = 1
-_NAME = "training.json"
+_MET = "seen.json"
+_T = TypeVar("_T")
+
+
+class Seen(TypedDict):
+    """Whether training met a run's task, and any of its episodes' hidden rules and starts."""
+
+    task: bool
+    # None for a task without hidden rules.
+    rules: bool | None
+    starts: bool
 
 
 class Training(TypedDict):
-    # The name of the adapter's folder, and the digest of its weights.
+    """It is kept with the adapter, and with each run that used it."""
+
+    # The digest of its data and settings, and that of its weights.
     adapter: str
     weights: str
     examples: int
@@ -26,21 +40,74 @@ class Training(TypedDict):
     seconds: float
     cpu_seconds: float
     device: str
+    # From `lmact train`: the version of the base model, and each setting with its teacher.
+    base: NotRequired[str]
+    taught: NotRequired[list[dict[str, Any]]]
+    # Only in a run's copy.
+    seen: NotRequired[Seen]
 
 
-_VALIDATOR = TypeAdapter(Training)
+class Met(TypedDict):
+    """One setting's task, and the hidden rules and starts of its episodes, all as digests."""
+
+    name: str
+    task: str
+    rules: list[str]
+    starts: list[str]
+
+
+class _AllMet(TypedDict):
+    settings: list[Met]
+
+
+class Progress(TypedDict):
+    """What `lmact train` is making in a folder, and the loss of each step that is on disk."""
+
+    adapter: str
+    config: dict[str, Any]
+    wandb: dict[str, Any]
+    steps: int
+    losses: list[float]
+
+
+_TRAINING, _ALL_MET, _PROGRESS = TypeAdapter(Training), TypeAdapter(_AllMet), TypeAdapter(Progress)
 
 
 def write_training(folder: Path, training: Training) -> None:
-    document = {"format_version": FORMAT_VERSION, **training}
-    write_atomically(folder / _NAME, json.dumps(document, indent=1) + "\n")
+    _write(folder / RECORD, training)
 
 
 def read_training(folder: Path) -> Training | None:
-    """None if the folder has no such record, or a damaged one."""
+    return _read(folder / RECORD, _TRAINING)
+
+
+def write_met(folder: Path, met: list[Met]) -> None:
+    _write(folder / _MET, {"settings": met})
+
+
+def read_met(folder: Path) -> list[Met] | None:
+    found = _read(folder / _MET, _ALL_MET)
+    return found["settings"] if found else None
+
+
+def write_progress(folder: Path, progress: Progress) -> None:
+    _write(folder / PROGRESS, progress)
+
+
+def read_progress(folder: Path) -> Progress | None:
+    return _read(folder / PROGRESS, _PROGRESS)
+
+
+def _write(path: Path, record: Any) -> None:
+    document = {"format_version": FORMAT_VERSION, **record}
+    write_atomically(path, json.dumps(document, indent=1) + "\n")
+
+
+def _read(path: Path, validator: TypeAdapter[_T]) -> _T | None:
+    """None if there is no such record, or a damaged one."""
     try:
-        document = dict(json.loads((folder / _NAME).read_bytes()))
-        check_format(folder / _NAME, document, FORMAT_VERSION)
-        return _VALIDATOR.validate_python(document)
+        document = dict(json.loads(path.read_bytes()))
+        check_format(path, document, FORMAT_VERSION)
+        return validator.validate_python(document)
     except (FileNotFoundError, ValueError, TypeError):
         return None

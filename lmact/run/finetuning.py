@@ -1,19 +1,21 @@
 """A fine-tuned run's training examples, and the adapter that it is played with."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from lmact.core import Prompt
+from lmact.core import Prompt, digest
 from lmact.errors import ImpossibleSetting, LmactError
 from lmact.models.local import LocalModel
 from lmact.policies.base import Decision
+from lmact.policies.method import AGENT
 from lmact.results.folder import RunFolder
-from lmact.results.training import write_training
+from lmact.results.training import read_training, write_training
 from lmact.run.episode_env import RecordedEnv, renamed
 from lmact.run.rollout import Rollout, with_prepared_policy
+from lmact.run.seen import seen_in_training
 from lmact.run.spec import RunSpec
 from lmact.run.stopping import Stop
 from lmact.tasks.actions import ListedActions
@@ -40,7 +42,9 @@ def training_examples(spec: RunSpec) -> Iterator[tuple[Prompt, str]]:
             for position, step in enumerate(demonstration.steps)
         ]
         rollout = Rollout(true, 0, RecordedEnv([steps].__getitem__, {}), prompts)
-        briefing = rollout.briefing(demonstrations=shown)
+        # Its own steps among the examples in the prompt would give each answer away.
+        others = [each for each in shown if each.id != demonstration.id]
+        briefing = rollout.briefing(demonstrations=others)
         for step in demonstration.steps:
             yield tuning.request(briefing, rollout.turn()).prompt, step.action
             rollout.play(Decision(action=step.action))
@@ -72,9 +76,13 @@ def check_training(spec: RunSpec) -> None:
     """Raises `ImpossibleSetting` for a run that is to be fine-tuned and cannot be."""
     if model := _model_to_train(spec):
         check_examples(spec)
+        if model.adapter:
+            raise ImpossibleSetting(
+                "fine-tuning begins with a new adapter; leave out model.adapter"
+            )
         if spec.pool.evaluation_starts():
             raise ImpossibleSetting(f"{SHARED_STARTS}; use the task's own demonstrations")
-        _answer(model, *next(training_examples(replace(spec, shots=1))))
+        answer_tokens(model, *next(training_examples(replace(spec, shots=1))))
 
 
 def training_tokens(spec: RunSpec) -> int:
@@ -83,7 +91,7 @@ def training_tokens(spec: RunSpec) -> int:
         return 0
     assert spec.policy.fine_tuning
     return spec.policy.fine_tuning.epochs * sum(
-        model.measure(prompt).tokens + len(_answer(model, prompt, action))
+        model.measure(prompt).tokens + len(answer_tokens(model, prompt, action))
         for prompt, action in training_examples(spec)
     )
 
@@ -100,8 +108,18 @@ def trained(
 
     `played_with` holds the model versions in the run's journals.
     """
+    _note_adapter(spec, folder)
     train = partial(_fine_tuned, spec, folder, output_dir, played_with, stop, progress)
     return with_prepared_policy(spec, train)
+
+
+def _note_adapter(spec: RunSpec, folder: RunFolder) -> None:
+    """Keeps the record of an adapter of `lmact train` with the run, and what of the run it saw."""
+    model = spec.policy.models().get(AGENT)
+    if isinstance(model, LocalModel) and model.adapter:
+        adapter = Path(model.adapter)
+        if (training := read_training(adapter)) and (seen := seen_in_training(spec, adapter)):
+            write_training(folder.path, {**training, "seen": seen})
 
 
 def _fine_tuned(
@@ -114,8 +132,9 @@ def _fine_tuned(
 ) -> LocalModel | None:
     if (model := _model_to_train(spec)) is None:
         return None
-    from lmact.training.adapters import AdaptedModel, trained_adapter
-    from lmact.training.lora import Example, Recipe
+    from lmact.training.adapters import locked, trained_adapter
+    from lmact.training.examples import Example, batches_by_count
+    from lmact.training.lora import Recipe
 
     tuning, examples = spec.policy.fine_tuning, []
     assert tuning
@@ -123,7 +142,7 @@ def _fine_tuned(
         stop.check()
         if reason := model.why_too_large(model.measure(prompt)):
             raise LmactError(f"In training, {reason}. Lower method.history or method.examples.")
-        examples.append(Example(model.encode(prompt), _answer(model, prompt, action)))
+        examples.append(Example(model.encode(prompt), answer_tokens(model, prompt, action)))
     sizes = [len(each.steps) for each in spec.demonstrations(0)]
     rest = iter(examples)
     groups = [list(islice(rest, n)) for n in (sizes if tuning.whole_episodes else [1] * sum(sizes))]
@@ -134,17 +153,26 @@ def _fine_tuned(
         epochs=tuning.epochs,
         seed=spec.seed,
     )
-    adapter = trained_adapter(
-        output_dir.absolute() / "adapters", model, groups, recipe, stop.check, progress
-    )
-    if others := sorted(each for each in played_with if not adapter.gave(each)):
+    settings = {key: value for key, value in asdict(recipe).items() if key != "optimizer"}
+    texts = [digest([each.prompt, each.answer]) for each in examples]
+    name = digest([model.load().version, settings, texts])[:12]
+    adapter = output_dir.absolute() / "adapters" / name
+    known = {
+        "adapter": name,
+        "examples": len(examples),
+        "tokens": tuning.epochs * sum(len(each.prompt) + len(each.answer) for each in examples),
+    }
+    batches = batches_by_count(groups, tuning.epochs, spec.seed)
+    with locked(adapter, stop.check):
+        training = trained_adapter(adapter, model, batches, recipe, known, stop.check, progress)
+    if others := sorted(each for each in played_with if f"+{training['weights']}/" not in each):
         raise LmactError(
             f"{folder.path} was played with another adapter ({others[0]}) than the one now in "
-            f"{adapter.folder}. The journals are kept: restore that adapter, or start afresh with "
-            "a new tag"
+            f"{adapter}. The journals are kept: restore that adapter, or start afresh with a "
+            "new tag"
         )
-    write_training(folder.path, adapter.training)
-    return AdaptedModel(**vars(model), adapter=adapter)
+    write_training(folder.path, training)
+    return replace(model, adapter=adapter)
 
 
 def _model_to_train(spec: RunSpec) -> LocalModel | None:
@@ -152,7 +180,7 @@ def _model_to_train(spec: RunSpec) -> LocalModel | None:
     return model if isinstance(model, LocalModel) else None
 
 
-def _answer(model: LocalModel, prompt: Prompt, action: str) -> list[int]:
+def answer_tokens(model: LocalModel, prompt: Prompt, action: str) -> list[int]:
     if (tokens := model.encode_reply(prompt, action)) is None:
         raise ImpossibleSetting(
             f"{model.id} begins each reply with thinking, and the demonstrations hold none to "

@@ -9,9 +9,11 @@ from typing import Any
 import yaml
 
 from lmact.errors import LmactError
+from lmact.models.local.adapter import PROGRESS
 from lmact.results.folder import RunFolder, find_runs
 from lmact.results.journal import check_format
 from lmact.results.loading import current_summary
+from lmact.results.training import read_progress, read_training
 from lmact.tracking.contents import sweep_rows
 from lmact.tracking.hooks import FORMAT_VERSION, SWEEPS
 from lmact.tracking.record import Record
@@ -25,7 +27,7 @@ _UNREADABLE = (LmactError, OSError, ValueError, KeyError, TypeError, yaml.YAMLEr
 def send_stored(
     root: Path, overrides: Mapping[str, Any], *, again: bool = False
 ) -> Iterator[SyncResult]:
-    """A result for each run and sweep under `root`, until W&B seems to be down.
+    """A result for each run, sweep and training under `root`, until W&B seems to be down.
 
     `overrides` replace the `wandb.*` settings that each was launched with. `again` makes new W&B
     runs, whatever was sent before.
@@ -33,6 +35,8 @@ def send_stored(
     work = [(_send_run, folder.path) for folder in find_runs(root)]
     for pattern in (f"{SWEEPS}/*/sweep.json", f"*/{SWEEPS}/*/sweep.json"):
         work += [(_send_sweep, path.parent) for path in sorted(root.glob(pattern))]
+    trainings = (path.parent for depth in range(3) for path in root.glob("*/" * depth + PROGRESS))
+    work += [(_send_training, folder) for folder in sorted(trainings) if read_progress(folder)]
     failures_in_a_row = 0
     try:
         for send, path in work:
@@ -64,6 +68,13 @@ def _send_run(path: Path, overrides: Mapping[str, Any]) -> SyncResult | None:
         return None
     settings = WandbSettings(**{**folder.read_config().get("wandb", {}), **overrides})
     return WandbSync("run", path, settings).finish(summary)
+
+
+def _send_training(path: Path, overrides: Mapping[str, Any]) -> SyncResult | None:
+    progress = read_progress(path)
+    assert progress
+    settings = WandbSettings(**{**progress["wandb"], **overrides})
+    return WandbSync("training", path, settings).finish({"training": read_training(path)})
 
 
 def _send_sweep(path: Path, overrides: Mapping[str, Any]) -> SyncResult | None:

@@ -1,16 +1,19 @@
-"""What goes into a job's W&B run and a sweep's. Only the worker process imports this."""
+"""What goes into the W&B run of a job, a sweep or a training. Only the worker imports this."""
 
 import io
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import wandb
 
+from lmact.errors import LmactError
+from lmact.models.local.adapter import RECORD
 from lmact.results.folder import RunFolder
 from lmact.results.metrics import measure_episode
 from lmact.results.schema import Summary
+from lmact.results.training import read_progress
 from lmact.tracking import contents
 from lmact.tracking.record import OFFLINE
 from lmact.tracking.session import Session
@@ -127,6 +130,49 @@ class SweepUpload:
         )
         session.close(rows, failed="incomplete" in statuses)
         return True
+
+
+class TrainingUpload:
+    """A row for each step of `lmact train`, logged once the step is on disk."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._rows = 0
+
+    def follow(self) -> Iterator[None]:
+        while self._session.online and not (self._session.folder / RECORD).exists():
+            self._log_losses()
+            yield
+
+    def finish(self, content: dict[str, Any]) -> bool:
+        session, training = self._session, content["training"]
+        if training and not session.run and session.holds(content):
+            return False
+        self._log_losses()
+        session.run.summary.update({"training": training} if training else {})
+        session.close(content, failed=not training)
+        return True
+
+    def _log_losses(self) -> None:
+        session = self._session
+        if (progress := read_progress(session.folder)) is None:
+            raise LmactError(f"{session.folder} has no record of its losses")
+        if not session.run:
+            config = progress["config"]
+            session.open(name=session.folder.name, job_type="train", group="train", config=config)
+            session.run.define_metric("step", hidden=True)
+            session.run.define_metric("loss", step_metric="step")
+            self._rows = session.rows_held()
+        for loss in progress["losses"][self._rows :]:
+            session.run.log({"step": self._rows + 1, "loss": loss}, step=self._rows, commit=True)
+            self._rows += 1
+
+
+UPLOADS: dict[str, Callable[[Session], RunUpload | SweepUpload | TrainingUpload]] = {
+    "run": RunUpload,
+    "sweep": SweepUpload,
+    "training": TrainingUpload,
+}
 
 
 def _charts(rows: Sequence[dict[str, Any]]) -> Iterator[tuple[str, Any]]:

@@ -55,11 +55,11 @@ class _Channel(logging.Handler):
 
 def _serve(channel: _Channel, request: dict[str, Any]) -> SyncResult | None:
     from lmact.tracking.session import Session
-    from lmact.tracking.uploads import RunUpload, SweepUpload
+    from lmact.tracking.uploads import UPLOADS
 
     folder, settings = Path(request["folder"]), WandbSettings(**request["settings"])
     with Session(folder, settings) as session:
-        upload = RunUpload(session) if request["kind"] == "run" else SweepUpload(session)
+        upload = UPLOADS[request["kind"]](session)
         if (content := channel.content(upload.follow())) is None:
             session.abandon()
             return None

@@ -5,38 +5,34 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import peft
 import torch
 
-from lmact.core import derive_seed, random_stream
+from lmact.core import derive_seed
 from lmact.errors import LmactError, excerpt
 from lmact.models.local.network import Level, Network
 from lmact.models.local.proof import proven_paths
+from lmact.training.examples import Example
+from lmact.training.muon import Muon
 
-_BATCH_SIZE = 16
 # The shares of the steps over which the learning rate rises from zero, and falls to it again.
 _WARM_UP, _DECAY = 0.05, 0.4
 # Bounds the memory of one pass, unless a single example is longer.
 _TOKENS_PER_PASS = 1024
-
-
-class Example(NamedTuple):
-    """Tokens. The loss is on those of the answer."""
-
-    prompt: list[int]
-    answer: list[int]
+_SAMPLED_BATCHES = 2
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    # That of the method, which is raised when the same settings would train otherwise.
+    # Raised when the same settings would train otherwise.
     version: int
     rank: int
     learning_rate: float
     epochs: int
     seed: int
+    optimizer: Literal["adam", "muon"] = "adam"
 
 
 def with_adapter(network: Network, rank: int, seed: int = 0) -> Any:
@@ -83,15 +79,13 @@ def _expert_weights(module: Any) -> tuple[list[str], list[str]]:
 
 
 class Trainer:
-    """Adam on shuffled batches. The examples of a group stay next to each other."""
+    """Takes one step for each batch."""
 
-    def __init__(
-        self, network: Network, groups: Sequence[Sequence[Example]], recipe: Recipe
-    ) -> None:
-        longest = max(_length(example) for group in groups for example in group)
+    def __init__(self, network: Network, batches: Sequence[list[Example]], recipe: Recipe) -> None:
+        longest = max(example.length for batch in batches for example in batch)
         self._reads_trees = proven_paths(network, longest).level == Level.TREES
         self.model = with_adapter(network, recipe.rank, recipe.seed)
-        self.batches = list(_batches(groups, recipe.epochs, recipe.seed))
+        self.batches = batches
         # Of each step taken.
         self.losses: list[float] = []
         self._network = Network(self.model.get_base_model(), network.version)
@@ -99,14 +93,23 @@ class Trainer:
         self._mixes_precision = torch.cpu._is_avx512_bf16_supported()
         self._learning_rate = recipe.learning_rate
         self._weights = [each for each in self.model.parameters() if each.requires_grad]
-        self._optimizer = torch.optim.Adam(self._weights, betas=(0.9, 0.95))
+        self._optimizer: torch.optim.Optimizer
+        if recipe.optimizer == "adam":
+            self._optimizer = torch.optim.Adam(self._weights, betas=(0.9, 0.95))
+        else:
+            self._optimizer = muon = Muon(self._weights)
+            muon.calibrate(self.model, self._read_a_sample, recipe.seed)
+
+    def _read_a_sample(self) -> None:
+        for batch in self.batches[:_SAMPLED_BATCHES]:
+            answer_loss(self._network, next(self._passes(batch)))
 
     def step(self, check: Callable[[], None]) -> None:
         """Learns from the next batch. If `check` raises, between passes, nothing has changed."""
         done, steps = len(self.losses), len(self.batches)
         batch = self.batches[done]
         self._optimizer.zero_grad()
-        answers, total = sum(len(example.answer) for example in batch), 0.0
+        answers, total = sum(len(example.targets()) for example in batch), 0.0
         for examples in self._passes(batch):
             check()
             with torch.autocast("cpu", torch.bfloat16, enabled=self._mixes_precision):
@@ -115,8 +118,8 @@ class Trainer:
             total += loss.item()
         if not math.isfinite(total + torch.nn.utils.clip_grad_norm_(self._weights, 1.0).item()):
             raise LmactError(
-                f"The numbers overflowed at step {done + 1} of training. Lower "
-                "method.learning_rate, or set model.dtype=bfloat16 or float32."
+                f"The numbers overflowed at step {done + 1} of training. Lower the "
+                "learning_rate, or set model.dtype=bfloat16 or float32."
             )
         share = min(1, (done + 1) / (_WARM_UP * steps), (steps - done) / (_DECAY * steps))
         self._optimizer.param_groups[0]["lr"] = self._learning_rate * share
@@ -131,9 +134,9 @@ class Trainer:
             most = min(most, self._network.context or most)
         nodes: dict[tuple[int, int], int] = {}
         together: list[Example] = []
-        for example in sorted(batch):
+        for example in sorted(batch, key=lambda each: (each.prompt, each.answer)):
             is_line = len(_add_path(nodes, example)) == len(nodes)
-            lengths = [_length(each) for each in (*together, example)]
+            lengths = [each.length for each in (*together, example)]
             fits = is_line or (self._reads_trees and len(nodes) <= most)
             if together and (
                 not fits or self._network.rescaling.differs(min(lengths), max(lengths))
@@ -158,15 +161,17 @@ class Trainer:
 
 
 def answer_loss(network: Network, examples: Sequence[Example]) -> Any:
-    """The summed cross-entropy of the answers' tokens, in one pass with no padding.
+    """How far the model is from the examples' targets, summed, in one pass with no padding.
 
+    It is the Kullback-Leibler divergence, which for a single right token is the cross-entropy.
     The examples are laid out as a tree, so the tokens that several begin with are read once.
     """
     nodes: dict[tuple[int, int], int] = {}
     paths = [_add_path(nodes, example) for example in examples]
     module, device = network.module, network.module.device
     pairs = zip(paths, examples, strict=True)
-    scored = [node for path, example in pairs for node in path[-len(example.answer) :]]
+    targets = [(path[at - 1], chances) for path, each in pairs for at, chances in each.targets()]
+    scored = [node for node, _ in targets]
     inputs: dict[str, Any] = {}
     # Examples that each continue the one before are a single sequence, which needs no mask.
     if len(nodes) > max(map(len, paths)):
@@ -181,15 +186,14 @@ def answer_loss(network: Network, examples: Sequence[Example]) -> Any:
     if keeps_some:
         inputs["logits_to_keep"] = torch.tensor(scored, device=device)
     tokens = torch.tensor([[token for _, token in nodes]], device=device)
-    targets = torch.tensor([token for each in examples for token in each.answer], device=device)
     network.reset(len(nodes))
     logits = module(input_ids=tokens, use_cache=False, **inputs).logits[0]
     logits = logits if keeps_some else logits[scored]
-    return torch.nn.functional.cross_entropy(logits.float(), targets, reduction="sum")
-
-
-def _length(example: Example) -> int:
-    return len(example.prompt) + len(example.answer) - 1
+    entries = [(row, *each) for row, (_, own) in enumerate(targets) for each in own.items()]
+    rows, columns, wanted = (
+        torch.tensor(each, device=device) for each in zip(*entries, strict=True)
+    )
+    return (wanted * (wanted.log() - logits.float().log_softmax(-1)[rows, columns])).sum()
 
 
 def _add_path(nodes: dict[tuple[int, int], int], example: Example) -> list[int]:
@@ -198,13 +202,3 @@ def _add_path(nodes: dict[tuple[int, int], int], example: Example) -> list[int]:
     for token in (*example.prompt, *example.answer[:-1]):
         path.append(nodes.setdefault((path[-1], token), len(nodes)))
     return path[1:]
-
-
-def _batches(
-    groups: Sequence[Sequence[Example]], epochs: int, seed: int
-) -> Iterator[list[Example]]:
-    for epoch in range(epochs):
-        shuffled = random_stream(seed, epoch, "batches").sample(groups, len(groups))
-        order = [example for group in shuffled for example in group]
-        for start in range(0, len(order), _BATCH_SIZE):
-            yield order[start : start + _BATCH_SIZE]

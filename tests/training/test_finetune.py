@@ -257,6 +257,18 @@ def test_the_export_holds_the_training_examples(tmp_path, model_id, steps):
         assert answer["content"] in listed.split(", ")
 
 
+@pytest.mark.parametrize("more", ["shots=8", "shots=2", "shots=4 demos.repeat=true"])
+def test_no_example_in_the_prompt_is_the_demonstration_to_answer(tmp_path, more):
+    setting = f"task=grid_world method.history=0 {more} method.examples="
+    alone = export(tmp_path / "alone.jsonl", f"{setting}0")
+    exported = export(tmp_path / "shown.jsonl", f"{setting}2")
+    assert len(exported) == len(alone) > 4
+    for (question, answer), (plain, _) in zip(exported, alone, strict=True):
+        observation = re.search(r"Observation: .*", plain["content"])[0]
+        assert f"{observation} Action: {answer['content']}" not in question["content"]
+        assert ("} Action: " in question["content"]) == ("repeat" not in more)
+
+
 def test_the_export_holds_the_images(tmp_path):
     setting = "task=grid_world shots=1 modality="
     as_text = export(tmp_path / "text.jsonl", f"{setting}coords")

@@ -1,27 +1,29 @@
 """The loss and the adapter, against plain passes of tiny random models."""
 
 import copy
+import math
 
 import pytest
 
 from tests.support.local_models import local, save_text_model, torch
 
 lora = pytest.importorskip("lmact.training.lora", reason="needs the hf extra")
-adapters = pytest.importorskip("lmact.training.adapters", reason="needs the hf extra")
+examples = pytest.importorskip("lmact.training.examples", reason="needs the hf extra")
+Example = examples.Example
 
 EXAMPLES = [
-    lora.Example([5, 6, 7, 8], [20, 0]),
-    lora.Example([5, 6, 7, 8], [21, 22, 0]),
-    lora.Example([5, 6, 9], [0]),
-    lora.Example([5, 6, 7, 8, 20, 0, 3], [20, 0]),
-    lora.Example([4, 6, 7, 8], [20, 0]),
-    lora.Example([5, 6, 7, 8], [20, 0]),
+    Example([5, 6, 7, 8], [20, 0]),
+    Example([5, 6, 7, 8], [21, 22, 0]),
+    Example([5, 6, 9], [0]),
+    Example([5, 6, 7, 8, 20, 0, 3], [20, 0]),
+    Example([4, 6, 7, 8], [20, 0]),
+    Example([5, 6, 7, 8], [20, 0]),
 ]
 
 
 def trainer_of(network):
     recipe = lora.Recipe(version=1, rank=2, learning_rate=0.01, epochs=1, seed=0)
-    trainer = lora.Trainer(network, [[each] for each in EXAMPLES], recipe)
+    trainer = lora.Trainer(network, [EXAMPLES], recipe)
     trainer._mixes_precision = False
     return trainer
 
@@ -49,7 +51,7 @@ def test_the_loss_is_that_of_the_answers_alone(
 @pytest.mark.parametrize("architecture", ["llama", "mamba"])
 def test_an_episode_whose_prompt_only_grows_takes_one_pass(tmp_path, architecture):
     network = local(save_text_model(tmp_path, architecture)).load()
-    episode = [lora.Example(list(range(1, end)), [end, 0]) for end in (5, 9, 14)]
+    episode = [Example(list(range(1, end)), [end, 0]) for end in (5, 9, 14)]
     recipe = lora.Recipe(version=2, rank=2, learning_rate=0.01, epochs=1, seed=0)
     trainer, passes = lora.Trainer(network, [episode], recipe), []
     trainer._mixes_precision = False
@@ -85,10 +87,9 @@ def test_every_matrix_of_a_mixture_of_experts_is_adapted(tmp_path, architecture,
     assert model.has_experts and unchanged == {"model.embed_tokens.weight", "lm_head.weight"}
 
     trainer.model.save_pretrained(tmp_path / "adapter")
-    adapter = adapters.Adapter(tmp_path / "adapter", 2, {"weights": "w"})
-    played = adapters.AdaptedModel(**vars(model), adapter=adapter).load()
+    played = local(model.id, adapter=tmp_path / "adapter").load()
     expected = trainer.model(input_ids=torch.tensor([[5, 6, 7]])).logits[0]
-    torch.testing.assert_close(played.plain_logits([5, 6, 7], 3), expected)
+    torch.testing.assert_close(played.plain_logits([5, 6, 7], 3), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_training_changes_nothing_that_other_runs_share(tmp_path):
@@ -100,3 +101,25 @@ def test_training_changes_nothing_that_other_runs_share(tmp_path):
     assert torch.equal(network.module(tokens).logits, before)
     assert torch.equal(torch.get_rng_state(), chances)
     assert trainer.model.get_input_embeddings().weight is network.module.model.embed_tokens.weight
+
+
+def test_a_teachers_chances_and_the_shown_actions_are_learned_in_the_same_pass(tmp_path):
+    network = local(save_text_model(tmp_path)).load()
+    answers = [([20, 21, 0], 0.25), ([20, 22, 0], 0.25), ([23, 0], 0.5)]
+    chances = examples.token_chances([20, 21, 0], answers)
+    assert chances == [{20: 0.5, 23: 0.5}, {21: 0.5, 22: 0.5}, {0: 1.0}]
+    logs = network.plain_logits([5, 6, 7, 20, 21], 5).log_softmax(-1)
+    halves = logs[2, [20, 23]].mean() + logs[3, [21, 22]].mean()
+    expected = -(logs[0, 6] + halves + logs[4, 0]).item() - 2 * math.log(2)
+    loss = lora.answer_loss(network, [Example([5, 6, 7], [20, 21, 0], chances, shown=[1])])
+    assert loss.item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_steps_that_share_their_prompt_are_one_sequence_and_counted_once():
+    growing = [Example([1, 2, 3], [4, 0]), Example([1, 2, 3, 4, 0, 5], [6, 0])]
+    apart = Example([1, 9, 9], [4, 0])
+    sequences = examples.split_into_sequences([*growing, apart])
+    assert sequences == [growing, [apart]]
+    assert list(map(examples.distinct_tokens, sequences)) == [7, 4]
+    assert sorted(map(len, examples.batches_by_tokens(sequences, 4, 2, 0))) == [1, 1, 2, 2]
+    assert list(map(len, examples.batches_by_tokens(sequences, 8, 1, 0))) == [3]

@@ -1,5 +1,6 @@
 """From a prompt to a model's tokens and back, through its chat template. Needs no weights."""
 
+import bisect
 import functools
 import itertools
 import json
@@ -191,6 +192,18 @@ class Chat:
             tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )
         return text
+
+    def lines_after(self, tokens: Sequence[int], cue: str) -> list[int]:
+        """The positions of the tokens between each `cue` and the end of its line."""
+        if not cue.strip():
+            return []
+        pieces = self._tokenizer.decode([[t] for t in tokens], clean_up_tokenization_spaces=False)
+        starts = [0, *itertools.accumulate(map(len, pieces))]
+        # Some tokenizers drop the space before a token that is decoded alone.
+        pattern = " *".join(map(re.escape, cue.split())) + "(.+)\n"
+        spans = (found.span(1) for found in re.finditer(pattern, "".join(pieces)))
+        bounds = ([bisect.bisect_left(starts, at) for at in span] for span in spans)
+        return [position for first, end in bounds for position in range(first, end)]
 
     def image_inputs(self, images: Sequence[Image]) -> dict[str, Any]:
         """What the processor gives the model for these images, with their tokens alone as text."""

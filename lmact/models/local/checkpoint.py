@@ -44,7 +44,7 @@ def folder_digest(folder: Path) -> str:
     files = [path for kind in _SETTINGS_FILES + _WEIGHT_FILES for path in folder.glob(kind)]
     return digest(
         {
-            path.name: _file_digest(path, *_stamp(path))
+            path.name: cached_digest(path)
             for path in files
             if path.is_file() and not path.name.startswith(".")
         }
@@ -55,16 +55,17 @@ def _refuse_adapter(folder: Path, name: str) -> None:
     """transformers would apply it, whether or not the weights beside it hold it already."""
     if (folder / "adapter_config.json").exists():
         raise LmactError(
-            f"{name} holds adapter_config.json, and lmact plays only whole weights. If the adapter "
-            "is merged already, remove that file. Otherwise merge it with peft's "
-            "merge_and_unload, and save the result to a new folder."
+            f"{name} holds adapter_config.json, and model.id names whole weights. If the adapter "
+            "is merged already, remove that file. Otherwise set model.id to its base model, and "
+            "model.adapter to a folder with the adapter."
         )
 
 
-def _stamp(path: Path) -> tuple[int, ...]:
+def cached_digest(path: Path) -> str:
+    """A file is read again only if it has changed."""
     # A copy can keep a file's size and its time of modification, but not its time of change.
     status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return _file_digest(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 @functools.cache

@@ -5,12 +5,14 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from lmact.core import Image, Prompt, Role
 from lmact.errors import LmactError, missing_extra
 from lmact.identity import OPERATIONAL, identify
 from lmact.models.base import Client, Model, Served, Size
+from lmact.models.local.adapter import check_adapter, read_adapter
 from lmact.models.local.checkpoint import as_folder, folder_digest, locate
 from lmact.prices.billing import Billing, FreeBilling
 from lmact.prices.settings import Prices
@@ -29,6 +31,8 @@ class LocalModel(Model):
 
     # A branch, tag or commit on the Hub.
     revision: str = "main"
+    # A peft folder. `identity` counts it by its content.
+    adapter: Path | None = field(default=None, metadata=OPERATIONAL)
     decoding: Literal["free", "legal"] = "free"
     # `auto` is float32 on a CPU and the checkpoint's own type on an accelerator.
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
@@ -43,10 +47,14 @@ class LocalModel(Model):
     prices: Prices = field(default=Prices(), init=False, repr=False)
 
     def check(self) -> None:
-        self._chat()
+        chat = self._chat()
         from lmact.models.local.network import choose_device
 
         choose_device(self.device)
+        if self.adapter:
+            if not importlib.util.find_spec("peft"):
+                raise missing_extra("model.adapter", "hf")
+            check_adapter(read_adapter(Path(self.adapter)), chat.checkpoint)
 
     def sees_images(self) -> bool:
         return self._chat().sees_images
@@ -89,7 +97,13 @@ class LocalModel(Model):
         chat = self._chat()
         from lmact.models.local.network import load_network
 
-        return load_network(chat.checkpoint, chat.config, self.dtype, self.device)
+        adapter = read_adapter(Path(self.adapter)) if self.adapter else None
+        return load_network(chat.checkpoint, chat.config, self.dtype, self.device, adapter)
+
+    @property
+    def base_version(self) -> str:
+        """The commit on the Hub, or the digest of the folder."""
+        return self._chat().checkpoint.version
 
     def encode(self, prompt: Prompt) -> list[int]:
         return self._chat().encode(prompt).tokens
@@ -98,6 +112,10 @@ class LocalModel(Model):
         """The tokens of the reply `text` and its ending, or None if they would pass for thought."""
         tokens = self._chat().encode_reply(prompt, text)
         return tokens if self._chat().answer(tokens) else None
+
+    def lines_after(self, tokens: list[int], cue: str) -> list[int]:
+        """The positions of the tokens between each `cue` and the end of its line."""
+        return self._chat().lines_after(tokens, cue)
 
     @property
     def needs_choices(self) -> bool:
@@ -127,6 +145,8 @@ class LocalModel(Model):
         identity = identify(self)
         if folder := as_folder(self.id):
             identity["id"] = {"content": folder_digest(folder)}
+        if self.adapter:
+            identity["adapter"] = {"content": read_adapter(Path(self.adapter)).content}
         # A model that cannot be read is refused by `check`, with the reason.
         with suppress(LmactError):
             chat = self._chat()
@@ -140,8 +160,7 @@ class LocalModel(Model):
         """The commit that a branch or tag on the Hub stands for. A folder counts by its content."""
         if as_folder(self.id):
             return None
-        commit = self._chat().checkpoint.version
-        return Served(address="the Hugging Face Hub", weights={"commit": commit})
+        return Served(address="the Hugging Face Hub", weights={"commit": self.base_version})
 
     @property
     def has_experts(self) -> bool:

@@ -11,6 +11,7 @@ import torch
 import transformers
 
 from lmact.errors import LmactError
+from lmact.models.local.adapter import AdapterFiles, adapted
 from lmact.models.local.chat import is_vision
 from lmact.models.local.checkpoint import Checkpoint, loading
 from lmact.models.local.lengths import Rescaling, context_length, windows
@@ -102,22 +103,31 @@ class Network:
         )
 
 
-_loaded: dict[tuple[str, str, str], Network] = {}
+_loaded: dict[tuple[str, ...], Network] = {}
 
 
-def load_network(checkpoint: Checkpoint, config: Any, dtype: str, device_name: str) -> Network:
+def load_network(
+    checkpoint: Checkpoint,
+    config: Any,
+    dtype: str,
+    device_name: str,
+    adapter: AdapterFiles | None = None,
+) -> Network:
     device = choose_device(device_name)
     if dtype == "auto" and device.type == "cpu":
         # Most processors have no 16-bit arithmetic, and emulate it several times slower.
         dtype = "float32"
-    key = checkpoint.version, dtype, str(device)
+    key = checkpoint.version, dtype, str(device), adapter.content if adapter else ""
     if key not in _loaded:
         for idle in [other for other, network in _loaded.items() if not network.users]:
             del _loaded[idle]
             gc.collect()
         with loading(checkpoint):
-            module = _read_weights(checkpoint, config, dtype).to(device)
-            _loaded[key] = Network(module, checkpoint.version)
+            module, version = _read_weights(checkpoint, config, dtype), checkpoint.version
+            if adapter:
+                # Every reply names its adapter, so the journals do.
+                module, version = adapted(module, adapter), f"{version}+{adapter.weights}"
+            _loaded[key] = Network(module.to(device), version)
     return _loaded[key]
 
 
