@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _VERSION = 1
 # So many episodes in a row without a legal move end the search for one.
 _MOST_EMPTY_EPISODES = 100
+_WARM_UP_STEPS = 10
 _UNLIMITED = 2**48
 
 # What is being done, how much of it is done, how much there is, and a note.
@@ -35,11 +36,11 @@ Show = Callable[[str, int, int, str], None]
 class TrainSettings:
     """The `train.*` settings."""
 
-    tokens: Annotated[int, Ge(1)] = 140_000
+    tokens: Annotated[int, Ge(1)] = 170_000
     batch_tokens: Annotated[int, Ge(1)] = 256
     epochs: Annotated[int, Ge(1), Le(10_000)] = 1
     rank: Annotated[int, Ge(1), Le(1024)] = 16
-    learning_rate: Annotated[float, Gt(0), Le(1)] = 8e-3
+    learning_rate: Annotated[float, Gt(0), Le(1)] = 2e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +84,7 @@ def run_training(job: TrainingJob, stop: Stop, show: Show) -> Training:
         epochs=train.epochs,
         seed=first.seed,
         optimizer="muon",
+        warm_up=_WARM_UP_STEPS,
     )
     name = digest([model.load().version, asdict(recipe), list(map(digest, batches))])[:12]
     taught = [_described(*each) for each in zip(job.settings, episodes, strict=True)]

@@ -2,13 +2,14 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from lmact.core import random_stream
 from lmact.models.local.likelihood import common_length
 
 _BATCH_SIZE = 16
+_NEIGHBOURS = 64
 
 
 class Example(NamedTuple):
@@ -68,15 +69,20 @@ def distinct_tokens(sequence: Sequence[Example]) -> int:
 def batches_by_tokens(
     sequences: Sequence[Sequence[Example]], tokens: int, epochs: int, seed: int
 ) -> list[list[Example]]:
-    """Whole sequences, until a batch has this many `tokens`."""
+    """Whole sequences, until a batch has this many `tokens`.
+
+    They are shuffled among their neighbours, which parts an episode's steps and keeps tasks mixed.
+    """
     batches: list[list[Example]] = []
     held = tokens
-    for sequence in itertools.chain.from_iterable(_shuffled(sequences, epochs, seed)):
-        if held >= tokens:
-            batches.append([])
-            held = 0
-        batches[-1] += sequence
-        held += distinct_tokens(sequence)
+    for epoch, start in itertools.product(range(epochs), range(0, len(sequences), _NEIGHBOURS)):
+        near = sequences[start : start + _NEIGHBOURS]
+        for sequence in random_stream(seed, epoch, start, "batches").sample(near, len(near)):
+            if held >= tokens:
+                batches.append([])
+                held = 0
+            batches[-1] += sequence
+            held += distinct_tokens(sequence)
     return batches
 
 
@@ -84,16 +90,9 @@ def batches_by_count(
     groups: Sequence[Sequence[Example]], epochs: int, seed: int
 ) -> list[list[Example]]:
     """Batches of 16, in which the examples of a group stay next to each other."""
-    orders = ([*itertools.chain.from_iterable(each)] for each in _shuffled(groups, epochs, seed))
-    return [
-        order[start : start + _BATCH_SIZE]
-        for order in orders
-        for start in range(0, len(order), _BATCH_SIZE)
-    ]
-
-
-def _shuffled(
-    groups: Sequence[Sequence[Example]], epochs: int, seed: int
-) -> Iterator[list[Sequence[Example]]]:
+    batches = []
     for epoch in range(epochs):
-        yield random_stream(seed, epoch, "batches").sample(groups, len(groups))
+        shuffled = random_stream(seed, epoch, "batches").sample(groups, len(groups))
+        order = [example for group in shuffled for example in group]
+        batches += [order[at : at + _BATCH_SIZE] for at in range(0, len(order), _BATCH_SIZE)]
+    return batches

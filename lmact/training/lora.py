@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import peft
@@ -21,7 +22,10 @@ from lmact.training.muon import Muon
 _WARM_UP, _DECAY = 0.05, 0.4
 # Bounds the memory of one pass, unless a single example is longer.
 _TOKENS_PER_PASS = 1024
-_SAMPLED_BATCHES = 2
+_OPTIMIZERS: dict[str, Callable[[list[Any]], torch.optim.Optimizer]] = {
+    "adam": partial(torch.optim.Adam, betas=(0.9, 0.95)),
+    "muon": Muon,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +37,8 @@ class Recipe:
     epochs: int
     seed: int
     optimizer: Literal["adam", "muon"] = "adam"
+    # In steps, in place of the usual share of them.
+    warm_up: int | None = None
 
 
 def with_adapter(network: Network, rank: int, seed: int = 0) -> Any:
@@ -93,16 +99,8 @@ class Trainer:
         self._mixes_precision = torch.cpu._is_avx512_bf16_supported()
         self._learning_rate = recipe.learning_rate
         self._weights = [each for each in self.model.parameters() if each.requires_grad]
-        self._optimizer: torch.optim.Optimizer
-        if recipe.optimizer == "adam":
-            self._optimizer = torch.optim.Adam(self._weights, betas=(0.9, 0.95))
-        else:
-            self._optimizer = muon = Muon(self._weights)
-            muon.calibrate(self.model, self._read_a_sample, recipe.seed)
-
-    def _read_a_sample(self) -> None:
-        for batch in self.batches[:_SAMPLED_BATCHES]:
-            answer_loss(self._network, next(self._passes(batch)))
+        self._optimizer = _OPTIMIZERS[recipe.optimizer](self._weights)
+        self._warm_up = recipe.warm_up or _WARM_UP * len(batches)
 
     def step(self, check: Callable[[], None]) -> None:
         """Learns from the next batch. If `check` raises, between passes, nothing has changed."""
@@ -121,7 +119,7 @@ class Trainer:
                 f"The numbers overflowed at step {done + 1} of training. Lower the "
                 "learning_rate, or set model.dtype=bfloat16 or float32."
             )
-        share = min(1, (done + 1) / (_WARM_UP * steps), (steps - done) / (_DECAY * steps))
+        share = min(1, (done + 1) / self._warm_up, (steps - done) / (_DECAY * steps))
         self._optimizer.param_groups[0]["lr"] = self._learning_rate * share
         self._optimizer.step()
         self.losses.append(total)
