@@ -147,13 +147,13 @@ def _fine_tuned(
     sizes = [len(each.steps) for each in spec.demonstrations(0)]
     rest = iter(examples)
     groups = [list(islice(rest, n)) for n in (sizes if tuning.whole_episodes else [1] * sum(sizes))]
-    settings: dict[str, Any] = dict(
-        version=tuning.version,
-        rank=tuning.rank,
-        learning_rate=tuning.learning_rate,
-        epochs=tuning.epochs,
-        seed=spec.seed,
-    )
+    settings: dict[str, Any] = {
+        "version": tuning.version,
+        "rank": tuning.rank,
+        "learning_rate": tuning.learning_rate,
+        "epochs": tuning.epochs,
+        "seed": spec.seed,
+    }
     texts = [digest([each.prompt, each.answer]) for each in examples]
     name = digest([model.load().version, settings, texts])[:12]
     adapter = output_dir.absolute() / "adapters" / name
@@ -164,7 +164,9 @@ def _fine_tuned(
     }
     batches = batches_by_count(groups, tuning.epochs, spec.seed)
     with locked(adapter, stop.check):
-        training = trained_adapter(adapter, model, batches, Recipe(**settings), known, stop.check, progress)
+        training = trained_adapter(
+            adapter, model, batches, Recipe(**settings), known, stop.check, progress
+        )
     if others := sorted(each for each in played_with if f"+{training['weights']}/" not in each):
         raise LmactError(
             f"{folder.path} was played with another adapter ({others[0]}) than the one now in "

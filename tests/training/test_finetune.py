@@ -259,7 +259,8 @@ def test_the_export_holds_the_training_examples(tmp_path, model_id, steps):
 
 @pytest.mark.parametrize("more", ["shots=8", "shots=2", "shots=4 demos.repeat=true"])
 def test_no_example_in_the_prompt_is_the_demonstration_to_answer(tmp_path, more):
-    setting = f"task=grid_world method.history=0 {more} method.examples="
+    """In this draw, no two demonstrations pass through the same state."""
+    setting = f"task=grid_world seed=1 method.history=0 {more} method.examples="
     alone = export(tmp_path / "alone.jsonl", f"{setting}0")
     exported = export(tmp_path / "shown.jsonl", f"{setting}2")
     assert len(exported) == len(alone) > 4

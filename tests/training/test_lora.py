@@ -38,7 +38,7 @@ def test_the_loss_is_that_of_the_answers_alone(
     monkeypatch.setattr(lora, "_TOKENS_PER_PASS", tokens_per_pass)
     network = local(save_text_model(tmp_path, architecture)).load()
     total = 0.0
-    for prompt, answer in EXAMPLES:
+    for prompt, answer, *_ in EXAMPLES:
         tokens, labels = torch.tensor([prompt + answer]), [-100] * len(prompt) + answer
         with torch.no_grad():
             total += len(answer) * network.module(tokens, labels=torch.tensor([labels])).loss

@@ -3,7 +3,6 @@
 import bisect
 import functools
 import itertools
-import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +11,7 @@ from datetime import datetime
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import jinja2.meta
+import jinja2
 import PIL.Image
 import transformers
 
@@ -29,7 +28,7 @@ from lmact.core import (
 )
 from lmact.errors import LmactError
 from lmact.models.client import Rejected
-from lmact.models.local.checkpoint import Checkpoint, loading
+from lmact.models.local.checkpoint import Checkpoint
 from lmact.models.local.lengths import context_length
 from lmact.prompts import templates
 from lmact.prompts.thinking import Answer, begins_closing, find_answer, opens_thought
@@ -37,8 +36,6 @@ from lmact.prompts.thinking import Answer, begins_closing, find_answer, opens_th
 # Text is tokenized in pieces cut at this mark, made of code points reserved for internal use.
 _CUT = "\ufdd0\ufdd1\ufdd0"
 _QUESTION, _ANSWER = "LmactQuestion", "LmactAnswer"
-# Template variables that are not the user's to set.
-_OWN_VARIABLES = {"messages", "add_generation_prompt", "raise_exception", "strftime_now"}
 # Every day is this one, so that prompts repeat. Llama 3's templates fall back on it too.
 _TEMPLATE_DATE = datetime(2024, 7, 26)
 _DATE_CODES = "aAbBcdDeFfHIjmMpRSTuUwWxXyYzZ"
@@ -83,7 +80,7 @@ class Chat:
         self.config = config
         self.context = context_length(config)
         self._processor = processor
-        template = "" if self.is_transcript else _source(processor.chat_template)
+        template = "" if self.is_transcript else template_source(processor.chat_template)
         self.tells_date = "strftime_now" in template
         self._template_kwargs = dict(template_kwargs)
         if self.tells_date:
@@ -280,7 +277,7 @@ class Chat:
         ]
 
 
-def _source(template: Any) -> str:
+def template_source(template: Any) -> str:
     return str(template["default"] if isinstance(template, dict) else template)
 
 
@@ -298,56 +295,6 @@ def _any_of(texts: Iterable[str]) -> str:
 
 def _merged(parts: Iterable[Part]) -> Sequence[Part]:
     return templates.passage(parts).parts or [""]
-
-
-def load_chat(
-    checkpoint: Checkpoint,
-    split_images: bool,
-    template_kwargs: Mapping[str, Any] | None = None,
-    transcript: bool = False,
-) -> Chat:
-    return _load_chat(checkpoint, split_images, json.dumps(template_kwargs or {}), transcript)
-
-
-@functools.cache
-def _load_chat(
-    checkpoint: Checkpoint, split_images: bool, template_json: str, transcript: bool
-) -> Chat:
-    from lmact.models.local.transcript import Transcript
-
-    with loading(checkpoint):
-        config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
-        reader = transformers.AutoProcessor if is_vision(config) else transformers.AutoTokenizer
-        processor = reader.from_pretrained(checkpoint.folder, trust_remote_code=False)
-        if config.is_encoder_decoder:
-            raise LmactError(
-                f"{checkpoint.id} has an encoder. Set model.id to a decoder-only model."
-            )
-        template = "" if transcript else processor.chat_template or ""
-        if not split_images:
-            if not hasattr(getattr(processor, "image_processor", None), "do_image_splitting"):
-                raise LmactError(
-                    f"{checkpoint.id} has no image splitting to turn off. "
-                    "Set model.split_images=true."
-                )
-            processor.image_processor.do_image_splitting = False
-        if template_kwargs := json.loads(template_json):
-            _check_variables(checkpoint, template, template_kwargs)
-        return (Chat if template else Transcript)(checkpoint, config, processor, template_kwargs)
-
-
-def _check_variables(checkpoint: Checkpoint, template: Any, names: Iterable[str]) -> None:
-    """Jinja ignores a variable that it does not use, so thinking would stay on in silence."""
-    # transformers' own tag, which only marks the assistant's text for training.
-    source = re.sub(r"{%[-+]?\s*(end)?generation\s*[-+]?%}", "", _source(template))
-    tree = jinja2.Environment(extensions=["jinja2.ext.loopcontrols"]).parse(source)
-    known = jinja2.meta.find_undeclared_variables(tree) - _OWN_VARIABLES
-    if unknown := set(names) - known:
-        raise LmactError(
-            f"The chat template of {checkpoint.id} does not take "
-            f"model.chat_template_kwargs.{min(unknown)}. "
-            f"Its variables are: {', '.join(sorted(known)) or 'none'}."
-        )
 
 
 def is_vision(config: Any) -> bool:

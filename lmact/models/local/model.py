@@ -175,7 +175,7 @@ class LocalModel(Model):
         # OpenMP reads this as torch loads. Its threads otherwise spin while they wait, which on a
         # busy machine takes the cores from the very thread that they wait for.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-        from lmact.models.local.chat import load_chat
+        from lmact.models.local.chat_loading import load_chat
 
         checkpoint = locate(self.id, self.revision)
         return load_chat(checkpoint, self.split_images, self.chat_template_kwargs, self.transcript)
