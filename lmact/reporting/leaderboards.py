@@ -111,9 +111,10 @@ def contenders(rows: Sequence[_Row]) -> list[_Row]:
     """
     by_score = sorted(rows, key=lambda row: -row.score.mean)
     learners = [row for row in by_score if not row.chosen.is_yardstick]
-    for field in ([row for row in by_score if row.chosen.calls], learners, by_score):
+    models = [row for row in by_score if row.chosen.calls]
+    for field in (models, learners, by_score):
         model = field[0].chosen.first.model if field else None
-        rivals = [row for row in field if row.chosen.first.model != model]
+        rivals: list[_Row] = [row for row in field if row.chosen.first.model != model]
         if rivals:
             return [field[0], *rivals]
     return by_score[:1]
