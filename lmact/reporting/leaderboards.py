@@ -113,10 +113,9 @@ def contenders(rows: Sequence[_Row]) -> list[_Row]:
     learners = [row for row in by_score if not row.chosen.is_yardstick]
     models = [row for row in by_score if row.chosen.calls]
     for field in (models, learners, by_score):
-        model = field[0].chosen.first.model if field else None
-        rivals: list[_Row] = [row for row in field if row.chosen.first.model != model]
-        if rivals:
-            return [field[0], *rivals]
+        if len({row.chosen.first.model for row in field}) > 1:
+            model = field[0].chosen.first.model
+            return [row for row in field if row is field[0] or row.chosen.first.model != model]
     return by_score[:1]
 
 
