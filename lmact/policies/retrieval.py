@@ -54,7 +54,10 @@ class Retrieval(Method):
             if self.unit == "step":
                 shown = self._choose(candidates, index.distances(turn.observation), briefing.rng)
             request = self.request(briefing, replace(turn, past_trials=()), shown)
-            return self.read(briefing, turn, await briefing.ask(AGENT, request))
+            decision = self.read(briefing, turn, await briefing.ask(AGENT, request))
+            if not shown or (self.unit == "episode" and turn.history):
+                return decision
+            return replace(decision, notes={"retrieved": [_described(each) for each in shown]})
 
         return act
 
@@ -74,3 +77,13 @@ class Retrieval(Method):
         else:
             chosen = ranked[: self.k] if self.pick == "nearest" else ranked[-self.k :]
         return [candidates[position] for position in chosen[::-1]]
+
+
+def _described(shown: Demonstration | Step) -> str:
+    """For the episode player. A demonstration's pictures are not stored with a run."""
+    if isinstance(shown, Step):
+        seen = shown.observation.rstrip() if isinstance(shown.observation, str) else "(a picture)"
+        return f"{seen}\n\N{RIGHTWARDS ARROW} {shown.action}"
+    if len(shown.steps) == 1:
+        return f"{shown.id}:\n{_described(shown.steps[0])}"
+    return f"{shown.id}, {len(shown.steps)} steps"

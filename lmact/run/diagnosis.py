@@ -18,7 +18,7 @@ from lmact.tasks.env import TaskEnv
 
 
 def diagnose_episode(spec: RunSpec, folder: RunFolder, episode: int) -> list[dict[str, float]]:
-    """One entry for each step; a fallback action's is empty."""
+    """One entry for each step; a fallback action has no measures of its own."""
     journal = folder.journal(episode)
     header = journal.header
     if header is None or header.start is None:
@@ -33,6 +33,11 @@ def diagnose_episode(spec: RunSpec, folder: RunFolder, episode: int) -> list[dic
         for step, move, seen in zip(measures, journal.moves, journal.observations(), strict=False):
             if move.illegal is None:
                 step["copied_nearest"] = float(move.proposed in nearest.actions(folder.load(seen)))
+        # Under a hidden rule, the same observation is what there is to learn about.
+        if header.hidden_rule is None:
+            start = folder.load(header.observation)
+            shown = any(step.observation == start for step in nearest.steps)
+            measures[0]["start_in_demonstration"] = float(shown)
     return measures
 
 
