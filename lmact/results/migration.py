@@ -4,16 +4,18 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from itertools import groupby, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from lmact.core import derive_seed
 from lmact.demos.means import exact_random_mean
 from lmact.errors import redact_tree
-from lmact.models.base import Served
 from lmact.prompts.thinking import read_answer
 from lmact.results.journal import Header, Journal
 from lmact.results.schema import Summary
+
+if TYPE_CHECKING:
+    from lmact.models.base import Served
 
 # How a warning about a fault of an earlier release begins.
 OLD_RELEASE = "An earlier lmact"
@@ -81,9 +83,12 @@ def with_exact_baselines(summary: Summary) -> Summary:
     return {**summary, "baselines": {**summary["baselines"], "random": exact}}
 
 
-def servers_in(settings: Mapping[str, Any], summary: Summary) -> dict[str, list[Served]]:
+def servers_in(settings: Mapping[str, Any], summary: Summary) -> dict[str, list["Served"]]:
     """For a run without provenance.json: what served each role, by its flattened config and its
     model's versions."""
+    # Imported late, since reading results must not load the models.
+    from lmact.models.base import Served
+
     found = {}
     for role, versions in summary.get("model_versions", {}).items():
         commits = {each[:40] for each in versions if re.match(r"[0-9a-f]{40}[+/]", each)}
