@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class PromptAction(Action):
+class PromptAction(Action):  # type: ignore[misc]
     """A model's answer to the last messages."""
 
     reply: str = Field(description="The text of the reply, which is read as in an evaluation")
@@ -38,7 +38,7 @@ class PromptAction(Action):
         return data
 
 
-class PromptObservation(Observation):
+class PromptObservation(Observation):  # type: ignore[misc]
     """The prompt that an evaluation would send."""
 
     messages: list[dict[str, Any]] = Field(description="OpenAI-style; empty after the last step")
@@ -47,7 +47,7 @@ class PromptObservation(Observation):
     illegal: bool = Field(description="Whether a random action was played in place of the reply")
 
 
-class Session(Environment[PromptAction, PromptObservation, State]):
+class Session(Environment[PromptAction, PromptObservation, State]):  # type: ignore[misc]
     """Plays the episodes of `run` for one connection.
 
     Anybody with lmact can compute an episode's rule from its number, so `secret` decides which
