@@ -21,8 +21,10 @@ def page(name):
     return (ROOT / "docs" / f"{name}.md").read_text()
 
 
-def documented_command(name):
-    return shlex.split(re.search(r"^lmact (.*)$", page(name), re.MULTILINE)[1])
+def documented_command(name, word):
+    """The page's first command that has this word."""
+    commands = map(shlex.split, re.findall(r"^lmact (.*)$", page(name), re.MULTILINE))
+    return next(words for words in commands if word in words)
 
 
 def python(*words, cwd, **env):
@@ -50,18 +52,9 @@ def project(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize(
-    ("name", "files"),
-    [
-        ("own-task", ["nim.py", "task/nim.yaml"]),
-        ("hidden-rules", ["doors.py"]),
-        ("own-policy", ["lookup.py", "model/lookup.yaml"]),
-        ("gymnasium", ["record_cartpole.py"]),
-    ],
-)
-def test_the_docs_show_the_examples_as_they_are(name, files):
-    for file in files:
-        assert (EXAMPLES / file).read_text() in page(name)
+@pytest.mark.parametrize("file", ["nim.py", "task/nim.yaml", "lookup.py", "plan_first.py"])
+def test_the_docs_show_the_examples_as_they_are(file):
+    assert (EXAMPLES / file).read_text() in page("extending")
 
 
 EVALUATE = 'lmact.evaluate([{}, "model=expert", "episodes=3", "shots=1", "wandb.mode=disabled"])'
@@ -77,8 +70,8 @@ def test_own_task_and_policy(project):
     ]
     (project / "script.py").write_text("\n".join(lines))
     assert python("script.py", cwd=project) == "started\n"
-    run(*documented_command("own-task"), cwd=project)
-    run(*documented_command("own-policy"), cwd=project)
+    run(*documented_command("extending", "task=nim"), cwd=project)
+    run(*documented_command("extending", "model=lookup"), cwd=project)
     found = scores(project)
     assert found["expert", 0] == pytest.approx(1, abs=0.1)
     assert found["lookup", 0] < 0.5 < 0.9 < found["lookup", 16]
@@ -122,7 +115,7 @@ def test_a_dataset_recorded_as_the_docs_say(project):
     pytest.importorskip("minari")
     datasets = project / "datasets"
     python("examples/record_cartpole.py", cwd=project, MINARI_DATASETS_PATH=str(datasets))
-    words = documented_command("gymnasium")
+    words = documented_command("more-tasks", "task=gym")
     run(*(word.replace("~/.minari/datasets", str(datasets)) for word in words), cwd=project)
     found = scores(project)
     assert found["nearest", 0] < 0.2 < 0.8 < found["nearest", 16]

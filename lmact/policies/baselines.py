@@ -16,6 +16,8 @@ from lmact.tasks.base import Task
 
 @dataclass(frozen=True, kw_only=True)
 class Random(SimplePolicy):
+    """Picks a legal action uniformly at random."""
+
     reads_demonstrations = False
 
     def choose(self, turn: Turn, briefing: Briefing) -> str:
@@ -24,6 +26,8 @@ class Random(SimplePolicy):
 
 @dataclass(frozen=True, kw_only=True)
 class Expert(SimplePolicy):
+    """Plays as the task's expert, which sees the true state."""
+
     reads_demonstrations = False
 
     def choose(self, turn: Turn, briefing: Briefing) -> str:

@@ -24,16 +24,28 @@ from lmact.tasks.base import Task
 
 @dataclass(frozen=True, kw_only=True)
 class LookALike(Policy):
+    """Small players propose actions, and a coach that studied the demonstrations judges them."""
+
+    # The model that proposes actions, which is any preset of `model=`.
     player: Model
+    # The model that studies the demonstrations and judges the proposals, which is any preset.
     coach: Model
+    # How many players propose an action at each step.
     players: Annotated[int, Ge(1), Le(64)] = 4
+    # A list gives each player's temperature, and `own` gives all of them the model's own. By
+    # default they are spread evenly from the model's own, or from 0, up to 1.
     temperatures: tuple[Annotated[float, Ge(0)], ...] | Literal["own"] | None = None
+    # If false, there is no coach, and the action that most players propose is played.
     coached: bool = True
+    # How many of the latest steps the players see, or null for all.
     memory: Annotated[int, Ge(0)] | None = 8
+    # A gif or mp4 of play for the coach to study.
     video: Path | None = None
+    # How many evenly spaced frames of the video the coach sees.
     video_frames: Annotated[int, Ge(1), Le(3000)] = 32
+    # A text file in UTF-8 for the coach to study.
     transcript: Path | None = None
-    # Only the templates in use count: see `identity`.
+    # The templates of the prompts. Only those in use count in a run's identity.
     wording: dict[str, str] = field(default_factory=dict, metadata=OPERATIONAL)
 
     uses_trials = False
