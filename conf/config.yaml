@@ -1,4 +1,4 @@
-# docs/configuration.md explains every key.
+# docs/reference/keys.md explains every key.
 defaults:
   - hydra/lmact
   - _self_

@@ -42,7 +42,7 @@ Options
   --config-dir DIR         also look in DIR for your own tasks, models and prompts
   --hydra-help             Hydra's own options, such as --info and tab completion
 
-docs/configuration.md lists every setting.
+docs/reference/keys.md lists every setting.
 """
 
 

@@ -24,6 +24,7 @@ _PROGRAM = "import sys, lmact.cluster.worker as worker; worker.run_locally(*sys.
 class Local:
     """Plain processes: submitit's local executor hides GPUs, and on Ctrl-C kills paid requests."""
 
+    # How many jobs run at a time. Each loads its own copy of a local model.
     array_parallelism: Annotated[int, Ge(1)] = 4
 
     def launch(

@@ -36,32 +36,57 @@ _PASSED_ON = (
 class Slurm:
     """The keys are named as in hydra-submitit-launcher."""
 
+    # The name of the jobs in SLURM's queue.
     name: str = "lmact"
+    # The partition that runs the jobs.
     partition: str | None = None
+    # The account that is charged for the jobs.
     account: str | None = None
+    # The quality of service to ask for.
     qos: str | None = None
+    # The features that a node must have.
     constraint: str | None = None
+    # The nodes that must not be used.
     exclude: str | None = None
+    # A comment that SLURM keeps with the jobs.
     comment: str | None = None
+    # The time limit in minutes. A job that needs longer goes back into the queue and continues.
     timeout_min: Annotated[int, Ge(1)] = 240
+    # The CPUs for each job.
     cpus_per_task: Annotated[int, Ge(1)] | None = 2
+    # The memory for each job, in GB.
     mem_gb: Annotated[float, Gt(0)] | None = 8
+    # The GPUs for each job.
     gpus_per_node: Annotated[int, Ge(0)] | str | None = None
+    # Generic resources, as for sbatch's --gres.
     gres: str | None = None
+    # The CPUs for each GPU, in place of `cpus_per_task`.
     cpus_per_gpu: Annotated[int, Ge(1)] | None = None
+    # The GPUs for each job, as for sbatch's --gpus-per-task.
     gpus_per_task: Annotated[int, Ge(0)] | None = None
+    # The memory for each GPU, such as 32G, in place of `mem_gb`.
     mem_per_gpu: str | None = None
+    # The memory for each CPU, such as 4G, in place of `mem_gb`.
     mem_per_cpu: str | None = None
-    # A run has one writer, so a second task would have nothing to do.
+    # This must be 1, because a run has one writer.
     nodes: Literal[1] = 1
+    # This must also be 1, since a second task would have nothing to do.
     tasks_per_node: Literal[1] = 1
+    # Where the logs go, by default the launch's `logs` folder.
     submitit_folder: Path | None = None
+    # Whether errors go into the same log as other output.
     stderr_to_stdout: bool = True
+    # How many jobs run at a time. They share each model's rate limits.
     array_parallelism: Annotated[int, Ge(1)] = 4
+    # How many seconds before its time limit a job begins to stop, at most a quarter of the limit.
     signal_delay_s: Annotated[int, Ge(1), Le(65_535)] = 300
+    # How often a job may have been requeued and still requeue itself.
     max_num_timeout: Annotated[int, Ge(0)] = 30
+    # Shell lines that each job runs first. They are stored, so one that holds a key is refused.
     setup: tuple[str, ...] | str | None = None
+    # Further arguments for srun.
     srun_args: tuple[str, ...] = ()
+    # Any other options of sbatch, such as `{nice: 100}`.
     additional_parameters: dict[str, Any] = field(default_factory=dict)
 
     def launch(

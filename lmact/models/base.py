@@ -49,16 +49,23 @@ class Model:
     what its provider calls it. Add fields as a `@dataclass(frozen=True)` that is cheap to make.
     """
 
+    # The name of the model's folder of results.
     name: str = ""
+    # What the provider or server calls the model.
     id: str = ""
-    # None leaves it to the provider.
+    # The sampling temperature. None leaves it to the provider.
     temperature: Annotated[float, Ge(0)] | None = None
+    # The most tokens in a reply, thinking included. Plans and budgets rest on this number.
     max_tokens: Annotated[int, Gt(0)] = 2048
+    # Your account's limit on requests, which lmact stays within.
     requests_per_minute: Annotated[float, Gt(0)] | None = field(default=None, metadata=OPERATIONAL)
+    # Your account's limit on tokens, which lmact stays within.
     tokens_per_minute: Annotated[float, Gt(0)] | None = field(default=None, metadata=OPERATIONAL)
-    # How often one request is tried again after an outage, and the first wait in seconds.
+    # How often a failed request is tried again. It is at most 4 if the server has never answered.
     retries: Annotated[int, Ge(0)] = field(default=10, metadata=OPERATIONAL)
+    # The seconds before the first retry. The wait doubles each time, up to two minutes.
     retry_wait: Annotated[float, Gt(0)] = field(default=2.0, metadata=OPERATIONAL)
+    # Your own prices, which replace the listed ones.
     prices: Prices = field(default=Prices(), metadata=OPERATIONAL)
 
     def __init_subclass__(cls) -> None:
@@ -200,7 +207,9 @@ class FunctionModel(Model):
     """What `Model.from_function` makes."""
 
     made_by: ClassVar[str] = "lmact.Model.from_function"
+    # The function that is given the messages and returns the reply.
     function: Callable[..., Any]
+    # Whether several threads may call the function at once.
     thread_safe: bool = field(default=True, metadata=OPERATIONAL)
 
     def answer(self, messages: list[Message]) -> Any:

@@ -33,24 +33,48 @@ from lmact.tracking.sync import WandbSettings
 class Options:
     """The keys of conf/config.yaml beside the task, the model, the method and the prompt."""
 
+    # The form in which observations are shown, by default the task's first. `txt` means `ascii`,
+    # `png` and `rgb` mean `image`, and `all` sweeps over the task's own.
     modality: str | None = None
+    # How many demonstrations the method is given. `max` is the largest power of two that fits the
+    # prompt, or the whole pool for a method that does not show them all.
     shots: Annotated[int, Ge(0)] | Literal["max"] = 0
+    # How many episodes the run plays.
     episodes: Annotated[int, Ge(1), Le(100_000)] = 100
+    # The step limit of each episode, by default the task's. Demonstrations keep their length.
     max_steps: Annotated[int, Ge(1), Le(100_000)] | None = None
+    # The seed chooses the starts, the opponents' random moves and the demonstrations.
     seed: Annotated[int, Ge(0)] = 0
+    # Which episodes are played: the evaluation's (`test`), those for training (`train`), or those
+    # with hidden rules that training never sees (`unseen`).
     split: Split = "test"
+    # Whether to run the replay control, in which the model must copy the one episode that it sees.
     replay: bool = False
+    # Any text. A new tag makes a fresh run of the same settings.
     tag: str | None = None
+    # How many attempts in a row each episode has.
     trials: Annotated[int, Ge(1), Le(1000)] = 1
+    # The name that tables and figures give to the model.
     label: str | None = None
+    # The run ends once the 95% interval of its normalised score reaches no further than this to
+    # either side.
     precision: Annotated[float, Gt(0), Le(1)] | None = None
+    # Where the demonstrations come from, and the controls that change them.
     demos: DemoSettings = field(default_factory=DemoSettings)
+    # The most episodes that one run plays at once.
     concurrency: Annotated[int, Ge(1), Le(1024)] = 16
+    # What to do if a stored, paid run had other code, defaults or weights: stop, continue it, or
+    # begin a new one.
     on_change: Literal["stop", "continue", "new"] = "stop"
+    # Whether each step is judged after the run.
     diagnose: bool = True
+    # The most dollars that one launch may spend, over all its jobs.
     budget_usd: Annotated[float, Ge(0)] | None = None
+    # The most dollars that all launches in `output_dir` may spend together.
     total_budget_usd: Annotated[float, Ge(0)] | None = None
+    # The folder that holds all results.
     output_dir: Path = Path("multirun_outputs")
+    # How results are sent to Weights & Biases.
     wandb: WandbSettings = field(default_factory=WandbSettings)
 
 

@@ -35,10 +35,14 @@ _SECONDS_BEFORE_TRYING_AGAIN = 600.0
 
 @dataclass(frozen=True, kw_only=True)
 class WandbSettings:
+    # `auto` is online if you are logged in and otherwise offline, unless WANDB_MODE says `offline`
+    # or `disabled`.
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
+    # The W&B project that receives the runs.
     project: str = "lmact"
+    # The W&B user or team that owns the project, by default that of your login.
     entity: str | None = None
-    # A launch sets it to the sweep's name unless the user gave one.
+    # The W&B group of the runs, by default named after the sweep.
     group: str | None = None
 
 

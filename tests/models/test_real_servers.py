@@ -1,6 +1,7 @@
 """`model=ollama` and `model=vllm` against real servers on the CPU, with SmolLM2.
 
 They run with LMACT_TEST_SERVERS=1, `ollama` and `llama-server` on PATH, and `pip install gguf`.
+The conda-forge builds each need an environment of their own, since Ollama crashes beside llama.cpp.
 """
 
 import os

@@ -1,4 +1,4 @@
-# A sweep as a SLURM job array. docs/cluster.md explains every key.
+# A sweep as a SLURM job array. See docs/cluster.md.
 _target_: hydra_plugins.lmact_plugins.SlurmLauncher
 name: lmact
 partition: null

@@ -1,6 +1,7 @@
 """Requests that litellm writes once, and into which each step's prompt is then filled.
 
 litellm would check and convert every one of a prompt's thousands of images again at each step.
+These requests are therefore missing from litellm's own log.
 """
 
 import copy

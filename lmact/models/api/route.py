@@ -97,6 +97,7 @@ class Route:
 
     @property
     def smallest_cache(self) -> int:
+        # Google publishes none for Flash-Lite. A refusal to make a cache names the true minimum.
         return int(self.facts.get("prompt_cache_min_tokens", 1024))
 
     @property

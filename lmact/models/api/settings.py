@@ -23,8 +23,11 @@ _SECRET_NAME = re.compile(r"(key|_token|headers)$|secret|password|credential|acc
 class Limits:
     """The most that one request may hold. None is no limit, or for `context` litellm's figure."""
 
+    # The model's context in tokens, by default litellm's figure.
     context: Annotated[int, Gt(0)] | None = None
+    # The most images in one request.
     images: Annotated[int, Ge(0)] | None = None
+    # The most bytes in one request.
     request_bytes: Annotated[int, Gt(0)] | None = None
 
 
@@ -32,16 +35,19 @@ class Limits:
 class ApiSettings(Model):
     # litellm's name for the provider. With it, `id` is the server's own name for the model.
     provider: str | None = None
+    # How long a reasoning model thinks. None leaves it to the provider.
     reasoning_effort: Effort | None = None
+    # The detail at which images are read, which decides their tokens. Only Gemini has `medium`.
     image_detail: Literal["low", "medium", "high"] | None = None
-    # More arguments for litellm, such as top_p or seed.
+    # Further arguments for litellm, such as top_p or seed. For Ollama they are its options.
     extra: dict[str, Any] = field(default_factory=dict)
-    # Sends a plain transcript to the server's completions endpoint, for a base model.
+    # Whether a base model is sent a plain transcript, through the server's completions endpoint.
     transcript: bool = False
     # `legal` has llama.cpp or vLLM hold the reply to a grammar of the legal actions.
     decoding: Literal["free", "legal"] = "free"
     # `flex` is cheaper and slower. None is the provider's default.
     service_tier: Literal["flex"] | None = field(default=None, metadata=OPERATIONAL)
+    # The server's address, with or without its scheme, its `/v1`, its endpoint or a query.
     api_base: str | None = field(default=None, metadata=OPERATIONAL)
     # The name of the variable that holds the key. Settings are stored, so none holds the key.
     api_key_env: str | None = field(default=None, metadata=OPERATIONAL)
@@ -49,13 +55,14 @@ class ApiSettings(Model):
     headers_env: dict[str, str] = field(default_factory=dict, metadata=OPERATIONAL)
     # Whether a count of input tokens that shows a cut prompt stops the run.
     detect_truncation: bool = field(default=True, metadata=OPERATIONAL)
-    # Seconds for one attempt.
+    # The most seconds that one attempt may take.
     timeout: Annotated[float, Gt(0), Lt(1e6)] = field(default=600.0, metadata=OPERATIONAL)
-    # On Gemini, true makes named caches, `implicit` leaves it to Google's own cache, and `auto`
-    # uses whichever is cheaper. Elsewhere `auto` is true.
+    # Whether prompts are cached. On Gemini, true makes named caches, `implicit` leaves it to
+    # Google's own cache, and `auto` uses whichever is cheaper. Elsewhere `auto` is true.
     caching: bool | Literal["auto", "implicit"] = field(default="auto", metadata=OPERATIONAL)
-    # None asks litellm, and takes a model that it does not know to see images.
+    # Whether the model takes images. None asks litellm, and means yes for a model that it lacks.
     vision: bool | None = field(default=None, metadata=OPERATIONAL)
+    # A setting whose prompts would pass one of these limits is skipped.
     limits: Limits = field(default=Limits(), metadata=OPERATIONAL)
 
     def __post_init__(self) -> None:

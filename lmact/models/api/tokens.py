@@ -25,6 +25,7 @@ _GEMINI_IMAGE = {"low": 280, "medium": 560, "high": 1120, None: 1120}
 # OpenAI's older models charge a base and a price for each 512-pixel tile.
 _TILED = {"gpt-4o-mini": (2833, 5667), "gpt-4": (85, 170), "o1": (75, 150), "o3": (75, 150)}
 _DIGITS = re.compile(r"\d+")
+# On a cheetah prompt, a token for each digit gives 38,916, and SmolLM2's own tokenizer 39,224.
 _SPLITS_DIGITS = re.compile("gemma|qwen|smollm", re.IGNORECASE)
 _BYTES_PER_TOKEN = 4
 # Models that resize every image spend 64 tokens or more on it, and others a token for each patch.

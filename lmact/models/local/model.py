@@ -31,8 +31,9 @@ class LocalModel(Model):
 
     # A branch, tag or commit on the Hub.
     revision: str = "main"
-    # A peft folder. `identity` counts it by its content.
+    # The folder of a peft adapter to apply. It counts towards a run's identity by its content.
     adapter: Path | None = field(default=None, metadata=OPERATIONAL)
+    # `free` lets the model write any reply, and `legal` has it choose among the legal actions.
     decoding: Literal["free", "legal"] = "free"
     # `auto` is float32 on a CPU and the checkpoint's own type on an accelerator.
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
@@ -42,6 +43,8 @@ class LocalModel(Model):
     chat_template_kwargs: dict[str, Any] = field(default_factory=dict, hash=False)
     # Plays from a plain transcript even if it has a chat template, as some base models do.
     transcript: bool = False
+    # The torch device that runs the model, such as `cpu` or `cuda:1`. `auto` prefers an
+    # accelerator.
     device: str = field(default="auto", metadata=OPERATIONAL)
     # Nothing is billed, so this is no key.
     prices: Prices = field(default=Prices(), init=False, repr=False)
