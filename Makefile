@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --no-warn-conflicts --constraint requirements.lock
 comma := ,
 TEST_EXTRAS := hf,dev,code,babyai,minari,video
-SLOW_EXTRAS := $(TEST_EXTRAS),zork,procgen,grpo
+SLOW_EXTRAS := $(TEST_EXTRAS),zork,procgen,grpo,serve
 DEMO_EXTRAS := hf
 installed = $(VENV)/.installed-$(subst $(comma),+,$(1))
 
