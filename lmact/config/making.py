@@ -40,7 +40,10 @@ def make_env(
     split: Split = "train",
     **settings: Any,
 ) -> TaskEnv:
-    """A task as a Gymnasium environment. `settings` are its `task.*` keys, or `config_dir`."""
+    """A task as a Gymnasium environment. `settings` are its `task.*` keys, or `config_dir`.
+
+    It resets to training starts and rules. `split="test"` gives those of the evaluation.
+    """
     if split not in get_args(Split):
         raise LmactError(f"split={split} is not valid: it should be test, train or unseen.")
     made = as_task(task, **settings)

@@ -122,6 +122,7 @@ class Move:
 class Charge:
     """Money that belongs to no stored reply: a failed request, or the storage of a cache."""
 
+    # Negative for the refund of a cache that was deleted early.
     cost_usd: float
     # The most that may have been billed on top, for a request whose reply was lost.
     uncertain_usd: float | None = None

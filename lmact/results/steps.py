@@ -1,4 +1,4 @@
-"""Every step that was played, as one Parquet table. docs/inspecting.md lists the columns."""
+"""Every step that was played, as one Parquet table."""
 
 import json
 import logging
@@ -26,11 +26,13 @@ _COLUMNS = {
     **dict.fromkeys(("folder", *_OF_THE_RUN), _TEXT),
     **dict.fromkeys(("shots", "seed", "episode"), _WHOLE),
     "episode_finished": _FLAG,
+    # Trials are counted from 1. `step` goes on through them, and `trial_step` begins anew at 0.
     **dict.fromkeys(("trial", "step", "trial_step"), _WHOLE),
     **dict.fromkeys(("observation", "image", "reply", "proposed", "action", "illegal"), _TEXT),
     "reward": _REAL,
     **dict.fromkeys(("trial_done", "done"), _FLAG),
     "calls": pa.list_(pa.struct(dict.fromkeys(("role", "request", "reply", "finish"), _TEXT))),
+    # The tokens, the cost and the seconds are sums over the step's calls.
     **{f"{kind}_tokens": _WHOLE for kind in _TOKENS},
     **dict.fromkeys(("cost_usd", "seconds"), _REAL),
     "notes": _TEXT,

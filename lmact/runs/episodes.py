@@ -17,15 +17,20 @@ from lmact.runs.display import as_laid_out, as_seen, table
 class PlayedStep:
     """What the agent saw in one step, what it answered, and what came of that."""
 
-    # Counted from 0 through all trials, which are counted from 1.
+    # Counted from 0 through all trials.
     number: int
+    # Counted from 1.
     trial: int
-    # What was read from the reply, and what was executed: a random action after an illegal one.
+    # What was read from the reply.
     proposed: str
+    # What was executed, which is a random legal action after an illegal reply.
     action: str
+    # The kind of an illegal reply: `empty`, `cut_off`, `malformed` or `illegal`.
     illegal: IllegalKind | None
     reward: float
+    # The journal's record of each request in this step.
     calls: tuple[Call, ...]
+    # What the policy noted, such as the steps that it retrieved.
     notes: Mapping[str, Any]
     _seen: StoredObservation
     _folder: RunFolder
@@ -68,7 +73,7 @@ class Episode:
 
     @property
     def demonstrations(self) -> list[str]:
-        """The ids of those that it was given, in order."""
+        """The ids of the demonstrations that it was given, in order."""
         return list(self._content.header.demonstrations)
 
     @property

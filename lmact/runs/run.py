@@ -21,7 +21,7 @@ _MOST_IN_A_REPR = 20
 
 
 class Run(dict[str, Any]):
-    """A run's summary, with the keys of docs/results.md, and the way to all else that it stored."""
+    """A run's summary, with the keys of `Summary`, and the way to all else that it stored."""
 
     def __init__(
         self,
@@ -36,6 +36,7 @@ class Run(dict[str, Any]):
 
     @property
     def folder(self) -> Path:
+        """Where it is stored."""
         return Path(self["folder"])
 
     @property
@@ -49,18 +50,21 @@ class Run(dict[str, Any]):
 
     @property
     def versions(self) -> dict[str, str]:
-        """Those of lmact, Python and the run's libraries, when it was last played."""
+        """The versions of lmact, Python and the run's libraries, when it was last played."""
         return self._software.versions
 
     @property
     def git(self) -> dict[str, Any] | None:
-        """The working directory's `commit` and whether it was `dirty`, when it was last played."""
+        """The working directory's `commit` and whether it was `dirty`, when it was last played.
+
+        None outside a repository.
+        """
         state = self._software.git
         return dict(state) if state else None
 
     @cached_property
     def episodes(self) -> list[Episode]:
-        """In order of their numbers. Those of an incomplete run include the unfinished ones."""
+        """Its episodes in order. An incomplete run includes those that are begun but unfinished."""
         numbers = set(self["episode_numbers"])
         if self["status"] == "incomplete":
             numbers |= {number for number in self._files.episodes() if number < self["episodes"]}
