@@ -1,0 +1,1 @@
+"""The pages of docs/reference/, each as a series of Markdown blocks."""
