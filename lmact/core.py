@@ -5,8 +5,8 @@ import hashlib
 import io
 import json
 import random
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, field
 from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal, Protocol, TypeAlias
@@ -70,7 +70,7 @@ class Image:
 
 Observation: TypeAlias = str | Image
 Part: TypeAlias = str | Image
-Role: TypeAlias = Literal["system", "user", "assistant"]
+Role: TypeAlias = Literal["tools", "system", "user", "assistant"]
 # An OpenAI-style chat message: its "role" and its "content".
 Message: TypeAlias = dict[str, Any]
 
@@ -83,9 +83,45 @@ class AssistantText(str):
     """A part that is shown as a turn of the model's own."""
 
 
+class OwnTurn(AssistantText):
+    """A reply that goes back to its model whole, with its reasoning and its tool calls.
+
+    The user's turn after one with tool calls is their result.
+    """
+
+    reply: "Reply"
+
+    @classmethod
+    def of(cls, reply: "Reply") -> "OwnTurn":
+        turn = cls(reply.text_with_calls)
+        turn.reply = reply
+        return turn
+
+    @property
+    def written(self) -> int:
+        """The tokens that it took to write, if it may hold reasoning that its text leaves out."""
+        return self.reply.usage.output if self.reply.thought or self.reply.raw else 0
+
+    @property
+    def most_unseen(self) -> int:
+        """A bound on the tokens of its reasoning, and of what frames its calls and results."""
+        reply = self.reply
+        opaque = len(json.dumps(reply.raw)) if reply.raw and reply.estimated else 0
+        return max(self.written, len(reply.thought.encode()), opaque) + 64 * len(reply.tool_calls)
+
+
+class ToolDefinition(str):
+    """A part that offers a tool, as JSON with its name, description and parameters.
+
+    It comes before the user's first turn.
+    """
+
+
 def role_of(part: Part) -> Role:
     if isinstance(part, AssistantText):
         return "assistant"
+    if isinstance(part, ToolDefinition):
+        return "tools"
     return "system" if isinstance(part, SystemText) else "user"
 
 
@@ -97,6 +133,17 @@ def as_observation(raw: str | Pixels) -> Observation:
     return raw if isinstance(raw, str) else Image.from_pixels(raw)
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Said:
+    """What a conversation keeps of one of the model's own steps."""
+
+    reply: "Reply"
+    # The legal actions as its prompt listed them, if it did.
+    legal_actions: str
+    # Why another action was played, as the key of a template in `prompt.wording`.
+    fault: str | None
+
+
 @dataclass(frozen=True)
 class Step:
     """An observation, the action executed in it, and the reward (None if it was not recorded)."""
@@ -104,6 +151,7 @@ class Step:
     observation: Observation
     action: str
     reward: float | None = None
+    said: Said | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +203,16 @@ class Passage:
 def _hashed(part: Part) -> Any:
     if isinstance(part, Image):
         return [part.digest]
+    if isinstance(part, OwnTurn):
+        reply = part.reply
+        return {"reply": [reply.text, reply.thought, [*map(astuple, reply.tool_calls)], reply.raw]}
     return part if (role := role_of(part)) == "user" else {role: part}
+
+
+def _readable(part: Part) -> str:
+    if isinstance(part, OwnTurn) and part.reply.thought:
+        return f"<think>{part.reply.thought}</think>\n{part}"
+    return str(part)
 
 
 def _content(parts: Sequence[Part], blocks: bool) -> str | list[dict[str, Any]]:
@@ -169,10 +226,54 @@ def _content(parts: Sequence[Part], blocks: bool) -> str | list[dict[str, Any]]:
     ]
 
 
+def _message(role: Role, parts: Sequence[Part], blocks: bool) -> Message:
+    if not isinstance(turn := parts[0], OwnTurn):
+        return {"role": role, "content": _content(parts, blocks)}
+    reply = turn.reply
+    message: Message = {"role": role, "content": _content([reply.text, *parts[1:]], blocks)}
+    if reply.thought:
+        message["reasoning_content"] = reply.thought
+    if reply.tool_calls:
+        message["tool_calls"] = [call.in_message() for call in reply.tool_calls]
+    return message
+
+
+# The result of each tool call of a reply but the last, whose result is the next observation.
+NOT_PLAYED = "This call was not played."
+
+
+def with_tool_results(messages: Sequence[Message]) -> list[Message]:
+    """Makes the user's message after tool calls their result.
+
+    A tool's message holds only text, so from its first image on it stays the user's.
+    """
+    answered: list[Message] = []
+    for message in messages:
+        if not (calls := answered[-1].get("tool_calls") if answered else None):
+            answered.append(message)
+            continue
+        content, rest = message["content"], []
+        if not isinstance(content, str):
+            content, rest = split_at_image(content)
+        results = [*[NOT_PLAYED] * (len(calls) - 1), content]
+        answered += [
+            {"role": "tool", "tool_call_id": call["id"], "content": result or ""}
+            for call, result in zip(calls, results, strict=True)
+        ]
+        if rest:
+            answered.append({"role": "user", "content": rest})
+    return answered
+
+
+def split_at_image(blocks: list[dict[str, Any]]) -> tuple[list[Any], list[Any]]:
+    first = next((i for i, block in enumerate(blocks) if "image_url" in block), len(blocks))
+    return blocks[:first], blocks[first:]
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Prompt:
     """Its passages, joined with nothing between them. The parts are the user's, but for any
-    `SystemText` and `AssistantText`.
+    `ToolDefinition`, `SystemText` and `AssistantText`.
 
     Over an episode's requests `frozen` stays the same and `history` only grows at its end. `tail`
     is never sent again. Any of them may be empty. A passage of `frozen` or `history` ends in text.
@@ -197,7 +298,13 @@ class Prompt:
 
         A message's content is a string, or a list of blocks if it has an image or `blocks` is set.
         """
-        return [{"role": role, "content": _content(parts, blocks)} for role, parts in self.turns()]
+        turns = [(role, parts) for role, parts in self.turns() if role != "tools"]
+        return with_tool_results([_message(role, parts, blocks) for role, parts in turns])
+
+    def tools(self) -> list[dict[str, Any]]:
+        """The tools that go with `messages`, in OpenAI's form."""
+        offered = (part for part in self.parts() if isinstance(part, ToolDefinition))
+        return [{"type": "function", "function": json.loads(each)} for each in offered]
 
     def roles(self) -> frozenset[Role]:
         return frozenset().union(*(passage.roles for passage in self.passages()))
@@ -206,7 +313,9 @@ class Prompt:
         """The prompt for people to read, with a placeholder for each image."""
         if self.roles() <= {"user"}:
             return "".join(map(str, self.parts()))
-        return "\n\n".join(f"[{role}]\n{''.join(map(str, parts))}" for role, parts in self.turns())
+        return "\n\n".join(
+            f"[{role}]\n{''.join(map(_readable, parts))}" for role, parts in self.turns()
+        )
 
     @cached_property
     def frozen_digest(self) -> str:
@@ -227,6 +336,8 @@ class Request:
     # loop sets both.
     episode: int = 0
     steps_left: int = 0
+    # Whether the reply will be sent back, so that its `thought` and `raw` must be kept.
+    is_conversation: bool = False
 
     @classmethod
     def of(cls, *parts: Part) -> "Request":
@@ -252,6 +363,21 @@ Finish: TypeAlias = Literal["stop", "length", "refusal"]
 
 
 @dataclass(frozen=True, kw_only=True)
+class ToolCall:
+    id: str
+    name: str
+    # As the model wrote them, so they may not be JSON.
+    arguments: str
+
+    def __str__(self) -> str:
+        return f"{self.name}({self.arguments})"
+
+    def in_message(self) -> dict[str, Any]:
+        function = {"name": self.name, "arguments": self.arguments}
+        return {"id": self.id or "call", "type": "function", "function": function}
+
+
+@dataclass(frozen=True, kw_only=True)
 class Reply:
     text: str
     finish: Finish = "stop"
@@ -264,3 +390,13 @@ class Reply:
     model_version: str | None = None
     # The provider's own word for the kind of a refusal.
     refusal_category: str | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    # In a conversation: the reasoning, as far as it can be read, and the whole turn as the provider
+    # wants it back, under the name of its format.
+    thought: str = ""
+    raw: Mapping[str, Any] | None = field(default=None, hash=False)
+
+    @property
+    def text_with_calls(self) -> str:
+        """For people to read, with each tool call on a line of its own."""
+        return "\n".join(filter(None, [self.text, *map(str, self.tool_calls)]))

@@ -17,6 +17,7 @@ from lmact.launch.preparing import playable
 from lmact.policies.base import Decision
 from lmact.policies.checks import check_request
 from lmact.policies.method import AGENT
+from lmact.prompts.thinking import without_thinking
 from lmact.run.rollout import Rollout, with_prepared_policy
 from lmact.run.spec import RunSpec
 from lmact.run.teaching import check_single_model
@@ -50,6 +51,10 @@ def make_prompt_env(
         raise LmactError(f"These settings make {len(others) + 1} runs, and an environment has one.")
     with playable(spec) as settled:
         check_single_model(settled)
+        if settled.prompt.answer == "tool":
+            raise ImpossibleSetting(
+                "An environment takes a reply's text, and no tool call. Set prompt.answer=text."
+            )
         return PromptEnv(with_prepared_policy(settled))
 
 
@@ -116,7 +121,8 @@ class PromptEnv(gymnasium.Env[list[Message], str]):
         if not isinstance(action, str):
             raise LmactError(f"An action is the text of a reply, not {action!r:.60}.")
         self._replies.append(action)
-        messages, reward, illegal = self._go_on(rollout, Reply(text=str(action)))
+        reply = without_thinking(Reply(text=str(action)), keep_thought=True)
+        messages, reward, illegal = self._go_on(rollout, reply)
         reward, self._unpaid = reward + self._unpaid, 0.0
         return messages, reward, rollout.done, False, self._info(rollout, illegal=illegal)
 

@@ -48,6 +48,8 @@ def _print_text(
                 f"{call.usage.get('input', 0):,} tokens in, {call.usage.get('output', 0):,} out"
             )
             bill = "shared by episodes" if call.is_copy else f"{tokens}, {dollars(call.cost_usd)}"
+            if call.thought:
+                say(f"--- Thought of {each.role} ---\n{call.thought}")
             say(f"--- Reply of {each.role}: {bill}{_ENDINGS[call.finish]} ---\n{call.reply}")
     if not rebuilt.exchanges:
         say(f"\n--- Observation: no model was asked ---\n{rebuilt.turn.observation}")
@@ -58,6 +60,8 @@ def _print_text(
     say(f"\nAction: {move.action}")
     if move.illegal:
         say(f"It was drawn at random, in place of {move.proposed!r} ({move.illegal}).")
+        if error := move.notes.get("error"):
+            say(str(error))
         say(f"Legal actions: {rebuilt.legal_actions}")
     elif move.proposed != move.action:
         say(f"The reply was read as {move.proposed!r}.")
@@ -82,6 +86,7 @@ def _print_json(journal: Journal, episode: int, step: int, rebuilt: RebuiltStep)
             "role": each.role,
             "temperature": each.request.temperature,
             "messages": each.request.prompt.messages(blocks=True),
+            **({"tools": tools} if (tools := each.request.prompt.tools()) else {}),
             "hash": each.request.digest,
             "matches": each.call and not each.differs,
             "reply": each.call and each.call.reply,

@@ -37,7 +37,7 @@ class EpisodeCost:
         count, cost, short = plan.episodes, plan.cost, plan
         if not (cost and cost.input_cached + cost.output_at_most):
             return None
-        if plan.requests != count * plan.steps:
+        if plan.requests != count * plan.steps or spec.prompt.layout == "conversation":
             short = Planner(replace(spec), short_replies=True).plan(count)
         pool = spec.sampler.episode_pool(0)
         lengths = [*map(pool.length, range(min(len(pool), _DEMONSTRATIONS_MEASURED)))]

@@ -69,6 +69,7 @@ class _Planned(NamedTuple):
     input_uncached: np.ndarray
     input_cached: np.ndarray
     output_at_most: np.ndarray
+    resent_uncached: np.ndarray
 
 
 def make_forecast(
@@ -105,7 +106,7 @@ def make_forecast(
         low, output = fmean(planned.input_cached), fmean(planned.output_at_most)
         usd, high = low + ASSUMED_REPLY_SHARE * output, low + output
         uncached = fmean(planned.input_uncached)
-        uncached_high = uncached + output
+        uncached_high = uncached + output + fmean(planned.resent_uncached)
     else:
         cached, whole_prompts, replies = _costs(spec, planner, pilot, planned, own)
         costs = (cached + replies).tolist()
@@ -150,7 +151,7 @@ def _at_lengths(
         each = planner.first_steps(episodes, steps, pace)
         prices = astuple(each.cost) if each.cost else (0, 0, 0)
         sizes = (each.requests, each.input_tokens, each.output_tokens, each.rate_limited_seconds)
-        rows.append([*sizes, *prices])
+        rows.append([*sizes, *prices, each.resent_uncached])
     return _Planned(*(np.interp(lengths, knots, column) / episodes for column in np.array(rows).T))
 
 
@@ -173,12 +174,14 @@ def _costs(
         usd = planned.input_uncached - hits.sum() / expected_hits * (planned.input_uncached - usd)
     # The provider's tokenizer and the model's own play make other prompts than the dry run's.
     scale = np.ones(1)
-    if pilot.same_series and sent.all():
+    # What a conversation sends back of its replies is counted with the output.
+    if pilot.same_series and sent.all() and spec.prompt.layout != "conversation":
         theirs = planner if own else Planner(replace(spec, shots=pilot.shots))
         scale = sent / _at_lengths(theirs, spec.episodes, lengths, None).input_tokens
     replies = written / calls * planned.requests
     output = replies * planned.output_at_most / planned.output_tokens
-    return scale * usd, scale * planned.input_uncached, output
+    resent = replies * planned.resent_uncached / planned.output_tokens
+    return scale * usd, scale * planned.input_uncached + resent, output
 
 
 def _mean_of_more(costs: Sequence[float], episodes: int) -> tuple[float, float]:

@@ -28,6 +28,10 @@ class Plan:
     cost: Cost | None
     # The input's dollars if a cache always hits that `cost` does not count on.
     input_at_best: float | None = None
+    # For a conversation of the longest replies, which `cost` counts as output with all their
+    # sending back: the further dollars without a cache, and why it would not fit.
+    resent_uncached: float = 0.0
+    outgrown: str | None = None
     # The most that a budget reserves for one request.
     dearest_request: float = 0.0
     # The assumed waits for all its replies, added up.
@@ -49,9 +53,14 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, spec: RunSpec, *, short_replies: bool = False) -> None:
+    def __init__(
+        self, spec: RunSpec, *, short_replies: bool = False, long_turns: bool = False
+    ) -> None:
         self._spec, self._models = spec, spec.policy.models()
-        self.dry_run = DryRun(spec, short_replies=short_replies)
+        self.dry_run = DryRun(spec, short_replies=short_replies, long_turns=long_turns)
+        self._longest: Planner | None = None
+        if spec.prompt.layout == "conversation" and not (short_replies or long_turns):
+            self._longest = Planner(spec, long_turns=True)
         self._billings: dict[tuple[str, float | None, bool], Billing] = {}
         self._sample_costs: dict[tuple[Request, Billing], Cost | None] = {}
 
@@ -61,7 +70,8 @@ class Planner:
         if not plan.requests:
             return plan
         asked, _ = self.dry_run.usual_episode
-        last = ((role, each) for (role, _), own in asked.items() for each in own.kept()[-2:])
+        longest, _ = (self._longest or self).dry_run.usual_episode
+        last = ((role, each) for (role, _), own in longest.items() for each in own.kept()[-2:])
         worst = (self._models[role].billing.worst_cost(request) for role, request in last)
         best = None
         if any(model.billing.at_best() for model in self._models.values()):
@@ -71,6 +81,7 @@ class Planner:
             input_at_best=best.input_cached if best else None,
             training_tokens=training_tokens(self._spec),
             largest=self.dry_run.measure(asked).largest,
+            outgrown=self.dry_run.measure(longest).too_large if self._longest else None,
             dearest_request=max(filter(None, worst), default=0.0),
         )
 
@@ -78,6 +89,20 @@ class Planner:
         self, episodes: int, steps: int | None, pace: float | None, *, at_best: bool = False
     ) -> Plan:
         """For episodes that end after `steps`, and replies that take `pace` seconds, if given."""
+        plan = self._first_steps(episodes, steps, pace, at_best)
+        if not (self._longest and (cost := plan.cost)):
+            return plan
+        longest = self._longest.first_steps(episodes, steps, pace, at_best=at_best).cost or cost
+        resent = max(longest.input_cached - cost.input_cached, 0.0)
+        return replace(
+            plan,
+            cost=replace(cost, output_at_most=cost.output_at_most + resent),
+            resent_uncached=max(longest.input_uncached - cost.input_uncached - resent, 0.0),
+        )
+
+    def _first_steps(
+        self, episodes: int, steps: int | None, pace: float | None, at_best: bool
+    ) -> Plan:
         spec = self._spec
         if not self._models or not episodes:
             steps = steps or spec.max_steps * spec.trials

@@ -21,7 +21,7 @@ from lmact.models.client import Client, Interrupted, Outage, Rejected, RequestRe
 from lmact.models.event_loops import loop_for_answers
 from lmact.prices.billing import Billing
 from lmact.prices.tokens import estimate_tokens
-from lmact.prompts.thinking import read_answer
+from lmact.prompts.thinking import without_thinking
 
 _BUGS = (
     *(TypeError, NameError, AttributeError, ImportError, SyntaxError, AssertionError),
@@ -65,10 +65,7 @@ class AnsweringClient(Client):
                 f"{self._name} returned {excerpt(repr(result), 200)}. Return the reply's text, or "
                 "an lmact.Reply whose usage is an lmact.Usage of whole numbers."
             )
-        reply = self._priced(reply, request)
-        if (answer := read_answer(reply.text)) is None and reply.finish == "stop":
-            reply = replace(reply, finish="length")
-        return replace(reply, text=answer or "")
+        return without_thinking(self._priced(reply, request), keep_thought=request.is_conversation)
 
     def _priced(self, reply: Reply, request: Request) -> Reply:
         usage = Usage(**{kind: int(count) for kind, count in vars(reply.usage).items()})
@@ -76,7 +73,7 @@ class AnsweringClient(Client):
             return replace(reply, usage=usage, cost_usd=float(reply.cost_usd))
         if estimated := usage == Usage():
             sent = self._billing.planned_usage(request, first=True).input
-            usage = Usage(input=sent, output=estimate_tokens(reply.text))
+            usage = Usage(input=sent, output=estimate_tokens(reply.thought + reply.text))
         cost = rates.cost(usage) if (rates := self._billing.rates()) else None
         return replace(reply, usage=usage, cost_usd=cost, estimated=estimated or reply.estimated)
 
@@ -136,6 +133,7 @@ def _is_valid(reply: object) -> bool:
     usage, cost = reply.usage, reply.cost_usd
     return (
         isinstance(reply.text, str)
+        and isinstance(reply.thought, str)
         and reply.finish in get_args(Finish)
         and all(isinstance(count, Integral) and int(count) >= 0 for count in astuple(usage))
         and usage.cached + usage.cache_write <= usage.input

@@ -133,7 +133,7 @@ class Model:
 
     def takes_role(self, role: Role) -> bool:
         """Whether its client sends those of `Prompt.turns` that have this `role` as such."""
-        return self._uses_answer or role == "user"
+        return role == "user" or (self._uses_answer and role != "tools")
 
     def measure(self, prompt: Prompt) -> Size:
         """Estimates the size of `prompt` with no key. Count each passage once, and keep it."""

@@ -12,6 +12,7 @@ from lmact.errors import LmactError
 from lmact.identity import identify
 from lmact.models.base import Model
 from lmact.prompts.builder import PromptBuilder, PromptSettings
+from lmact.prompts.tools import ToolFault
 from lmact.tasks.base import Task
 
 
@@ -74,12 +75,16 @@ class Decision:
         cut_off: Whether the reply that it came from hit the output limit.
         notes: JSON data for the journal and the episode player.
         counts: Events to add up in the summary, by name.
+        reply: The reply that it came from, which a conversation keeps as the model's turn.
+        fault: Why the reply's tool calls name no action.
     """
 
     action: str
     cut_off: bool = False
     notes: Mapping[str, Any] = field(default_factory=dict)
     counts: Mapping[str, int] = field(default_factory=dict)
+    reply: Reply | None = field(default=None, compare=False, repr=False)
+    fault: ToolFault | None = None
 
 
 # Plays one episode, with all its trials. Given the same turns and replies it must decide the same,

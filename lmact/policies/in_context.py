@@ -82,4 +82,5 @@ def _commonest(decisions: Sequence[Decision]) -> Decision:
         return decisions[0]
     votes = Counter(each.action for each in decisions)
     winner = max(decisions, key=lambda each: votes[each.action])
-    return replace(winner, notes={"votes": f"{votes[winner.action]} of {len(decisions)}"})
+    count = f"{votes[winner.action]} of {len(decisions)}"
+    return replace(winner, notes={**winner.notes, "votes": count})

@@ -22,6 +22,7 @@ from lmact.identity import identify
 from lmact.models.base import Model
 from lmact.policies.base import Briefing, Decision, Policy, Turn
 from lmact.prompts.builder import PromptSettings
+from lmact.prompts.tools import FAULTS, read_calls
 from lmact.tasks.base import Task
 
 # The role of the model that `model=` names.
@@ -55,6 +56,7 @@ class Method(Policy):
         return {AGENT: self.model}
 
     def check_setting(self, task: Task, modality: str, prompt: PromptSettings) -> None:
+        prompt.check_history(self.history)
         if modality == "image" and not self.model.sees_images():
             raise ImpossibleSetting(
                 f"{self.model.id} does not take images; use a text modality or a vision model"
@@ -145,8 +147,16 @@ class Method(Policy):
 
     def read(self, briefing: Briefing, turn: Turn, reply: Reply) -> Decision:
         """The decision that the model's `reply` to this `turn` stands for."""
-        action = briefing.prompts.read(reply.text, turn.legal_actions)
-        return Decision(action=action, cut_off=reply.finish == "length")
+        text, fault = reply.text, None
+        if briefing.prompts.settings.answer == "tool":
+            text, fault = read_calls(reply.tool_calls)
+        return Decision(
+            action=briefing.prompts.read(text, turn.legal_actions),
+            cut_off=reply.finish == "length",
+            notes={"error": FAULTS[fault]} if fault else {},
+            reply=reply,
+            fault=fault,
+        )
 
 
 @lru_cache(maxsize=256)

@@ -11,10 +11,13 @@ from annotated_types import Ge
 from numpy.typing import NDArray
 
 from lmact.core import Demonstration, Step, Trial
+from lmact.errors import ImpossibleSetting
 from lmact.identity import first_default
 from lmact.policies.base import Actor, Briefing, Decision, Turn
 from lmact.policies.baselines import NearestSteps
 from lmact.policies.method import AGENT, Method
+from lmact.prompts.builder import CHANGING_DEMONSTRATIONS, PromptSettings
+from lmact.tasks.base import Task
 
 _T = TypeVar("_T")
 
@@ -30,6 +33,11 @@ class Retrieval(Method):
     @property
     def most_shown(self) -> int:
         return self.k
+
+    def check_setting(self, task: Task, modality: str, prompt: PromptSettings) -> None:
+        super().check_setting(task, modality, prompt)
+        if prompt.layout == "conversation" and self.unit == "step":
+            raise ImpossibleSetting(f"{CHANGING_DEMONSTRATIONS}; set method.unit=episode")
 
     def begin(self, briefing: Briefing) -> Actor:
         index = NearestSteps(briefing.task, briefing.modality, ())

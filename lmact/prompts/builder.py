@@ -23,11 +23,18 @@ from lmact.core import (
 )
 from lmact.errors import ImpossibleSetting, LmactError
 from lmact.identity import OPERATIONAL, first_default
+from lmact.prompts.conversation import Conversation, Question
 from lmact.prompts.replies import read_action, read_leniently
 from lmact.prompts.templates import fill, passage, require_slots
+from lmact.prompts.tools import FAULTS, define_tool
 from lmact.tasks.actions import BoxActions
 from lmact.tasks.base import Layout
 
+CHANGING_DEMONSTRATIONS = (
+    "prompt.layout=conversation keeps every turn as it was, so it cannot show other "
+    "demonstrations at each step"
+)
+_NOTHING = Passage(())
 _SLOTS = {
     "rules": "rules",
     "observation_inline": "observation",
@@ -36,6 +43,7 @@ _SLOTS = {
     "action": "action",
     "reward": "reward",
     "legal_actions": "actions",
+    "replaced": "action",
 }
 
 
@@ -61,7 +69,8 @@ class PromptSettings:
     past_trials: bool = True
     shuffle_rewards: bool = False
     system: str | None = None
-    layout: Literal["single", "chat"] = "single"
+    layout: Literal["single", "chat", "conversation"] = "single"
+    answer: Literal["text", "tool"] = "text"
     reading: Literal["strict", "lenient"] = field(
         default="lenient", metadata=first_default("strict")
     )
@@ -81,7 +90,8 @@ class PromptSettings:
         """Raises `ImpossibleSetting` if `model` cannot be given this prompt."""
         unfit = {
             "has no system message (prompt.system)": self.system is not None,
-            "has no turns (prompt.layout=chat)": self.layout == "chat",
+            f"has no turns (prompt.layout={self.layout})": self.layout != "single",
+            "has no tools (prompt.answer=tool)": self.answer == "tool",
             "shows no reasoning to continue (prompt.chain_of_thought)": self.chain_of_thought,
             "has no place for a list of legal actions (prompt.legal_actions)": self.legal_actions,
             "needs prompt.wording.action to end with {action} and a line break": (
@@ -92,8 +102,36 @@ class PromptSettings:
             raise ImpossibleSetting(f"{model.id} plays from a plain transcript, which {reason}")
         if self.system and not model.takes_role("system"):
             raise ImpossibleSetting(f"{model.id} takes no system message (prompt.system)")
-        if self.layout == "chat" and not model.takes_role("assistant"):
-            raise ImpossibleSetting(f"{model.id} takes no earlier turns (prompt.layout=chat)")
+        if self.layout != "single" and not model.takes_role("assistant"):
+            raise ImpossibleSetting(
+                f"{model.id} takes no earlier turns (prompt.layout={self.layout})"
+            )
+        if self.answer == "tool" and not model.takes_role("tools"):
+            raise ImpossibleSetting(
+                f"{model.id} takes no tools (prompt.answer=tool); that needs a model behind an API "
+                "that has them, such as model=vllm"
+            )
+        if self.answer == "tool" and model.needs_choices:
+            raise ImpossibleSetting("model.decoding=legal leaves no room for prompt.answer=tool")
+
+    def check_history(self, limit: int | None) -> None:
+        """Raises `ImpossibleSetting` for what would change a conversation's earlier turns."""
+        unfit = {
+            "method.history": limit is not None,
+            "prompt.past_actions=false": not self.past_actions,
+            "prompt.shuffle_rewards": self.shuffle_rewards,
+        }
+        if self.layout == "conversation" and (key := next(filter(unfit.get, unfit), None)):
+            raise ImpossibleSetting(
+                f"prompt.layout=conversation keeps every turn as it was, and {key} would not"
+            )
+
+    @property
+    def answer_template(self) -> str:
+        """The key of the sentence that says how to answer."""
+        if self.answer == "tool":
+            return "answer_tool_with_reasoning" if self.chain_of_thought else "answer_tool"
+        return "answer_with_reasoning" if self.chain_of_thought else "answer_plain"
 
     def wording_in_use(self, layout: Layout, trials: int = 1) -> dict[str, str]:
         """The templates that these settings show at any number of shots.
@@ -104,15 +142,21 @@ class PromptSettings:
             *("preamble_zero_shot", "preamble_few_shot", "ask_zero_shot", "ask_few_shot"),
             *(f"observation_{layout}", "action", "episode_end", "current_episode", "action_marker"),
             *(("legal_actions", "check_legal") if self.legal_actions else ("match_format",)),
-            "answer_with_reasoning" if self.chain_of_thought else "answer_plain",
+            self.answer_template,
             *["rules"] * self.rules,
             *["reward"] * self.rewards,
             *["chat_episode_end"] * (self.layout == "chat"),
             *["next_trial", "own_experience"] * (trials > 1 and self.past_trials),
         ]
+        if self.answer == "tool":
+            keys += ["tool", "tool_action", *["tool_reasoning"] * self.chain_of_thought]
+        if self.layout == "conversation":
+            faults = ["cut_off", "empty", "malformed", "illegal", "forced"]
+            faults += FAULTS if self.answer == "tool" else []
+            keys += ["no_reply", "replaced", *(f"because_{fault}" for fault in faults)]
         given = {key: text for key, text in self.wording.items() if text is not None}
         optional = ["after_lone_observation", *["number_list"] * self.legal_actions]
-        optional += ["answer_legal"] * (self.legal_actions and not self.chain_of_thought)
+        optional += ["answer_legal"] * (self.legal_actions and "answer_plain" in keys)
         for key in keys:
             if key not in given or (key == "action_marker" and not given[key]):
                 raise LmactError(f"The prompt's wording lacks prompt.wording.{key}. Add it.")
@@ -120,6 +164,8 @@ class PromptSettings:
                 require_slots(f"prompt.wording.{key}", given[key], _SLOTS[key])
         if self.layout == "chat" and not given["chat_episode_end"].strip():
             raise LmactError("prompt.wording.chat_episode_end needs words, to tell episodes apart.")
+        if self.layout == "conversation" and not given["no_reply"].strip():
+            raise LmactError("prompt.wording.no_reply needs words, since no turn may be empty.")
         return {key: given[key] for key in (*keys, *optional) if key in given}
 
 
@@ -133,14 +179,19 @@ class PromptBuilder:
         # Set by a dry run for the steps that it does not measure: prompts then leave out the
         # demonstrations and the episode so far.
         self.skimming = False
+        # Whether `request` has been used. A policy that writes its own prompts never does.
+        self.has_built = False
         self._wording = wording = settings.wording_in_use(layout, trials)
         self._observation = wording[f"observation_{layout}"]
         stated = fill(wording["rules"], rules=rules or "") if settings.rules else []
         self.stated_rules = tuple(stated)
         # What a player's prompt begins with: the system message, if there is one.
         self.system: tuple[Part, ...] = (SystemText(settings.system),) if settings.system else ()
+        tools = []
+        if settings.answer == "tool":
+            tools = [define_tool(wording, with_reasoning=settings.chain_of_thought)]
         self._preambles = {
-            shown: passage([*self.system, wording[key], *stated])
+            shown: passage([*self.system, *tools, wording[key], *stated])
             for shown, key in ((False, "preamble_zero_shot"), (True, "preamble_few_shot"))
         }
         self._in_turns = settings.layout == "chat"
@@ -152,6 +203,7 @@ class PromptBuilder:
         # By identity, since the truncation check tells episodes apart by their passages.
         self._past_steps: dict[int, Passage] = {}
         self._trial_ends: WeakKeyDictionary[Trial, Passage] = WeakKeyDictionary()
+        self._conversation = Conversation(wording, self._question, self._reward)
 
     def request(
         self,
@@ -182,6 +234,8 @@ class PromptBuilder:
             temperature: Replaces the model's own.
         """
         self.settings.check_model(model)
+        self.settings.check_history(history_limit)
+        self.has_built = True
         if self.skimming:
             demonstrations, history, past_trials = (), (), ()
         few_shot = not all(isinstance(each, Trial) for each in demonstrations)
@@ -189,11 +243,20 @@ class PromptBuilder:
         shown = list(map(self._laid_out, episodes))
         changing = list(map(self._laid_out, demonstrations[len(episodes) :]))
         advice = [_paragraph(notes)] if notes else []
-        past = self._own_steps(past_trials, history, history_limit, model.needs_transcript)
-        if model.needs_transcript:
+        frozen = [self._preambles[few_shot], *shown, *advice]
+        if is_conversation := self.settings.layout == "conversation":
+            if any(isinstance(each, Step) for each in demonstrations):
+                raise ImpossibleSetting(CHANGING_DEMONSTRATIONS)
+            now = Question(observation, self.listed(legal_actions), few_shot)
+            turns = self._conversation.passages(past_trials, history, now)
+            # Every turn is sent again, so there is no tail.
+            past, changing, tail = [*changing, self.separator, *turns], [], _NOTHING
+        elif model.needs_transcript:
+            past = self._own_steps(past_trials, history, history_limit, transcript=True)
             frozen, tail = [*self._rules, *advice, *shown], self._open_step(observation)
         else:
-            frozen, past = [self._preambles[few_shot], *shown, *advice], [self.separator, *past]
+            past = self._own_steps(past_trials, history, history_limit, transcript=False)
+            past.insert(0, self.separator)
             tail = self.tail(observation, legal_actions, few_shot=few_shot)
         if changing or history_limit is not None or self.settings.shuffle_rewards:
             # No later request begins like this one, so a cache of it would be paid for in vain.
@@ -204,6 +267,7 @@ class PromptBuilder:
             temperature=temperature,
             choices=legal_actions.listed() if model.needs_choices else None,
             answer_marker=self.action_marker if self.settings.chain_of_thought else None,
+            is_conversation=is_conversation,
         )
 
     def read(self, reply: str, legal_actions: LegalActions) -> str:
@@ -245,20 +309,26 @@ class PromptBuilder:
         return self._past_steps[id(step)]
 
     def tail(self, observation: Observation, legal: LegalActions, *, few_shot: bool) -> Passage:
+        return passage(self._question(Question(observation, self.listed(legal), few_shot)))
+
+    def listed(self, legal: LegalActions) -> str:
+        """The legal actions as a prompt lists them, or nothing if it does not."""
+        if not self.settings.legal_actions:
+            return ""
+        form = self._wording.get("number_list")
+        return legal.describe(form) if form and isinstance(legal, BoxActions) else legal.describe()
+
+    def _question(self, question: Question) -> list[Part]:
         settings, wording = self.settings, self._wording
-        parts = self._lone_observation(observation)
+        parts = self._lone_observation(question.observation)
         if settings.legal_actions:
-            form = wording.get("number_list")
-            actions = legal.describe(form) if form and isinstance(legal, BoxActions) else None
-            parts += fill(wording["legal_actions"], actions=actions or legal.describe())
-        parts += [
-            wording["ask_few_shot" if few_shot else "ask_zero_shot"],
+            parts += fill(wording["legal_actions"], actions=question.legal_actions)
+        return [
+            *parts,
+            wording["ask_few_shot" if question.few_shot else "ask_zero_shot"],
             wording["check_legal" if settings.legal_actions else "match_format"],
-            wording["answer_with_reasoning"]
-            if settings.chain_of_thought
-            else wording.get("answer_legal", wording["answer_plain"]),
+            wording.get("answer_legal", wording[settings.answer_template]),
         ]
-        return passage(parts)
 
     def _own_steps(
         self, trials: Sequence[Trial], history: Sequence[Step], limit: int | None, transcript: bool
@@ -296,13 +366,16 @@ class PromptBuilder:
 
     def _exchange(self, step: Step) -> list[Part]:
         """The user's observation and the assistant's action. A reward opens the next turn."""
-        # A reply with reasoning must end in a marked action, so the earlier ones show that form.
-        form = self._wording["action"].strip() if self.settings.chain_of_thought else "{action}"
         return [
             *fill(self._observation.rstrip(), observation=step.observation),
-            AssistantText(form.replace("{action}", step.action)),
+            AssistantText(self.as_answer(step.action)),
             *self._reward(step),
         ]
+
+    def as_answer(self, action: str) -> str:
+        # A reply with reasoning must end in a marked action, so the earlier ones show that form.
+        form = self._wording["action"].strip() if self.settings.chain_of_thought else "{action}"
+        return form.replace("{action}", action)
 
     def _step(self, step: Step, with_action: bool) -> list[Part]:
         if with_action:

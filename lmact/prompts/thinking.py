@@ -3,7 +3,10 @@
 import functools
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
+
+from lmact.core import Reply
 
 _TAGS = (
     *("think", "thought", "seed:think", "mm:think", "think:opensource", "longcat_think"),
@@ -69,6 +72,22 @@ def read_answer(text: str, *, opened: bool = False) -> str | None:
     """
     answer = find_answer(text, opened=opened)
     return None if answer is None else answer.text
+
+
+def read_thought(text: str, *, opened: bool = False) -> str:
+    """What `read_answer` takes off, without its marks. It is empty if a thought never closed."""
+    answer = find_answer(text, opened=opened)
+    marks = sorted({*_MARKS, *_CLOSINGS, *_WRAPPERS}, key=lambda mark: (-len(mark), mark))
+    return _any_of(tuple(marks)).sub("", text[: answer.start]).strip() if answer else ""
+
+
+def without_thinking(reply: Reply, *, keep_thought: bool) -> Reply:
+    """The `reply` with only its answer as its text. A thought that never closed was cut off."""
+    if keep_thought and not reply.thought:
+        reply = replace(reply, thought=read_thought(reply.text))
+    if (answer := read_answer(reply.text)) is None and reply.finish == "stop":
+        reply = replace(reply, finish="length")
+    return replace(reply, text=answer or "")
 
 
 def find_answer(text: str, *, opened: bool = False) -> Answer | None:

@@ -7,11 +7,12 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from lmact.core import Finish, Reply, Usage
+from lmact.core import Finish, Reply, ToolCall, Usage
 from lmact.errors import LmactError
 
 # Version 2 added `Header.run`, `Call.refusal_category`, `Call.number`, hidden rules and trials.
-# Version 3 added `Move.repaired`, `Call.estimated` and `Charge.uncertain_usd`.
+# Version 3 added `Move.repaired`, `Charge.uncertain_usd`, and a call's `estimated`, `tool_calls`,
+# `thought` and `raw`.
 FORMAT_VERSION = 3
 
 # Text, or {"image": digest} for a picture in the run's images/ folder.
@@ -40,6 +41,7 @@ class Call:
     step: int
     role: str
     request: str
+    # Its text, then each of its tool calls on a line of its own.
     reply: str
     finish: Finish
     usage: Mapping[str, int]
@@ -51,6 +53,10 @@ class Call:
     number: int = 0
     # True where the provider reported no usage: `usage` is a guess and `cost_usd` the worst case.
     estimated: bool | None = None
+    tool_calls: Sequence[Mapping[str, str]] | None = None
+    # In a conversation, as in `Reply`.
+    thought: str | None = None
+    raw: Mapping[str, Any] | None = None
 
     @property
     def is_copy(self) -> bool:
@@ -65,7 +71,7 @@ class Call:
             step=step,
             role=role,
             request=request,
-            reply=reply.text,
+            reply=reply.text_with_calls,
             finish=reply.finish,
             usage=asdict(reply.usage),
             cost_usd=reply.cost_usd,
@@ -74,11 +80,20 @@ class Call:
             refusal_category=reply.refusal_category,
             number=number,
             estimated=reply.estimated or None,
+            tool_calls=[*map(asdict, reply.tool_calls)] or None,
+            thought=reply.thought or None,
+            raw=reply.raw,
         )
 
     def as_reply(self) -> Reply:
+        calls, text = tuple(ToolCall(**each) for each in self.tool_calls or ()), self.reply
+        for call in reversed(calls):
+            text = text.removesuffix(str(call)).removesuffix("\n")
         return Reply(
-            text=self.reply,
+            text=text,
+            tool_calls=calls,
+            thought=self.thought or "",
+            raw=self.raw,
             finish=self.finish,
             usage=Usage(**self.usage),
             cost_usd=self.cost_usd,
@@ -134,6 +149,9 @@ _LEFT_OUT_IF_NONE = (
     "hidden_rule",
     "refusal_category",
     "estimated",
+    "tool_calls",
+    "thought",
+    "raw",
     "uncertain_usd",
     "readable",
     "repaired",

@@ -25,6 +25,8 @@ _REMEDIES = {
     "empty": "Check the server's chat template and its reasoning parser.",
     "malformed": "The action must stand alone or after 'Action:'. Try more shots or prompt=legal, "
     "or for a local model model.decoding=legal.",
+    "without one proper tool call": "Check that the model and its server's chat template take "
+    "tools, or set prompt.answer=text.",
 }
 _CUT_UNNOTICED = "The server cut a prompt short"
 _APOLOGY = re.compile(
@@ -32,6 +34,8 @@ _APOLOGY = re.compile(
 )
 # Warnings that begin like this are worked out anew from the journals, and not carried over.
 _BAD_REPLIES = "Most replies cannot be played"
+_BAD_WRITING = "Most notes or programs that the writer wrote are not whole"
+# Stored summaries may have it in these words.
 _BAD_NOTES = "Most notes on the demonstrations are not whole"
 
 
@@ -42,7 +46,7 @@ class ReplyCounts:
     totals: Counter[str] = field(default_factory=Counter)
     failed: Counter[tuple[str, str]] = field(default_factory=Counter)
     examples: dict[tuple[str, str], str] = field(default_factory=dict)
-    # The roles whose replies are shared by episodes, and so are notes and not moves.
+    # The roles whose replies are shared by episodes, and so are notes or code and not moves.
     writers: set[str] = field(default_factory=set)
     # The illegal steps that the lenient reading would have read.
     readable: int = 0
@@ -97,7 +101,7 @@ class ReplyCounts:
                 start = f"{_BAD_REPLIES}, so the score says little about the model"
                 remedy = self._remedy(usual)
                 if role in self.writers:
-                    start = f"{_BAD_NOTES}, so the score may be too low"
+                    start = f"{_BAD_WRITING}, so the score may be too low"
                     remedy = remedy.replace(" model.", " its model's ")
                 example = self.examples[role, usual]
                 problems[role] = (
@@ -135,9 +139,8 @@ def flaw_in(warnings: Iterable[str]) -> str | None:
 
 def carried_over(warnings: Iterable[str]) -> list[str]:
     """The warnings that the journals cannot show."""
-    return [
-        each for each in warnings if not each.startswith((_BAD_REPLIES, _BAD_NOTES, OLD_RELEASE))
-    ]
+    derived = (_BAD_REPLIES, _BAD_WRITING, _BAD_NOTES, OLD_RELEASE)
+    return [each for each in warnings if not each.startswith(derived)]
 
 
 def _failure(call: Call, move: Move, replay: bool) -> str | None:
@@ -148,4 +151,6 @@ def _failure(call: Call, move: Move, replay: bool) -> str | None:
         return "refused" if call.finish == "refusal" else "cut off"
     if not call.reply.strip():
         return "empty"
+    if move.illegal == "malformed" and not (move.proposed or call.is_copy):
+        return "without one proper tool call"
     return "malformed" if chosen and move.illegal == "malformed" else None

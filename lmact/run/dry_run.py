@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
-from lmact.core import Demonstration, Reply, Request, random_stream
+from lmact.core import Demonstration, Reply, Request, Usage, random_stream
 from lmact.errors import ImpossibleSetting
 from lmact.models.base import Size
+from lmact.policies.base import Actor, Decision, Turn
 from lmact.policies.checks import check_request
+from lmact.prompts.tools import calling
 from lmact.run.asked import WHOLE_STEPS, Asked, sample_of
 from lmact.run.episode_env import open_env
 from lmact.run.longest import LongestEpisodes
@@ -32,8 +34,11 @@ class Fit:
 
 
 class DryRun:
-    def __init__(self, spec: RunSpec, *, short_replies: bool = False) -> None:
-        self._spec, self._short_replies = spec, short_replies
+    def __init__(
+        self, spec: RunSpec, *, short_replies: bool = False, long_turns: bool = False
+    ) -> None:
+        """A conversation keeps only the action of each reply, or with `long_turns` the most."""
+        self._spec, self._short_replies, self._long_turns = spec, short_replies, long_turns
         self._models = spec.policy.models()
         self._prompts = spec.prompt_builder()
         self._longest = LongestEpisodes(spec)
@@ -130,7 +135,12 @@ class DryRun:
             asked.setdefault((role, shared), Asked()).add(self._step, request, kept=kept)
             # No two roles agree, since a policy may show equal replies only once.
             words = 0 if short_replies else self._models[role].max_tokens
-            return Reply(text=f"<{role}>{' word' * words}\n{prompts.action_marker} {next_action()}")
+            action = next_action()
+            return Reply(
+                text=f"<{role}>{' word' * words}\n{prompts.action_marker} {action}",
+                tool_calls=(calling(action),) if "tools" in request.prompt.roles() else (),
+                usage=Usage(output=self._models[role].max_tokens),
+            )
 
         next_action: Callable[[], str]
         if first_step or spec.replay:
@@ -140,14 +150,32 @@ class DryRun:
             env, next_action = self._longest.open(episode)
         prompts.skimming = False
         with closing(Rollout(spec, episode, env, prompts)) as rollout:
-            act = rollout.actor(ask, shown)
+            act = self._with_planned_turns(rollout.actor(ask, shown))
             if first_step:
                 await act(rollout.turn())
                 return asked
             async for _ in rollout.run(act):
                 prompts.skimming = rollout.step >= WHOLE_STEPS and rollout.step not in self._sampled
         self._step = rollout.step - 1
+        for key, value in (("layout", "conversation"), ("answer", "tool")):
+            if getattr(spec.prompt, key) == value and asked and not prompts.has_built:
+                raise ImpossibleSetting(
+                    f"this policy writes its own prompts, so prompt.{key}={value} does not apply"
+                )
         return asked
+
+    def _with_planned_turns(self, act: Actor) -> Actor:
+        """Few replies come near `max_tokens`, so a conversation is not refused for those."""
+
+        async def planned(turn: Turn) -> Decision:
+            decision = await act(turn)
+            if (reply := decision.reply) is None:
+                return decision
+            text = "" if reply.tool_calls else self._prompts.as_answer(decision.action)
+            thought = "." if self._long_turns else ""
+            return replace(decision, reply=replace(reply, text=text, thought=thought))
+
+        return planned
 
     @cached_property
     def _played(self) -> RunSpec:

@@ -11,6 +11,7 @@ from typing import TypeVar
 from lmact.core import Demonstration, Observation
 from lmact.policies.base import Decision
 from lmact.prompts.builder import PromptBuilder
+from lmact.prompts.tools import read_calls
 from lmact.results.folder import RunFolder
 from lmact.results.journal import Header, Journal, JournalWriter, Move, StoredObservation
 from lmact.run.calls import EpisodeCalls, JournalMismatch, RunCalls
@@ -128,7 +129,8 @@ class _JournaledEnv(Wrapper):
                 self.observation = self._as_recorded(move.next_observation, observation, step + 1)
             return replace(outcome, reward=move.reward)
         prompts = self._context.prompts
-        replies = [call.reply for call in self._writer.journal.calls if call.step == step]
+        calls = (call.as_reply() for call in self._writer.journal.calls if call.step == step)
+        replies = [read_calls(each.tool_calls)[0] or each.text for each in calls]
         move = Move(
             step=step,
             proposed=decision.action,

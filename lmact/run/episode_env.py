@@ -127,7 +127,8 @@ class LiveEnv(EpisodeEnv):
 
     def play(self, decision: Decision) -> Outcome:
         action = self._true_names.get(decision.action, decision.action)
-        illegal = None if action in self._legal else self._why_illegal(decision)
+        is_legal = action in self._legal and not decision.fault
+        illegal = None if is_legal else self._why_illegal(decision)
         if illegal:
             action = self._legal.sample(self._fallback)
         observation, reward, terminated, truncated, _ = self._env.step(action)
@@ -162,6 +163,8 @@ class LiveEnv(EpisodeEnv):
     def _why_illegal(self, decision: Decision) -> IllegalKind:
         if decision.cut_off:
             return "cut_off"
+        if decision.fault:
+            return "malformed"
         if not decision.action:
             return "empty"
         return "illegal" if self._env.task.well_formed(decision.action) else "malformed"

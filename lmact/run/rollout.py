@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, NoReturn
 
-from lmact.core import Demonstration, Request, Step, random_stream
+from lmact.core import Demonstration, Reply, Request, Said, Step, random_stream
 from lmact.errors import LmactError
 from lmact.models.base import Model
 from lmact.policies.base import Actor, Ask, Briefing, Decision, Policy, Preparation, Turn
@@ -89,10 +89,14 @@ class Rollout:
     def play(self, decision: Decision) -> Outcome:
         observation = self.env.observation
         assert observation is not None
+        keeps_replies = self._prompts.settings.layout == "conversation"
+        listed = self._prompts.listed(self.env.legal_actions) if keeps_replies else ""
         outcome = self.env.play(decision)
         # A replay's reward says whether the action matched, which the policy must not learn.
         reward = None if self.spec.replay else outcome.shown_reward
         step = Step(observation, self.env.shown(outcome.action), reward)
+        if keeps_replies:
+            step = replace(step, said=self._said(decision, outcome, step.action, listed))
         self._experience.add(step, ends_trial=outcome.next_start is not None)
         self.done = outcome.done
         return outcome
@@ -110,6 +114,18 @@ class Rollout:
 
     def close(self) -> None:
         self.env.close()
+
+    def _said(self, decision: Decision, outcome: Outcome, played: str, listed: str) -> Said:
+        if decision.reply is None:
+            # A decision that names no reply is shown as the action that was played.
+            reply = Reply(text=self._prompts.as_answer(played))
+            return Said(reply=reply, legal_actions=listed, fault=None)
+        fault: str | None = outcome.illegal
+        if decision.fault and not decision.cut_off:
+            fault = decision.fault
+        elif not fault and decision.action != played:
+            fault = "forced"
+        return Said(reply=decision.reply, legal_actions=listed, fault=fault)
 
 
 def with_prepared_policy(

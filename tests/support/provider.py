@@ -15,6 +15,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
+from tests.support import provider_dialogues as dialogues
 from tests.support import provider_formats as formats
 from tests.support.provider_billing import Accounts
 from tests.support.provider_types import Answer, Invalid, Seen
@@ -45,6 +46,8 @@ class Provider:
         self.count = 0
         self.in_flight = self.most_in_flight = 0
         self.accounts = Accounts()
+        # Whether only the latest turn's reasoning is counted, as by older models.
+        self.drops_reasoning = False
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self._connections = set()
@@ -98,6 +101,8 @@ class Provider:
         self._authorise(format, headers)
         with self._lock:
             blocks = formats.read_blocks(format, body)
+            if self.drops_reasoning:
+                blocks = dialogues.without_old_reasoning(blocks)
             stored = self.accounts.cache(body["cachedContent"]) if "cachedContent" in body else None
             seen = Seen(format, model, body, headers, self.count, blocks, stored)
             self.count += 1

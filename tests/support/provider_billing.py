@@ -100,7 +100,7 @@ def block_tokens(format, model, block):
     if block.new_turn:
         return TURN_TOKENS + block_tokens(format, model, block._replace(new_turn=False))
     if block.image is None:
-        return text_tokens(format, block.text)
+        return text_tokens(format, block.text) + block.hidden
     if format == "gemini":
         return {"low": 280, "medium": 560}.get(block.detail, 1120)
     width, height = struct.unpack(">II", base64.b64decode(block.image[:32])[16:24])
@@ -132,7 +132,8 @@ class Accounts:
             total, cached, written = self._by_marks(seen)
         else:
             total, cached, written = self._by_longest_prefix(seen)
-        output = text_tokens(seen.format, answer.text or "") + answer.reasoning_tokens
+        said = [answer.text or "", answer.thought or "", *map("".join, answer.calls)]
+        output = text_tokens(seen.format, "".join(said)) + answer.reasoning_tokens
         plain = total - cached - written
         seen.usage = {"input": total, "cached": cached, "cache_write": written, "output": output}
         refused_at_once = seen.format == "anthropic" and answer.finish == "refusal" and not output
@@ -168,7 +169,7 @@ class Accounts:
         """
         prefix, total, known = hash(seen.model), 0, 0
         for block in seen.blocks:
-            total += TURN_TOKENS * block.new_turn
+            total += TURN_TOKENS * block.new_turn + block.hidden
             for piece in [block] if block.image else block.text.splitlines(keepends=True):
                 if block.image:
                     total += block_tokens(seen.format, seen.model, block._replace(new_turn=False))

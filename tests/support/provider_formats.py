@@ -2,6 +2,7 @@
 
 import re
 
+from tests.support import provider_dialogues as dialogues
 from tests.support.provider_billing import takes_breakpoints
 from tests.support.provider_types import Block, Invalid
 
@@ -25,6 +26,8 @@ def recognise(path, body):
     """The format and the model of a request."""
     if re.fullmatch(r"(/v1|/openai/deployments/[^/]+|/openai/v1)/chat/completions", path):
         return "openai", body["model"]
+    if path == "/v1/responses":
+        return "openai", body["model"]
     if path == "/v1/completions":
         return "completions", body["model"]
     if path == "/v1/messages":
@@ -37,13 +40,16 @@ def recognise(path, body):
 def read_blocks(format, body):
     read = {"anthropic": _anthropic_block, "gemini": _gemini_block}.get(format, _openai_block)
     blocks = []
-    for role, content in _turns(format, body):
-        own = [Block(content)] if isinstance(content, str) else list(map(read, content))
+    for role, content in _turns(format, dialogues.as_plain_turns(format, body)):
+        parts = [Block(content)] if isinstance(content, str) else content
+        own = [part if isinstance(part, Block) else read(part) for part in parts]
         if not own or (role != "user" and any(block.image for block in own)):
             raise Invalid(format, 400, f"A turn of the {role} must hold text.")
         if blocks:
             own[0] = own[0]._replace(new_turn=True)
         blocks += own if role == "user" else [block._replace(role=role) for block in own]
+    blocks[:0] = dialogues.tool_blocks(format, body)
+    dialogues.check_binding(format, blocks)
     marks = sum(block.marked for block in blocks)
     if not blocks or any(block.text == "" for block in blocks):
         raise Invalid(format, 400, "text content blocks must be non-empty")
@@ -125,6 +131,7 @@ def write(format, answer, seen):
         body["usageMetadata"]["serviceTier"] = seen.tier
     elif seen.tier:
         body["service_tier"] = seen.tier
+    dialogues.complete(format, body, answer, seen)
     if not answer.report_usage:
         del body["usageMetadata" if format == "gemini" else "usage"]
     if answer.edit:

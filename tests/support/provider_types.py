@@ -16,6 +16,8 @@ class Block(NamedTuple):
     role: str = "user"
     # Whether another role spoke just before, which costs a few tokens.
     new_turn: bool = False
+    # The tokens of the reasoning that it stands for.
+    hidden: int = 0
 
 
 @dataclass
@@ -82,6 +84,10 @@ class Answer:
     drop: bool = False
     model_version: str | None = None
     reasoning_tokens: int = 0
+    # What a server with an OpenAI-style API returns as `reasoning_content`.
+    thought: str | None = None
+    # The name and the arguments, as text, of each tool call.
+    calls: tuple = ()
     report_usage: bool = True
     # The service tier that it is served in, if not the one that was asked for.
     tier: str | None = None

@@ -34,3 +34,24 @@ answer_with_reasoning: " Reply with one line that starts with \"Reasoning:\" and
 
 # The action is read from after the last of these in a reply.
 action_marker: "Action:"
+
+# For prompt.layout=conversation: the turn of a reply that held nothing, and what the next turn says
+# when another action was played.
+no_reply: "(no reply)"
+replaced: "{reason}, so this action was played in its place: {action}\n"
+because_cut_off: "Your reply was cut off and held no legal action"
+because_empty: "Your reply held no legal action"
+because_malformed: "Your reply could not be read as a legal action"
+because_illegal: "Your action was not legal"
+because_forced: "The episode follows a recording"
+because_no_call: "Your reply was not legal, as it did not call the act tool"
+because_several_calls: "Your reply was not legal, as it made more than one tool call"
+because_bad_arguments: "Your call was not legal, as its arguments could not be read"
+
+# For prompt.answer=tool. The first two take the place of the other answer_ templates.
+answer_tool: " Answer by calling the act tool once."
+answer_tool_with_reasoning: " Answer by calling the act tool once, with a line of reasoning that \
+  briefly explains your choice."
+tool: "Plays one action in the environment."
+tool_action: "The action alone."
+tool_reasoning: "One line that briefly explains the choice."

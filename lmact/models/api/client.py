@@ -1,6 +1,7 @@
 """One run's requests to a model behind an API."""
 
 import asyncio
+import copy
 import json
 import logging
 import re
@@ -11,27 +12,34 @@ from typing import Any
 
 import httpx
 
-from lmact.core import Finish, Passage, Prompt, Reply, Request, Role, Usage, role_of
+from lmact.core import Finish, OwnTurn, Passage, Prompt, Reply, Request, Role, Usage, role_of
 from lmact.errors import redact, secret_parts
 from lmact.models.api.cache_choice import CacheChoice
 from lmact.models.api.connection import Connection
 from lmact.models.api.content import Block, ContentBuilder, Layout, as_messages
+from lmact.models.api.dialogues import anthropic_fields, chat_fields, responses_fields
 from lmact.models.api.episode_caches import EpisodeCaches
 from lmact.models.api.faults import Fault, blocked, classify, quote
 from lmact.models.api.grammar import grammar_fields, keeps_to_grammar
 from lmact.models.api.named_caches import NamedCaches
 from lmact.models.api.ollama import ollama_messages
 from lmact.models.api.own_server import OwnServer
+from lmact.models.api.own_turns import Written
 from lmact.models.api.parameters import call_arguments
 from lmact.models.api.replies import Reading
-from lmact.models.api.request_templates import ChatTemplate, CompletionTemplate, GeminiTemplate
+from lmact.models.api.request_templates import (
+    ChatTemplate,
+    CompletionTemplate,
+    DialogueTemplate,
+    GeminiTemplate,
+)
 from lmact.models.api.route import PLAIN_SERVER, Caching, Route
 from lmact.models.api.settings import ApiSettings
 from lmact.models.api.tokens import TokenCounter
 from lmact.models.api.truncation import Cut, TruncationCheck
-from lmact.models.client import Client, Outage, PromptTruncated, Rejected
+from lmact.models.client import Client, Outage, PromptTruncated, Rejected, RequestRejected
 from lmact.prices.rates import Rates
-from lmact.prompts.thinking import read_answer
+from lmact.prompts.thinking import read_answer, read_thought
 
 log = logging.getLogger(__name__)
 
@@ -78,14 +86,21 @@ class ApiClient(Client):
         self._chat_templates: dict[object, ChatTemplate | None] = {}
         self._completion_templates: dict[float | None, CompletionTemplate] = {}
         self._gemini_templates: dict[float | None, GeminiTemplate] = {}
+        self._dialogue_templates: dict[float | None, DialogueTemplate] = {}
         # By prefix: what was billed for responses that could not be used.
         self._wasted: defaultdict[str, float] = defaultdict(float)
         self._warned_of_usage = self._warned_of_tier = False
 
     async def complete(self, request: Request) -> Reply:
+        if request.is_conversation:
+            self._require_room(request.prompt)
         reading = await self._inspect_and_send(request)
         if isinstance(reading, Fault):
+            if request.is_conversation and reading.too_large:
+                raise self._outgrown(quote(reading.text, self._route.secrets()))
             raise classify(reading, self._route, flex=bool(self._settings.service_tier))
+        if "tools" in request.prompt.roles():
+            reading = reading.with_tools()
         rates = self._rates_of(reading)
         try:
             finish = self._finish(reading)
@@ -107,10 +122,12 @@ class ApiClient(Client):
             # A server that ignores `stop` writes on past the action.
             answer, ended, _ = reading.text.partition("\n")
             finish = "stop" if ended and finish == "length" else finish
-        for secret in self._secrets_in_replies:
-            answer = answer and answer.replace(secret, "***")
+        kept = self._kept(request, reading)
         return Reply(
-            text=answer or "",
+            text=self._without_secrets(answer or ""),
+            tool_calls=kept.tool_calls,
+            thought=kept.thought,
+            raw=kept.raw,
             finish="length" if answer is None and finish == "stop" else finish,
             usage=usage,
             cost_usd=rates.cost(usage) + upkeep if rates else None,
@@ -134,6 +151,42 @@ class ApiClient(Client):
                 await self._caches.close()
         finally:
             await self._connection.close()
+
+    def _kept(self, request: Request, reading: Reading) -> Written:
+        """The tool calls if tools were offered, and the rest for a conversation."""
+        hidden, (given, thought, raw) = self._without_secrets, reading.written
+        calls = tuple(
+            replace(call, name=hidden(call.name), arguments=hidden(call.arguments))
+            for call in given
+            if "tools" in request.prompt.roles()
+        )
+        if not request.is_conversation:
+            return Written(calls)
+        thought = hidden(thought or read_thought(reading.text))
+        return Written(calls, thought, json.loads(hidden(json.dumps(raw))))
+
+    def _without_secrets(self, text: str) -> str:
+        for secret in self._secrets_in_replies:
+            text = text.replace(secret, "***")
+        return text
+
+    def _require_room(self, prompt: Prompt) -> None:
+        """Goes by the provider's last count, since it may drop earlier reasoning."""
+        context = self._settings.limits.context or self._route.facts.get("max_input_tokens")
+        turn, reply_tokens = prompt.history[-1].parts[0], self._settings.max_tokens
+        if context and isinstance(turn, OwnTurn):
+            tokens = turn.reply.usage.input + self._counter.sampled(prompt.history[-1:]).tokens
+            if tokens + reply_tokens > context:
+                raise self._outgrown(
+                    f"about {tokens:,} tokens and {reply_tokens:,} for the reply, of {context:,}"
+                )
+
+    def _outgrown(self, detail: str) -> RequestRejected:
+        return RequestRejected(
+            f"The conversation has outgrown the context of {self._route.model} ({detail}). Nothing "
+            "is cut, so its episode has no score. Use fewer shots or steps, less reasoning, or a "
+            "larger context."
+        )
 
     async def _inspect_and_send(self, request: Request) -> Reading | Fault:
         if not (server := self._server):
@@ -164,7 +217,8 @@ class ApiClient(Client):
             return await self._ask_ollama(self._server, request)
         if self._settings.transcript:
             return await self._continue(request)
-        if self._is_plain and not self._is_implicit:
+        is_dialogue = _is_dialogue(request)
+        if self._is_plain and not (self._is_implicit or is_dialogue):
             return await self._ask(request, self._content.plain(prompt))
         layout = self._content.layout(prompt)
         if self._route.family == "claude" and layout.has_blank_text:
@@ -178,6 +232,8 @@ class ApiClient(Client):
             outcome = await self._ask_gemini(request, cached.name, layout.blocks[cached.end :])
             if not (isinstance(outcome, Fault) and self._caches.recovers(request, cached, outcome)):
                 return outcome
+        if is_dialogue:
+            return await self._ask_in_dialogue(request, layout)
         if self._caches and self._settings.caching == "auto" and not self._route.is_gemini_2:
             # Any number of long prompts may go whole, and litellm is slow to write them.
             return await self._ask_gemini(request, None, layout.blocks)
@@ -185,9 +241,7 @@ class ApiClient(Client):
 
     async def _ask(self, request: Request, content: str | list[Block]) -> Reading | Fault:
         arguments = self._arguments_at(request.temperature)
-        if self._settings.caching and self._route.provider == self._route.family == "openai":
-            # Requests with one key go to the machine that holds their prefix.
-            arguments["prompt_cache_key"] = request.prompt.frozen_digest
+        arguments |= self._cache_key(request)
         messages = as_messages(content, plain=self._is_plain)
         blocks = [] if isinstance(content, str) else content
         more = self._server_fields(request)
@@ -197,6 +251,45 @@ class ApiClient(Client):
         if more:
             arguments["extra_body"] = arguments.get("extra_body", {}) | more
         return await self._connection.complete(arguments | {"messages": messages})
+
+    async def _ask_in_dialogue(self, request: Request, layout: Layout) -> Reading | Fault:
+        route = self._route
+        if route.provider == "gemini" and not (route.is_gemini_2 and self._settings.image_detail):
+            return await self._ask_gemini(request, None, layout.blocks)
+        blocks = self._plain_blocks(request) if self._is_plain else layout.marked(self._caching)
+        if route.provider == "anthropic":
+            fields = anthropic_fields(blocks)
+        elif route.is_openai:
+            fields = responses_fields(blocks) | self._cache_key(request)
+        else:
+            fields = chat_fields(blocks, plain=self._is_plain)
+        arguments, more = self._arguments_at(request.temperature), self._server_fields(request)
+        if not (route.is_openai or route.provider in ("anthropic", PLAIN_SERVER)):
+            if more:
+                arguments["extra_body"] = arguments.get("extra_body", {}) | more
+            # litellm changes the messages that it is given.
+            return await self._connection.complete(arguments | copy.deepcopy(fields))
+        if (template := self._dialogue_templates.get(request.temperature)) is None:
+            try:
+                template = DialogueTemplate.of(arguments)
+            except Exception as error:
+                return Fault(400, str(error))
+            if route.is_openai:
+                reasons = bool(route.facts.get("supports_reasoning"))
+                template = template.for_responses(reasons=reasons)
+            self._dialogue_templates[request.temperature] = template
+        body = template.body(more | fields)
+        return await self._connection.post(template.url, template.headers, body)
+
+    def _plain_blocks(self, request: Request) -> list[Block]:
+        content = self._content.plain(request.prompt)
+        return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+    def _cache_key(self, request: Request) -> dict[str, str]:
+        """Requests with one key go to the machine that holds their prefix."""
+        if self._settings.caching and self._route.is_openai:
+            return {"prompt_cache_key": request.prompt.frozen_digest}
+        return {}
 
     async def _continue(self, request: Request) -> Reading | Fault:
         text, temperature = self._transcript(request.prompt), request.temperature
@@ -213,8 +306,8 @@ class ApiClient(Client):
             body["options"]["stop"] = ["\n"]
         else:
             url, body = server.ollama_request("/api/chat", request.temperature)
-            messages = as_messages(self._content.plain(request.prompt))
-            body["messages"] = list(ollama_messages(messages))
+            body |= chat_fields(self._plain_blocks(request), plain=True)
+            body["messages"] = list(ollama_messages(body["messages"]))
         headers = httpx.Headers(server.headers | {"content-type": "application/json"})
         return await self._connection.post(httpx.URL(url), headers, json.dumps(body).encode())
 
@@ -311,7 +404,9 @@ class ApiClient(Client):
                 "without caching or hidden reasoning.",
                 self._route.model,
             )
-        output = self._counter.text_tokens(reading.text)
+        output = self._counter.text_tokens(
+            reading.text + "".join(map(str, reading.written.tool_calls))
+        )
         if reading.finish == "length":
             output = self._settings.max_tokens
         return Usage(input=self._counter.measure(prompt).tokens, output=output)
@@ -377,10 +472,14 @@ class ApiClient(Client):
     async def _count_with_longer_start(self, request: Request) -> int | None:
         """Whichever part of a prompt a server drops, words at its start then add nothing."""
         parts = list(request.prompt.parts())
-        parts.insert(sum(role_of(part) == "system" for part in parts), _PADDING)
+        parts.insert(sum(role_of(part) in ("system", "tools") for part in parts), _PADDING)
         outcome = await self._send(replace(request, prompt=Prompt(tail=Passage(tuple(parts)))))
         if not isinstance(outcome, Fault):
             return outcome.usage.input if outcome.usage else None
         if isinstance(error := classify(outcome, self._route), Outage):
             raise error
         return None
+
+
+def _is_dialogue(request: Request) -> bool:
+    return request.is_conversation or "tools" in request.prompt.roles()

@@ -85,6 +85,9 @@ class Connection:
         body = None if response is None else _json(response)
         if response is not None:
             if response.is_success and (reading := read_response(body)):
+                if "choices" not in body and (litellms := read_response(parsed)):
+                    # What litellm wrote, it also takes back only in its own form.
+                    reading = replace(reading, written=litellms.written)
                 tier = response.headers.get("x-gemini-service-tier")
                 return replace(reading, tier=tier) if tier else reading
             # Only a format that we do not know is left to litellm, which reads errors as replies.

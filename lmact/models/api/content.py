@@ -5,10 +5,11 @@ from itertools import groupby
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
-from lmact.core import Part, Passage, Prompt, role_of
+from lmact.core import OwnTurn, Part, Passage, Prompt, role_of
 from lmact.models.api.route import Caching
 
-# A block that is not the user's names its `role`, until `as_messages` takes that out.
+# A block that is not the user's names its `role`, until `as_messages` takes that out. That of
+# an `OwnTurn` also holds its `reply`, until dialogues.py puts that in the provider's form.
 Block: TypeAlias = dict[str, Any]
 Message: TypeAlias = dict[str, Any]
 
@@ -124,6 +125,8 @@ class ContentBuilder:
         return encoded
 
     def _block(self, part: Part) -> Block:
+        if isinstance(part, OwnTurn):
+            return _text(str(part)) | {"role": "assistant", "reply": part.reply}
         if isinstance(part, str):
             return _text(str(part)) | {"role": role_of(part)}
         url = f"data:image/png;base64,{part.base64}"
@@ -139,7 +142,7 @@ def as_messages(content: str | list[Block], *, plain: bool = False) -> list[Mess
         blocks = list(turn)
         if role != "user":
             blocks = [{key: block[key] for key in block if key != "role"} for block in blocks]
-        is_string = plain and len(blocks) == 1 and "text" in blocks[0]
+        is_string = plain and len(blocks) == 1 and blocks[0].keys() == {"type", "text"}
         messages.append({"role": role, "content": blocks[0]["text"] if is_string else blocks})
     return messages
 

@@ -152,7 +152,10 @@ class EpisodeCaches:
         return self._episodes[key]
 
     async def _remake(self, episode: _Episode, request: Request, layout: Layout) -> None:
-        prompt, end, name = request.prompt, layout.users_turn_before(layout.history_end), None
+        prompt, name = request.prompt, None
+        # A conversation has no tail, and a request must hold something beside its cache.
+        held_end = layout.history_ends[-2] if request.is_conversation else layout.history_end
+        end = layout.users_turn_before(held_end)
         self._made += 1
         key = episode.coming = f"history {self._made}"
         outage = None

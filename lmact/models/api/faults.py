@@ -90,6 +90,10 @@ class Fault:
         return self.status in (400, 403, 422, 451) and bool(_FILTERED.search(self.text))
 
     @property
+    def too_large(self) -> bool:
+        return self.status in (400, 413, 422, 500) and bool(_TOO_LARGE.search(self.text))
+
+    @property
     def cache_gone(self) -> bool:
         return self.status in (400, 403, 404) and bool(_CACHE_GONE.search(self.text))
 

@@ -58,7 +58,8 @@ class ApiModel(ApiSettings):
 
     def takes_role(self, role: Role) -> bool:
         # litellm would pass a system message off as the user's where it lists no support.
-        refused = role == "system" and self._route.facts.get("supports_system_messages") is False
+        support = {"system": "supports_system_messages", "tools": "supports_function_calling"}
+        refused = role in support and self._route.facts.get(support[role]) is False
         return role == "user" or not (self.transcript or refused)
 
     def measure(self, prompt: Prompt) -> Size:

@@ -4,6 +4,7 @@ Its OpenAI-style API cannot turn off the repetition penalty or the cutting of lo
 a chat template around a transcript.
 """
 
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -31,9 +32,24 @@ def ollama_messages(messages: list[Message]) -> Iterator[Message]:
     """A message's images come before its text, so each block is a message to keep its place."""
     for message in messages:
         role, content = message["role"], message["content"]
+        if message.keys() & {"reasoning", "tool_calls"}:
+            yield _own_turn(message)
+            continue
         blocks: list[Block] = [{"text": content}] if isinstance(content, str) else content
         for block in blocks:
-            if "text" in block:
+            if role == "tool":
+                yield message | {"content": block["text"]}
+            elif "text" in block:
                 yield {"role": role, "content": block["text"]}
             else:
                 yield {"role": role, "images": [block["image_url"]["url"].partition(",")[2]]}
+
+
+def _own_turn(message: Message) -> Message:
+    turn = {"role": "assistant", "content": message["content"] or ""}
+    if thought := message.get("reasoning"):
+        turn["thinking"] = thought
+    for call in message.get("tool_calls", ()):
+        function = call["function"] | {"arguments": json.loads(call["function"]["arguments"])}
+        turn.setdefault("tool_calls", []).append({"id": call["id"], "function": function})
+    return turn

@@ -6,10 +6,13 @@ fails on a response without choices, reports missing usage as zero and replaces 
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
-from lmact.core import Finish, Usage
+from lmact.core import Finish, ToolCall, Usage
+from lmact.models.api import own_turns
+from lmact.models.api.own_turns import Written
+from lmact.prompts.tools import TOOL
 
 Ending: TypeAlias = Finish | Literal["blocked"]
 
@@ -34,6 +37,9 @@ _ENDINGS: dict[Ending, set[str]] = {
     "stop": {"stop", "end_turn", "stop_sequence", "eos", "eos_token", "complete", "completed"},
 }
 _KNOWN = {reason for reasons in _ENDINGS.values() for reason in reasons}
+# Endings of a finished reply, but only to a request with tools.
+_AFTER_A_CALL = {"tool_calls", "tool_call", "tool_use", "function_call"}
+_AFTER_A_BROKEN_CALL = {"malformed_function_call", "malformed_tool_use"}
 # Anthropic bills its other categories even if Claude has written nothing:
 # https://platform.claude.com/docs/en/build-with-claude/refusals-and-fallback
 _UNBILLED_REFUSALS = (None, "cyber", "general_harms")
@@ -54,6 +60,16 @@ class Reading:
     is_billed: bool = True
     # Whether the server returned a thought apart from the text.
     has_thought: bool = False
+    written: Written = field(default_factory=Written)
+
+    def with_tools(self) -> "Reading":
+        """The same response, to a request that offered tools."""
+        written, endings = self.written, _AFTER_A_CALL | _AFTER_A_BROKEN_CALL
+        if any(reason.lower() in _AFTER_A_BROKEN_CALL for reason in self.reasons):
+            # The provider returns nothing of such a call.
+            written = Written((ToolCall(id="", name=TOOL, arguments=""),), written.thought)
+        reasons = ["stop" if reason.lower() in endings else reason for reason in self.reasons]
+        return replace(self, reasons=reasons, written=written)
 
     @property
     def finish(self) -> Ending | None:
@@ -72,6 +88,8 @@ def read_response(body: Any) -> Reading | None:
             return _read_openai(body)
         if body.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
             return _read_gemini(body)
+        if body.get("object") == "response":
+            return _read_responses(body)
         if "done_reason" in body:
             return _read_ollama(body)
         return _read_anthropic(body) if "stop_reason" in body else None
@@ -115,13 +133,33 @@ def _read_openai(body: dict[str, Any]) -> Reading | None:
     text = _text(message.get("content") or message.get("refusal") or choice.get("text") or "")
     usage, tier = _usage(prompt, cached, written, output), _name(body.get("service_tier"))
     thought = bool(message.get("reasoning_content") or message.get("reasoning"))
-    return Reading(text, reasons, usage, _name(body.get("model")), tier=tier, has_thought=thought)
+    version, turn = _name(body.get("model")), own_turns.from_chat(message)
+    return Reading(text, reasons, usage, version, tier=tier, has_thought=thought, written=turn)
+
+
+def _read_responses(body: dict[str, Any]) -> Reading:
+    items, counts = body.get("output") or [], body.get("usage") or {}
+    blocks = [block for item in items if item["type"] == "message" for block in item["content"]]
+    text = "".join(block.get("text") or block.get("refusal") or "" for block in blocks)
+    refused = any(block["type"] == "refusal" for block in blocks)
+    details = counts.get("input_tokens_details") or {}
+    cached, written = _count(details, "cached_tokens"), _count(details, "cache_write_tokens")
+    return Reading(
+        _text(text),
+        _reasons(*reasons_in(body), _OWN_REFUSAL if refused else None),
+        _usage(_count(counts, "input_tokens"), cached, written, _count(counts, "output_tokens")),
+        _name(body.get("model")),
+        tier=_name(body.get("service_tier")),
+        written=own_turns.from_responses(items),
+    )
 
 
 def _read_ollama(body: dict[str, Any]) -> Reading:
     text = _text((body.get("message") or {}).get("content") or body.get("response") or "")
     usage = _usage(_count(body, "prompt_eval_count"), 0, 0, _count(body, "eval_count"))
-    return Reading(text, _reasons(body["done_reason"]), usage, _name(body.get("model")))
+    turn = own_turns.from_ollama(body.get("message") or {})
+    reasons = _reasons(body["done_reason"])
+    return Reading(text, reasons, usage, _name(body.get("model")), written=turn)
 
 
 def _read_anthropic(body: dict[str, Any]) -> Reading:
@@ -140,6 +178,7 @@ def _read_anthropic(body: dict[str, Any]) -> Reading:
         _name(body.get("model")),
         category,
         is_billed=not (is_refused_at_once and category in _UNBILLED_REFUSALS),
+        written=own_turns.from_anthropic(body["content"] or []),
     )
 
 
@@ -155,7 +194,8 @@ def _read_gemini(body: dict[str, Any]) -> Reading:
     blocked = None if blocked == "BLOCKED_REASON_UNSPECIFIED" else blocked
     reasons = _reasons(candidate.get("finishReason"), "refusal" if blocked else None)
     tier = _name(counts.get("serviceTier") or counts.get("trafficType"))
-    return Reading(_text(text), reasons, usage, _name(body.get("modelVersion")), blocked, tier)
+    version, turn = _name(body.get("modelVersion")), own_turns.from_gemini(parts)
+    return Reading(_text(text), reasons, usage, version, blocked, tier, written=turn)
 
 
 def _reasons(*given: Any) -> list[str]:

@@ -13,6 +13,7 @@ from typing import Any, Self
 import httpx
 
 from lmact.models.api.content import Block, Message, as_messages
+from lmact.models.api.dialogues import gemini_fields
 from lmact.models.api.litellm_internals import capture_request
 from lmact.models.api.route import PLACEHOLDER_KEY
 
@@ -54,6 +55,35 @@ class ChatTemplate(RequestTemplate):
         return _body("messages", turns, fields)
 
 
+class DialogueTemplate(RequestTemplate):
+    """For a prompt that dialogues.py has written."""
+
+    @classmethod
+    def of(cls, arguments: dict[str, Any]) -> Self:
+        request = capture_request(arguments)
+        fields = json.loads(request.content)
+        # litellm itself sends some of OpenAI's models to the Responses API.
+        del fields["messages" if "messages" in fields else "input"]
+        return cls(request.url, request.headers, fields)
+
+    def for_responses(self, *, reasons: bool) -> Self:
+        """The same settings under their names in OpenAI's Responses API, which stores nothing."""
+        fields = {"store": False} | self.fields
+        for name in fields.keys() & {"max_tokens", "max_completion_tokens"}:
+            fields["max_output_tokens"] = fields.pop(name)
+        if effort := fields.pop("reasoning_effort", None):
+            fields["reasoning"] = fields.get("reasoning", {}) | {"effort": effort}
+        if verbosity := fields.pop("verbosity", None):
+            fields["text"] = {"verbosity": verbosity}
+        if reasons:
+            fields["include"] = ["reasoning.encrypted_content"]
+        path = self.url.path.replace("/chat/completions", "/responses")
+        return type(self)(self.url.copy_with(path=path), self.headers, fields)
+
+    def body(self, more: dict[str, Any]) -> bytes:
+        return json.dumps(self.fields | more).encode()
+
+
 class GeminiTemplate(RequestTemplate):
     """For requests to Gemini that name a cache, or leave caching to Google."""
 
@@ -90,6 +120,8 @@ class CompletionTemplate(RequestTemplate):
 
 def gemini_body(fields: dict[str, Any], blocks: list[Block]) -> bytes:
     """A JSON object of the blocks, as litellm would send them, and at least one other field."""
+    if any("reply" in block or block.get("role") == "tools" for block in blocks):
+        return json.dumps(gemini_fields(blocks) | fields).encode()
     messages = as_messages(blocks) or [{"role": "user", "content": []}]
     if messages[0]["role"] == "system":
         parts = [{"text": block["text"]} for block in messages.pop(0)["content"]]

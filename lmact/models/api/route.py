@@ -65,6 +65,11 @@ class Route:
         return self.provider == PLAIN_SERVER or bool(unlisted and self.api_base)
 
     @property
+    def is_openai(self) -> bool:
+        """Whether it is one of OpenAI's models, on OpenAI's own API."""
+        return self.provider == self.family == "openai"
+
+    @property
     def litellm_id(self) -> str:
         return f"{self.provider}/{self.model}"
 

@@ -8,7 +8,7 @@ from math import ceil
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from lmact.core import Image, Passage, Prompt, role_of
+from lmact.core import Image, OwnTurn, Passage, Prompt, role_of
 from lmact.models.api.litellm_internals import load_tokenizer
 from lmact.models.api.route import Family, gemini_generation
 from lmact.models.base import Size
@@ -42,6 +42,8 @@ class Outline(NamedTuple):
     image_tokens: int
     least_image_tokens: int
     most_tokens: int
+    # The most that the model's own turns add to their text, which a provider may also drop.
+    unseen_tokens: int
 
 
 class Sampled(NamedTuple):
@@ -75,7 +77,7 @@ class TokenCounter:
         return sum(self._size(passage).tokens for passage in passages)
 
     def outline(self, passages: Iterable[Passage]) -> Outline:
-        return Outline(*map(sum, zip((0,) * 5, *map(self._outline, passages), strict=True)))
+        return Outline(*map(sum, zip((0,) * 6, *map(self._outline, passages), strict=True)))
 
     def sampled(self, passages: Iterable[Passage]) -> Sampled:
         """Estimates tokens from samples, which is quick enough for every step of a run."""
@@ -93,6 +95,9 @@ class TokenCounter:
     def text_tokens(self, text: str) -> int:
         return len(load_tokenizer().encode_ordinary(text)) + self._more_for_digits(text)
 
+    def _reasoning(self, passage: Passage) -> int:
+        return sum(max(turn.written - self.text_tokens(turn), 0) for turn in _own_turns(passage))
+
     def _more_for_digits(self, text: str) -> int:
         """Some tokenizers spend a token on each digit, where ours takes three at a time."""
         runs = _DIGITS.findall(text) if self._splits_digits else ()
@@ -107,7 +112,7 @@ class TokenCounter:
             scale = len(text) / (len(sample) or 1)
             least = round(scale * len(load_tokenizer().encode_ordinary(sample)))
             more = round(scale * self._more_for_digits(sample))
-            more += _TURN_TOKENS * _further_turns(passage)
+            more += _TURN_TOKENS * _further_turns(passage) + self._reasoning(passage)
             tokens = least + more + self._outline(passage).image_tokens
             sampled = self._samples[passage] = Sampled(tokens, least)
         return sampled
@@ -120,6 +125,7 @@ class TokenCounter:
             size = self._sizes[passage] = Size(
                 tokens=_TURN_TOKENS * turns
                 + sum(map(self.text_tokens, texts))
+                + self._reasoning(passage)
                 + sum(map(self._image_tokens, images)),
                 images=len(images),
                 bytes=_TURN_BYTES * turns
@@ -137,7 +143,8 @@ class TokenCounter:
             most = text + 2 * len(passage.parts) + sum(map(self._most_for_image, images))
             least = sum(map(self._least_for_image, images))
             usual = sum(map(self._image_tokens, images))
-            outline = Outline(text, len(images), usual, least, most)
+            unseen = sum(turn.most_unseen for turn in _own_turns(passage))
+            outline = Outline(text, len(images), usual, least, most + unseen, unseen)
             self._outlines[passage] = outline
         return outline
 
@@ -169,6 +176,10 @@ class TokenCounter:
 @cache
 def token_counter(family: Family, model: str, detail: str | None) -> TokenCounter:
     return TokenCounter(family, model, detail)
+
+
+def _own_turns(passage: Passage) -> list[OwnTurn]:
+    return [part for part in passage.parts if isinstance(part, OwnTurn)]
 
 
 def _further_turns(passage: Passage) -> int:

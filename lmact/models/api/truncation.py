@@ -33,7 +33,8 @@ class _Earlier(NamedTuple):
 
     prefix: int
     tail: Passage
-    read: int
+    # None if the count may include reasoning, which a provider is free to drop later.
+    read: int | None
     # The least that its prompt can have come to, without the text of its tail.
     tokens: float
 
@@ -65,23 +66,28 @@ class TruncationCheck:
             sign = f"read only {read:,} tokens of a prompt that has at least {least:,.0f}"
             return Cut(sign, self.near(read))
         outline = self._counter.outline(prompt.passages())
+        lasting = read - outline.unseen_tokens
         if outline.least_image_tokens:
-            for_images = read - outline.text_bytes - _TEMPLATE_TOKENS
+            for_images = lasting - outline.text_bytes - _TEMPLATE_TOKENS
             self._image_factor = max(self._image_factor, for_images / outline.least_image_tokens)
         if history:
-            tokens = max(grown, read - self._counter.outline([prompt.tail]).text_bytes)
+            tokens = max(grown, lasting - self._counter.outline([prompt.tail]).text_bytes)
             prefix = hash((prompt.frozen_digest, history))
-            self._earlier[history[-1]] = _Earlier(prefix, prompt.tail, read, tokens)
+            count = None if self._has_reasoning(prompt) else read
+            self._earlier[history[-1]] = _Earlier(prefix, prompt.tail, count, tokens)
         return None
 
     def has_stalled(self, prompt: Prompt, read: int) -> bool:
         """Whether the count is no higher than at the step before, though the prompt only grew."""
         earlier = self._step_before(prompt)
-        return bool(earlier and read <= earlier.read and _only_grew(earlier.tail, prompt))
+        return bool(earlier and read <= (earlier.read or 0) and _only_grew(earlier.tail, prompt))
 
     def near(self, read: int) -> range:
         """The counts that a server may give for other prompts that it cuts like this one."""
         return range(int(read * _LEAST_SHARE_OF_A_LIMIT), int(read / _LEAST_SHARE_OF_A_LIMIT) + 1)
+
+    def _has_reasoning(self, prompt: Prompt) -> bool:
+        return bool(self._counter.outline(prompt.history).unseen_tokens)
 
     def _step_before(self, prompt: Prompt) -> _Earlier | None:
         history = prompt.history
