@@ -134,6 +134,7 @@ def _is_valid(reply: object) -> bool:
     return (
         isinstance(reply.text, str)
         and isinstance(reply.thought, str)
+        and not (reply.tool_calls or reply.raw)
         and reply.finish in get_args(Finish)
         and all(isinstance(count, Integral) and int(count) >= 0 for count in astuple(usage))
         and usage.cached + usage.cache_write <= usage.input

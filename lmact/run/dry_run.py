@@ -157,11 +157,6 @@ class DryRun:
             async for _ in rollout.run(act):
                 prompts.skimming = rollout.step >= WHOLE_STEPS and rollout.step not in self._sampled
         self._step = rollout.step - 1
-        for key, value in (("layout", "conversation"), ("answer", "tool")):
-            if getattr(spec.prompt, key) == value and asked and not prompts.has_built:
-                raise ImpossibleSetting(
-                    f"this policy writes its own prompts, so prompt.{key}={value} does not apply"
-                )
         return asked
 
     def _with_planned_turns(self, act: Actor) -> Actor:
@@ -209,6 +204,11 @@ class DryRun:
         mean = fmean(lengths)
         usual = min(range(len(lengths)), key=lambda episode: abs(lengths[episode] - mean))
         asked = self._asked(usual, self._spec.shots, short_replies=self._short_replies)
+        for key, value in (("layout", "conversation"), ("answer", "tool")):
+            if getattr(self._spec.prompt, key) == value and asked and not self._prompts.has_built:
+                raise ImpossibleSetting(
+                    f"this policy writes its own prompts, so prompt.{key}={value} does not apply"
+                )
         return asked, self._step + 1
 
     def _demonstration_lengths(self, shots: int) -> list[int]:

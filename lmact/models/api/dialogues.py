@@ -54,10 +54,18 @@ def chat_fields(blocks: list[Block], *, plain: bool) -> dict[str, Any]:
     dialogue = Dialogue.of(blocks, "chat")
     messages = [{"role": "system", "content": dialogue.system}] if dialogue.system else []
     messages += [turn.raw or {"role": turn.role, "content": turn.blocks} for turn in dialogue.turns]
-    messages = with_tool_results(messages)
+    messages = list(map(_with_mark_outside, with_tool_results(messages)))
     tools = [{"type": "function", "function": tool} for tool in dialogue.tools]
     fields = {"messages": list(map(_with_a_string, messages)) if plain else messages}
     return fields | ({"tools": tools} if tools else {})
+
+
+def _with_mark_outside(message: Message) -> Message:
+    """Anthropic's mark belongs on a tool's result, and not on a block inside it."""
+    if message["role"] != "tool" or "cache_control" not in (message["content"] or [""])[-1]:
+        return message
+    *first, last = map(dict, message["content"])
+    return message | {"cache_control": last.pop("cache_control"), "content": [*first, last]}
 
 
 def _with_a_string(message: Message) -> Message:
@@ -72,7 +80,7 @@ def anthropic_fields(blocks: list[Block]) -> dict[str, Any]:
     for turn in dialogue.turns:
         content = turn.raw or list(map(_anthropic_block, turn.blocks))
         if turn.answers:
-            # The mark belongs on the result, and not on a block inside it.
+            # As in `_with_mark_outside`.
             mark = content[-1].pop("cache_control", None)
             content = [
                 {"type": "tool_result", "tool_use_id": call.id, "content": result}
