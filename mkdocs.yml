@@ -8,6 +8,7 @@ theme:
   features: [navigation.sections, navigation.footer, content.code.copy, search.highlight]
 
 plugins: [search]
+extra_css: [site.css]
 
 markdown_extensions:
   - pymdownx.highlight
