@@ -9,7 +9,7 @@ SLOW_EXTRAS := $(TEST_EXTRAS),zork,procgen,grpo,serve
 DEMO_EXTRAS := hf
 installed = $(VENV)/.installed-$(subst $(comma),+,$(1))
 
-.PHONY: demo test test-slow lint install
+.PHONY: demo test test-slow lint docs install
 
 demo: $(call installed,$(DEMO_EXTRAS))
 	@scripts/install-stockfish || echo "Going on without Stockfish, which only chess needs."
@@ -26,6 +26,10 @@ lint: $(call installed,$(TEST_EXTRAS))
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(call installed,docs)
+	$(BIN)/python -m scripts.make_reference
+	$(BIN)/mkdocs build --strict
 
 install: $(call installed,$(TEST_EXTRAS))
 	@scripts/install-stockfish
