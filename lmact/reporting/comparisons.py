@@ -9,7 +9,8 @@ from lmact.reporting.findings import findings
 from lmact.reporting.leaderboards import contenders, leaderboard
 from lmact.reporting.methods import method_pairs
 from lmact.reporting.pooling import Pooled, TaskVariant
-from lmact.reporting.runs import ADAPTER, PROMPT_TOGGLES, Run, grouped
+from lmact.reporting.questions.training import against_base
+from lmact.reporting.runs import PROMPT_TOGGLES, Run, grouped
 from lmact.results.labels import READING
 from lmact.results.paired import Effect, difference, shared_episodes, shared_means, unpaired
 from lmact.results.samples import Sample
@@ -62,7 +63,7 @@ def compare(task: TaskVariant) -> dict[str, list[Comparison]]:
     # A finding's own test keeps its correction. The gain from memory has no row.
     settled = {frozenset(each.settings): each.effect.tests for each in found if each.is_pair}
     tested = {frozenset(each.settings) for each in found if each.question == "memory"}
-    controls = chain(_against_plain(task), _strict_against_lenient(task), _against_base(task))
+    controls = chain(_against_plain(task), _strict_against_lenient(task), against_base(task))
     tables = {}
     for kind, (rows, tests) in {
         "demonstrations": (_paired(_against_zero_shots(task)), 0),
@@ -157,16 +158,6 @@ def _strict_against_lenient(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]
         by_reading = {each.first.reading: each for each in settings}
         if by_reading.keys() >= {"strict", "lenient"}:
             yield by_reading["strict"], by_reading["lenient"]
-
-
-def _against_base(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]]:
-    """A model with an adapter against the same setting without it."""
-    alike = grouped(
-        task.settings, lambda e: (e.first.copy, e.first.settings_without(ADAPTER, "seed"))
-    )
-    for settings in alike.values():
-        adapted = [e for e in settings if any(key.startswith(ADAPTER) for key in e.first.settings)]
-        yield from ((each, base) for each in adapted for base in settings if base not in adapted)
 
 
 def _against_the_simplest_prompt(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]]:

@@ -6,12 +6,12 @@ from lmact.reporting.finding import Finding, Question
 from lmact.reporting.formats import visible
 from lmact.reporting.grouping import group_runs
 from lmact.reporting.pooling import TaskVariant
-from lmact.reporting.questions import experience, learning, swept
+from lmact.reporting.questions import experience, learning, swept, training
 from lmact.results.schema import Summary
 
 # In the order of the pages. A question that is listed here gets its share of the 5%, its sentences
 # on the pages and in the terminal, its figures, and its rows in findings.csv and the LaTeX table.
-QUESTIONS = (swept.QUESTION, learning.QUESTION, experience.QUESTION)
+QUESTIONS = (training.QUESTION, swept.QUESTION, learning.QUESTION, experience.QUESTION)
 
 
 def answers(task: TaskVariant) -> dict[Question, list[Finding]]:

@@ -17,6 +17,7 @@ from lmact.results.folder import RunFolder
 from lmact.results.labels import READING, flatten, reading_of
 from lmact.results.samples import Estimate, Sample, seed_of
 from lmact.results.summary import normalize
+from lmact.results.training import Seen, seen_in_words
 
 _T = TypeVar("_T")
 _K = TypeVar("_K", bound=Hashable)
@@ -108,6 +109,20 @@ class Run:
     def trained(self, measure: str) -> float:
         """The `tokens` or `seconds` of its training, which are zero if it had none."""
         return float((self.summary.get("training") or {}).get(measure, 0))
+
+    @property
+    def has_adapter(self) -> bool:
+        return any(key.startswith(ADAPTER) for key in self.settings)
+
+    @property
+    def seen(self) -> Seen | None:
+        """What of it its adapter met in training, if that is known."""
+        seen: Seen | None = (self.summary.get("training") or {}).get("seen")
+        return seen
+
+    @property
+    def seen_in_words(self) -> str:
+        return seen_in_words([self.seen] if self.seen else [])
 
     @property
     def plain(self) -> bool:

@@ -1,6 +1,7 @@
 """The records of an adapter's training: what it took, what it met, and how its loss went."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NotRequired, TypeVar
 
@@ -71,6 +72,17 @@ class Progress(TypedDict):
 
 
 _TRAINING, _ALL_MET, _PROGRESS = TypeAdapter(Training), TypeAdapter(_AllMet), TypeAdapter(Progress)
+
+
+def seen_in_words(runs: Sequence[Seen]) -> str:
+    """For one run, or for the seeds of one setting."""
+    if not runs:
+        return "what it saw is not recorded"
+    words = ["task seen" if runs[0]["task"] else "task not seen"]
+    if runs[0]["rules"] is not None:
+        words.append("rules seen" if any(each["rules"] for each in runs) else "rules not seen")
+    words.append("starts seen" if any(each["starts"] for each in runs) else "starts not seen")
+    return ", ".join(words)
 
 
 def write_training(folder: Path, training: Training) -> None:

@@ -11,8 +11,13 @@ import pytest
 
 import lmact
 from lmact.cli.main import main
+from lmact.config.arguments import parse_arguments
+from lmact.config.training import read_settings
 from lmact.errors import LmactError
+from lmact.launch.preparing import make_job
 from lmact.results.training import read_progress
+from lmact.run.seen import Meeting
+from tests.support.jobs import specs
 from tests.support.local_models import local, save_text_model
 from tests.support.running import evaluate, sweep
 from tests.support.slurm import CannotStart, one_node_cluster, wait_for
@@ -159,6 +164,21 @@ def test_a_run_says_what_training_has_seen(tmp_path, model, adapter):
     assert seen("task=grid_world") == (False, None, False)
     train(leaky := tmp_path / "leaky", model, "task=grid_world split=test episodes=1")
     assert seen("task=grid_world", leaky) == (True, None, True)
+
+
+@pytest.mark.parametrize(
+    "task", ["cue", "cue task.rule=attribute", "cue task.rule=tree", "grid_world", "tic_tac_toe"]
+)
+def test_nothing_of_an_evaluation_is_taught_under_the_defaults(task):
+    (setting,) = read_settings(parse_arguments(f"task={task} model=gpt shots=4 trials=3"))
+    taught = Meeting(make_job(setting.spec).spec)
+    tested = Meeting(make_job(specs(f"task={task} split=unseen trials=3")[0]).spec)
+    for episode in range(200):
+        taught.add(episode)
+        taught.add_demonstrations(episode)
+        tested.add(episode)
+    assert taught.starts and not taught.starts & tested.starts
+    assert bool(taught.rules) == task.startswith("cue") and not taught.rules & tested.rules
 
 
 def test_several_tasks_share_the_tokens(tmp_path, model):
