@@ -15,18 +15,17 @@ _MOMENTUM = 0.9
 _STEP_SIZE = 0.2
 
 
-class Muon(torch.optim.Optimizer):
+class Muon(torch.optim.Optimizer):  # type: ignore[misc]
     def __init__(self, weights: Sequence[Any]) -> None:
         super().__init__(weights, {"lr": 0.0})
 
-    @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
+    def step(self) -> None:
         (group,) = self.param_groups
         for weight in (each for each in group["params"] if each.grad is not None):
             mean = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
             mean.lerp_(weight.grad, 1 - _MOMENTUM)
             update = _orthogonal(weight.grad.lerp(mean, _MOMENTUM))
-            weight.sub_(update, alpha=group["lr"] * _STEP_SIZE * math.sqrt(max(weight.shape)))
+            weight.data.sub_(update, alpha=group["lr"] * _STEP_SIZE * math.sqrt(max(weight.shape)))
 
 
 def _orthogonal(matrix: Any) -> Any:
