@@ -252,9 +252,8 @@ def with_tool_results(messages: Sequence[Message]) -> list[Message]:
         if not (calls := answered[-1].get("tool_calls") if answered else None):
             answered.append(message)
             continue
-        content, rest = message["content"], []
-        if not isinstance(content, str):
-            content, rest = split_at_image(content)
+        given = message["content"]
+        content, rest = (given, []) if isinstance(given, str) else split_at_image(given)
         results = [*[NOT_PLAYED] * (len(calls) - 1), content]
         answered += [
             {"role": "tool", "tool_call_id": call["id"], "content": result or ""}

@@ -85,7 +85,7 @@ class Connection:
         body = None if response is None else _json(response)
         if response is not None:
             if response.is_success and (reading := read_response(body)):
-                if "choices" not in body and (litellms := read_response(parsed)):
+                if (litellms := read_response(parsed)) and "choices" not in (body or ()):
                     # What litellm wrote, it also takes back only in its own form.
                     reading = replace(reading, written=litellms.written)
                 tier = response.headers.get("x-gemini-service-tier")

@@ -46,7 +46,7 @@ def ollama_messages(messages: list[Message]) -> Iterator[Message]:
 
 
 def _own_turn(message: Message) -> Message:
-    turn = {"role": "assistant", "content": message["content"] or ""}
+    turn: Message = {"role": "assistant", "content": message["content"] or ""}
     if thought := message.get("reasoning"):
         turn["thinking"] = thought
     for call in message.get("tool_calls", ()):

@@ -23,7 +23,8 @@ class Written(NamedTuple):
 
 
 def from_chat(message: Mapping[str, Any]) -> Written:
-    raw = {"role": "assistant", "content": message.get("content") or message.get("refusal") or ""}
+    content = message.get("content") or message.get("refusal") or ""
+    raw: dict[str, Any] = {"role": "assistant", "content": content}
     raw |= {name: message[name] for name in _REASONING_FIELDS if message.get(name)}
     if signatures := (message.get("provider_specific_fields") or {}).get("thought_signatures"):
         raw["provider_specific_fields"] = {"thought_signatures": signatures}

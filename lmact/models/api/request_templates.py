@@ -68,7 +68,7 @@ class DialogueTemplate(RequestTemplate):
 
     def for_responses(self, *, reasons: bool) -> Self:
         """The same settings under their names in OpenAI's Responses API, which stores nothing."""
-        fields = {"store": False} | self.fields
+        fields: dict[str, Any] = {"store": False} | self.fields
         for name in fields.keys() & {"max_tokens", "max_completion_tokens"}:
             fields["max_output_tokens"] = fields.pop(name)
         if effort := fields.pop("reasoning_effort", None):
