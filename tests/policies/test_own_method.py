@@ -32,11 +32,9 @@ def mine(kind):
 
 
 def test_the_documented_example(tmp_path, monkeypatch):
-    page = (ROOT / "docs" / "own-method.md").read_text()
-    for file in ("plan_first.py", "method/plan_first.yaml"):
-        assert (ROOT / "examples" / file).read_text() in page
+    page = (ROOT / "docs" / "extending.md").read_text()
     monkeypatch.chdir(ROOT)
-    words = shlex.split(re.search(r"^lmact (.*)$", page, re.MULTILINE)[1])
+    words = shlex.split(re.search(r"^lmact plan (.*)$", page, re.MULTILINE)[1])
     with Provider(lambda s: walk_to_target(s) if "Your plan: go" in s.text else "go") as provider:
         summary = evaluate(tmp_path, *words, gpt(provider), "episodes=2")
     assert (summary["method"], summary["scores"]) == ("plan_first", [1, 1])

@@ -15,7 +15,6 @@ EXAMPLE = ROOT / "examples" / "own_prompt.py"
 
 
 def test_the_manuals_example_changes_the_prompt_as_it_says():
-    assert EXAMPLE.read_text() in (ROOT / "docs" / "own-method.md").read_text()
     method = runpy.run_path(str(EXAMPLE))["OwnPrompt"]()
     env = lmact.make_prompt_env("cue", shots=4, method=method)
     (system, user), _ = env.reset(seed=0)

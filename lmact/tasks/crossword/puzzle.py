@@ -80,7 +80,7 @@ def parse_puzzle(start: str) -> Puzzle:
     except ValueError as error:
         raise LmactError(
             f"This is no crossword start: {error}. A start is a grid, its clues and a 'Solution:' "
-            "section, with blank lines between them; see docs/tasks/crossword.md."
+            "section, with blank lines between them; see docs/tasks.md."
         ) from None
 
 

@@ -290,7 +290,7 @@ def _actions(task: Gym, space: gymnasium.Space[Any]) -> spaces.NamedActions | sp
     if not (isinstance(space, Box) and space.is_bounded()):
         raise LmactError(
             f"{task.id} takes actions in {space}. task=gym plays a Discrete space of at most "
-            f"{_MOST_NUMBERS:,} actions or a bounded Box: wrap it, or see docs/own-task.md."
+            f"{_MOST_NUMBERS:,} actions or a bounded Box: wrap it, or see docs/extending.md."
         )
     if names:
         raise LmactError(f"{task.id} takes lists of numbers. Leave task.action_names out.")
