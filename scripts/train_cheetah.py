@@ -2,7 +2,11 @@
 
     python -m scripts.train_cheetah [--iterations N] [--output FILE]
 
-MuJoCo runs on every core, and the networks on a GPU if there is one.
+MuJoCo runs on every core, and the networks on a GPU if there is one. It needs the `hf` extra, and
+replaces the package's weights every 25 iterations unless `--output` is given.
+
+The shipped weights are the checkpoint after 325 of the 400 iterations, which took 8 minutes on an
+H100 with 16 cores. Training does not repeat bit for bit, and new weights need a new pool.
 """
 
 import argparse

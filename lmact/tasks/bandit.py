@@ -49,9 +49,11 @@ class BanditEnv(TaskEnv):
 @dataclass(frozen=True, kw_only=True)
 class Bandit(Task):
     name: str = "bandit"
+    # How many arms there are, named from `A` on.
     arms: Annotated[int, Ge(2), Le(26)] = 5
     # The best arm pays with chance 0.5 + gap / 2, and the others with 0.5 - gap / 2.
     gap: Annotated[float, Gt(0), Lt(1)] = 0.5
+    # The pulls in an episode.
     steps: Annotated[int, Ge(1), Le(10_000)] = 20
 
     modalities: ClassVar[Mapping[str, Layout]] = {"text": "inline"}

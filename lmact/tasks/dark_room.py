@@ -57,8 +57,11 @@ class DarkRoomEnv(TaskEnv):
 @dataclass(frozen=True, kw_only=True)
 class DarkRoom(Task):
     name: str = "dark_room"
+    # Cells along a side of the room.
     size: Annotated[int, Ge(2), Le(64)] = 10
+    # The length of an episode.
     steps: Annotated[int, Ge(1), Le(10_000)] = 20
+    # Where the player begins. With `corner`, every episode begins at `[0, 0]`.
     start: Literal["random", "corner"] = "random"
 
     modalities: ClassVar[Mapping[str, Layout]] = {"text": "inline"}

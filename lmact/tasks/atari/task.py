@@ -77,7 +77,9 @@ class AtariEnv(TaskEnv):
 @dataclass(frozen=True, kw_only=True)
 class Atari(Task):
     name: str = "phoenix"
+    # Any one-player game of ALE, such as `seaquest`, `Space Invaders` or `ALE/SpaceInvaders-v5`.
     game: str = "phoenix"
+    # How many episodes the pool keeps.
     demonstrations: Annotated[int, Ge(1), Le(10_000)] = 256
     # The expert plays this many episodes for each one that the pool keeps.
     best_of: Annotated[int, Ge(1), Le(100)] = 2

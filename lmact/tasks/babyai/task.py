@@ -56,6 +56,7 @@ class BabyAIEnv(TaskEnv):
 @dataclass(frozen=True, kw_only=True)
 class BabyAI(Task):
     name: str = "babyai"
+    # Any BabyAI level, such as `PickupLoc`, `Open` or `BossLevel`.
     level: str = "GoToLocal"
 
     modalities: ClassVar[Mapping[str, Layout]] = {"text": "block", "image": "inline"}

@@ -104,6 +104,8 @@ class Cheetah(Task):
     modalities: ClassVar[Mapping[str, Layout]] = {"dict": "line"}
     max_steps = 100
     lists_actions = False
+    # Noise of 1e-9 on the starts moves no shipped return by over 3e-6. At 1e-6, 23 of the 1,000
+    # move by more than this.
     reward_tolerance = 0.01
     rules = (
         "You control a simulated two-legged cheetah, seen from the side, that should run "

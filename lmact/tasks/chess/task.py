@@ -36,10 +36,13 @@ def _openings() -> tuple[str, ...]:
 @dataclass(frozen=True, kw_only=True)
 class Chess(Task):
     name: str = "chess"
+    # The opponent's skill level. The paper's is 0.
     level: Annotated[int, Ge(0), Le(TOP_LEVEL)] = 0
+    # How many positions the opponent may search for a move. By default it is 1 + 100 * level.
     nodes: Annotated[int, Ge(1), Le(100_000_000)] | None = None
     # The share of the opponent's moves that are uniformly random instead of the engine's.
     random_moves: Annotated[float, Ge(0), Le(1)] = 0.0
+    # The engine's path. By default it is looked for on PATH, in /usr/games and in Homebrew.
     stockfish: str | None = field(default=None, metadata=OPERATIONAL)
 
     modalities: ClassVar[Mapping[str, Layout]] = {

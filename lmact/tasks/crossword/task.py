@@ -27,7 +27,9 @@ _FEATURE_BUCKETS = 509
 @dataclass(frozen=True, kw_only=True)
 class Crossword(Task):
     name: str = "crossword"
+    # Cells along a side of the grid.
     size: Annotated[int, Ge(5), Le(LONGEST_WORD)] = 7
+    # A CSV or TSV file of your own words and clues, in place of the shipped ones.
     clues: Path | None = None
 
     # In version 1 the pool and the evaluation drew on the same words.

@@ -62,9 +62,11 @@ class CueEnv(TaskEnv):
 @dataclass(frozen=True, kw_only=True)
 class Cue(Task):
     name: str = "cue"
+    # What decides the answer: the word, one attribute, a pair of them, or a decision tree.
     rule: Literal[Kind, "tree"] = "lookup"
-    # These two are for trees alone.
+    # How many attributes a tree tests on each path. It has 4 to this power of leaves.
     depth: Annotated[int, Ge(1), Le(5)] = 2
+    # How many attributes a tree's objects have, which must be more than its depth.
     attributes: Annotated[int, Ge(2), Le(8)] = 4
 
     max_steps = CUES

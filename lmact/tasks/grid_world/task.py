@@ -64,9 +64,9 @@ class GridWorld(Task):
     name: str = "grid_world"
     # Cells along a side, the outer wall included.
     size: Annotated[int, Ge(4), Le(64)] = 12
-    # Walls inside the grid, laid anew for each start.
+    # Walls inside the grid, on at most half of its cells. They are laid anew for each start.
     obstacles: Annotated[int, Ge(0)] = 0
-    # Lines between the cells of an image.
+    # Whether an image has lines between its cells. The paper's images have none.
     borders: bool = True
 
     modalities: ClassVar[Mapping[str, Layout]] = {

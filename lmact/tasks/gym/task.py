@@ -96,10 +96,17 @@ class EnvDetails:
 @dataclass(frozen=True, kw_only=True)
 class Gym(Task):
     name: str = "gym"
+    # The environment, such as `CartPole-v1`, or `ale_py:ALE/Pong-v5` where a module must register
+    # it. By default it is the dataset's.
     id: str | None = None
+    # Arguments of `gymnasium.make`, as in `task.kwargs.is_slippery=false`.
     kwargs: dict[str, Any] = field(default_factory=dict, hash=False)
+    # The step limit, to which demonstrations are cut too. By default it is the dataset's, the
+    # environment's, or else 1,000.
     max_episode_steps: Annotated[int, Ge(1), Le(100_000)] | None = None
+    # Names for `Discrete` actions, as in `[left,right]`. By default they are numbered.
     action_names: tuple[str, ...] | None = None
+    # Numbers in observations and demonstrated actions are rounded to this many decimals.
     decimals: Annotated[int, Ge(0), Le(15)] = 3
     # Shows the environment's `ansi` rendering in place of its observation.
     render: bool = False

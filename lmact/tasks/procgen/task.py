@@ -91,7 +91,9 @@ class ProcgenEnv(TaskEnv):
 @dataclass(frozen=True, kw_only=True)
 class Procgen(Task):
     name: str = "procgen"
+    # One of Procgen's 16 games, such as `coinrun` or `starpilot`. Only `maze` has an expert.
     game: str = "maze"
+    # Procgen's own distribution of levels.
     difficulty: Literal["easy", "hard"] = "easy"
 
     modalities: ClassVar[Mapping[str, Layout]] = {"image": "inline"}

@@ -65,7 +65,10 @@ class ZorkPlan(Task):
     name: str = "zork_plan"
     # All that the model is told: some of the rules, and what the plan must achieve.
     brief: str
+    # How many of the expert's commands the plan is compared with.
     commands: Annotated[int, Ge(1), Le(1000)] = 42
+    # A file of the expert's commands, one to a line in UTF-8. By default it is Jericho's for Zork
+    # I.
     walkthrough: Path | None = None
 
     modalities: ClassVar[Mapping[str, Layout]] = {"text": "block"}

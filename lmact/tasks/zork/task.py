@@ -36,6 +36,7 @@ _ZORK_GOAL = (
     "the dark is deadly. "
 )
 _OTHER_GOAL = "This is a text adventure, and the aim is to score points. "
+# Those on which the walkthrough wins. `python -m scripts.find_zork_seeds` finds them again.
 SEEDS = Path(__file__).with_name("seeds.txt")
 
 
@@ -87,8 +88,12 @@ class ZorkEnv(TaskEnv):
 @dataclass(frozen=True, kw_only=True)
 class Zork(Task):
     name: str = "zork"
+    # A version 3 story file that keeps a score. By default Zork I is downloaded.
     story: Path | None = None
+    # A file of the expert's commands, one to a line in UTF-8. By default it is Jericho's for Zork
+    # I.
     walkthrough: Path | None = None
+    # An episode is a success if its score reaches this at any step.
     goal_score: Annotated[int, Ge(1)] = 35
 
     modalities: ClassVar[Mapping[str, Layout]] = {"text": "block"}
