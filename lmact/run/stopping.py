@@ -66,11 +66,23 @@ def run_to_end(coroutine: Coroutine[Any, Any, _T]) -> _T:
     with suppress(RuntimeError):
         running = asyncio.get_running_loop()
     if running is None:
-        return asyncio.run(coroutine)
+        return _run_here(coroutine)
     with ThreadPoolExecutor(1) as thread:
         # The context tells a notebook which cell the thread's output belongs to.
         context = contextvars.copy_context()
         return thread.submit(lambda: context.run(asyncio.run, coroutine)).result()
+
+
+def _run_here(coroutine: Coroutine[Any, Any, _T]) -> _T:
+    # When `asyncio.run` restores the SIGINT handler, Python 3.11.7 takes the repr of the main task
+    # with its result, which is slow for long prompts. So the task itself returns nothing.
+    results: list[_T] = []
+
+    async def main() -> None:
+        results.append(await coroutine)
+
+    asyncio.run(main())
+    return results.pop()
 
 
 @contextmanager
