@@ -22,6 +22,8 @@ WITH_TOOLS = (
     "#{% endfor %}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+# The id of SmolLM2's <|im_end|>.
+END_OF_TURN = 2
 SETTING = "task=grid_world modality=coords episodes=1 diagnose=false prompt.layout=conversation"
 
 
@@ -42,7 +44,7 @@ def test_a_conversation_is_read_from_the_servers_cache_until_it_outgrows_it(addr
 
 def test_a_tool_call_is_played_and_goes_back_with_its_result(address, tmp_path):
     # SmolLM2 has not learned to call tools, so it is pushed to begin a call and to end its string.
-    bias = [["@", 150], ['":"', 120], ['"}}', 90], ['{"', 60]]
+    bias = [[END_OF_TURN, 200], ["@", 150], ['":"', 120], ['"}}', 90], ['{"', 60]]
     pushed = {"tool_choice": "required", "logit_bias": bias}
     pushed |= {"repeat_penalty": 100, "repeat_last_n": 1}
     model = lmact.make_model(
