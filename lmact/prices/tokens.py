@@ -5,7 +5,7 @@ from math import ceil
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from lmact.core import Image, Passage, Prompt
+from lmact.core import Image, OwnTurn, Passage, Prompt
 
 # Roughly what today's tokenizers make one token of: a short word, three digits, or two signs.
 _TOKEN = re.compile(r"[A-Za-z]{1,9}|[0-9]{1,3}|[!-/:-@\[-`{-~]{1,2}|\s{2,8}|[^ ]| (?=[0-9])")
@@ -40,8 +40,11 @@ def _size(passage: Passage) -> RoughSize:
         shown = [ceil(image.width * image.height / _PIXELS_PER_TOKEN) for image in images]
         most = sum(max(_MOST_FOR_AN_IMAGE, 3 * tokens) for tokens in shown)
         length = len(text.encode())
+        own = [part for part in passage.parts if isinstance(part, OwnTurn)]
+        unseen = sum(max(turn.written - estimate_tokens(turn), 0) for turn in own)
+        most += sum(turn.most_unseen for turn in own)
         size = _sizes[passage] = RoughSize(
-            tokens=estimate_tokens(text) + sum(shown),
+            tokens=estimate_tokens(text) + unseen + sum(shown),
             most_tokens=length + most + _MOST_FOR_A_PART * len(passage.parts),
             images=len(images),
             bytes=length + sum(4 * ceil(len(image.png) / 3) for image in images),
