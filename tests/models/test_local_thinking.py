@@ -213,3 +213,19 @@ def test_the_same_arguments_reach_a_vllm_server(tmp_path):
             "model.id=Qwen/Qwen3-8B model.extra.chat_template_kwargs.enable_thinking=false",
         )
     assert provider.seen[0].body["chat_template_kwargs"] == {"enable_thinking": False}
+
+
+@pytest.mark.parametrize("decoding", ["free", "legal"])
+def test_a_conversation_gives_the_template_each_earlier_thought(tmp_path, script, decoding):
+    template = (
+        "{% for turn in messages %}<turn>{{ turn.role }}\n{{ turn.reasoning_content }}|"
+        "{{ turn.content }}<end>\n{% endfor %}{% if add_generation_prompt %}<turn>assistant\n"
+        "{% endif %}"
+    )
+    folder = save_text_model(tmp_path / "model", template=template, max_position_embeddings=4096)
+    prompts = []
+    script(folder, lambda prompt: prompts.append(prompt) or "<think>Hm.</think>up")
+    model = f"model=hf model.id={folder} model.decoding={decoding} model.max_tokens=30"
+    setting = "task=grid_world episodes=1 max_steps=2 diagnose=false prompt.layout=conversation"
+    assert evaluate(tmp_path, setting, model)["status"] == "complete"
+    assert "<turn>assistant\nHm.|up<end>" in prompts[-1]

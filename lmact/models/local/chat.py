@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -18,6 +18,7 @@ import transformers
 from lmact.core import (
     AssistantText,
     Image,
+    OwnTurn,
     Part,
     Passage,
     Prompt,
@@ -138,7 +139,7 @@ class Chat:
         images = [part for part in parts if isinstance(part, Image)]
         if images and not self.sees_images:
             raise Rejected(f"{self.checkpoint.id} cannot see images. Choose a text modality.")
-        text = self._render([type(p)(self._escape(p)) if isinstance(p, str) else p for p in parts])
+        text = self._render(list(map(self._escaped, parts)))
         if not images:
             return Encoded(self._tokenize(text), [])
 
@@ -239,7 +240,8 @@ class Chat:
     def _count(self, part: Part) -> int:
         if isinstance(part, str):
             turn = 0 if (role := role_of(part)) == "user" else self.role_tokens.get(role, 0)
-            return turn + len(self._tokenize(self._escape(part)))
+            written = part.written if isinstance(part, OwnTurn) else 0
+            return turn + max(written, len(self._tokenize(self._escape(part))))
         return len(self._image_tokens(part)) if self.sees_images else 0
 
     def _image_tokens(self, image: Image) -> list[int]:
@@ -247,6 +249,12 @@ class Chat:
         if size not in self._image_sizes:
             self._image_sizes[size] = self.image_inputs([image])["input_ids"][0].tolist()
         return self._image_sizes[size]
+
+    def _escaped(self, part: Part) -> Part:
+        if isinstance(part, OwnTurn):
+            text, thought = self._escape(part.reply.text), self._escape(part.reply.thought)
+            return OwnTurn.of(replace(part.reply, text=text, thought=thought))
+        return type(part)(self._escape(part)) if isinstance(part, str) else part
 
     def _escape(self, text: str) -> str:
         """Cuts through any spelled-out control token, so that it is read as ordinary text."""
@@ -261,7 +269,10 @@ class Chat:
         return both[len(known) :] if both[: len(known)] == known else self._tokenize(text)
 
     def _render(self, parts: Sequence[Part]) -> str:
-        turns = [{"role": role, "content": self._content(turn)} for role, turn in as_turns(parts)]
+        turns = [
+            {"role": role, "content": self._content(turn), **_thought_fields(turn[0])}
+            for role, turn in as_turns(parts)
+        ]
         is_open = role_of(parts[-1]) == "user"
         text: str = self._processor.apply_chat_template(
             turns, add_generation_prompt=is_open, tokenize=False, **self._template_kwargs
@@ -279,6 +290,13 @@ class Chat:
 
 def template_source(template: Any) -> str:
     return str(template["default"] if isinstance(template, dict) else template)
+
+
+def _thought_fields(part: Part) -> dict[str, str]:
+    """An earlier thought, under each name by which templates know it."""
+    if not (isinstance(part, OwnTurn) and part.reply.thought):
+        return {}
+    return dict.fromkeys(("reasoning_content", "reasoning", "thinking"), part.reply.thought)
 
 
 def _stopped_clock() -> str:

@@ -21,11 +21,13 @@ from lmact.models.local.likelihood import log_likelihoods, read_and_score
 from lmact.models.local.network import Network
 from lmact.models.local.prefixes import PromptReader
 from lmact.models.local.transcript import Transcript
-from lmact.prompts.thinking import Answer, may_open_thought, may_precede_answer
+from lmact.prompts.thinking import Answer, may_open_thought, may_precede_answer, read_thought
 
 # One thread for all local models, which share weights and a device.
 _WORKER = ThreadPoolExecutor(max_workers=1, thread_name_prefix="lmact-local")
 _MOST_REPLIES_KEPT = 4096
+# The answer, how many tokens it took, how it ended, and the draft that holds any thought.
+_Answered = tuple[str, int, Finish, list[int]]
 
 
 class _Draft(NamedTuple):
@@ -78,7 +80,8 @@ class LocalClient(Client):
         if temperature:
             return self._compute(request, _Sampler(temperature, request.seed), abandoned)
         # An agent that goes round in circles asks the same again, if its own steps are not shown.
-        key = request.digest, tuple(request.choices or ()), request.answer_marker
+        choices = tuple(request.choices or ())
+        key = request.digest, choices, request.answer_marker, request.is_conversation
         if known := self._greedy_replies.get(key):
             return replace(known, usage=replace(known.usage, cached=known.usage.input - 1))
         if len(self._greedy_replies) >= _MOST_REPLIES_KEPT:
@@ -87,6 +90,7 @@ class LocalClient(Client):
         return reply
 
     def _compute(self, request: Request, sampler: "_Sampler", abandoned: threading.Event) -> Reply:
+        drafted: list[int] = []
         with torch.inference_mode(), quietly():
             encoded = self._chat.encode(request.prompt)
             choices = request.choices if self._picks_choices else None
@@ -102,25 +106,26 @@ class LocalClient(Client):
                 )
                 if choices:
                     marker = request.answer_marker
-                    text, written, finish = self._choose(context, sampler, choices, marker)
+                    text, written, finish, drafted = self._choose(context, sampler, choices, marker)
                 elif self._chat.is_transcript:
                     text, written, finish = self._finish_line(context, sampler)
                 else:
-                    text, written, finish = self._reply(context, sampler)
+                    text, written, finish, drafted = self._reply(context, sampler)
+        spelled = self._chat.spell(drafted) if request.is_conversation else ""
         return Reply(
             text=text,
+            thought=read_thought(spelled, opened=self._chat.opens_thought),
             finish=finish,
             usage=Usage(input=len(encoded.tokens), cached=reused, output=written),
             cost_usd=0.0,
             model_version=self._network.version,
         )
 
-    def _reply(self, context: Context, sampler: "_Sampler") -> tuple[str, int, Finish]:
-        """The answer, the tokens that it took, and how it ended."""
+    def _reply(self, context: Context, sampler: "_Sampler") -> _Answered:
         draft = self._write(context, sampler)
         if (answer := self._chat.answer(draft.tokens)) is None:
-            return "", draft.written, "length"
-        return answer.text, draft.written, draft.finish
+            return "", draft.written, "length", []
+        return answer.text, draft.written, draft.finish, draft.tokens
 
     def _finish_line(self, context: Context, sampler: "_Sampler") -> tuple[str, int, Finish]:
         draft = self._write(context, sampler, lambda _, answer: "\n" in answer.text)
@@ -180,14 +185,14 @@ class LocalClient(Client):
 
     def _choose(
         self, context: Context, sampler: "_Sampler", choices: Sequence[str], marker: str | None
-    ) -> tuple[str, int, Finish]:
+    ) -> _Answered:
         if marker:
             draft = self._write(context.branch(), sampler, lambda _, answer: marker in answer.text)
         else:
             # A model that turns out not to think leaves the choice's own draws untouched.
             draft = self._write(context.branch(), sampler.aside(), self._has_begun_answer)
         if (answer := self._chat.answer(draft.tokens)) is None:
-            return "", draft.written, "length"
+            return "", draft.written, "length", []
         stem = f"{answer.text.partition(marker)[0].strip()}\n{marker} ".lstrip() if marker else ""
         texts = [stem + choice for choice in choices]
         thought = 0
@@ -199,7 +204,8 @@ class LocalClient(Client):
         self._require_room(context.length, max(map(len, replies)))
         scores = log_likelihoods(context, replies, [self._ends] * len(replies))
         chosen = sampler.pick(torch.tensor(scores))
-        return texts[chosen], thought + len(replies[chosen]) + 1, draft.finish if marker else "stop"
+        written = thought + len(replies[chosen]) + 1
+        return texts[chosen], written, draft.finish if marker else "stop", draft.tokens
 
     def _has_begun_answer(self, tokens: list[int], answer: Answer) -> bool:
         # The last token may hold only some of a character's bytes.
