@@ -5,6 +5,7 @@ import inspect
 
 from benchmarks import (
     code_method,
+    conversations,
     costs,
     environment,
     forecasts,
@@ -20,6 +21,7 @@ SECTIONS = {
     each.__name__: each
     for each in (
         *(costs.cost, costs.trials, costs.sweep, costs.tenth, code_method.code),
+        conversations.conversations,
         *(precision.precision, forecasts.forecasts),
         *(speed.wall, speed.cpu, speed.memory, speed.disk, speed.start),
         *(library.library, environment.environment),

@@ -85,6 +85,11 @@ class Job:
             return []
         models = self.spec.policy.models().values() if self.plan else ()
         found = [caution for model in models for caution in model.billing.cautions()]
+        if self.plan and self.plan.outgrown:
+            found.append(
+                "If every reply is as long as it may be, a conversation outgrows the context, and "
+                f"its episode has no score: {self.plan.outgrown}."
+            )
         if problem := self._on_disk[1]:
             found.append(f"{self.folder.path}: {problem}")
         return found

@@ -51,10 +51,6 @@ def make_prompt_env(
         raise LmactError(f"These settings make {len(others) + 1} runs, and an environment has one.")
     with playable(spec) as settled:
         check_single_model(settled)
-        if settled.prompt.answer == "tool":
-            raise ImpossibleSetting(
-                "An environment takes a reply's text, and no tool call. Set prompt.answer=text."
-            )
         return PromptEnv(with_prepared_policy(settled))
 
 

@@ -86,6 +86,8 @@ def check_single_model(spec: RunSpec) -> None:
     """Raises `ImpossibleSetting` unless all the run's requests go to the model that plays."""
     if spec.method is None:
         raise ImpossibleSetting(f"model={spec.policy.name} is no language model and gets no prompt")
+    if spec.prompt.answer == "tool":
+        raise ImpossibleSetting("replies are text here, and no tool call; set prompt.answer=text")
     if others := sorted(spec.method.models().keys() - {AGENT}):
         raise ImpossibleSetting(
             f"method={spec.method.preset} needs a model of its own, as its {others[0]}"
