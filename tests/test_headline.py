@@ -15,6 +15,8 @@ from tests.support.provider import Provider
 from tests.support.running import command, records
 from tests.support.wandb_files import read_offline_runs
 
+pytestmark = pytest.mark.slow
+
 EPISODES, STEPS = 2, 3
 
 

@@ -10,6 +10,8 @@ import pytest
 import lmact
 from tests.support.running import ROOT
 
+pytestmark = pytest.mark.slow
+
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
 
 

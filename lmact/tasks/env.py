@@ -218,7 +218,7 @@ class TaskEnv(gymnasium.Env[str | Pixels, str], ABC):
 def _played_again(
     task: Any, modality: str, max_steps: int, episode: Any, kept: dict[str, Any]
 ) -> TaskEnv:
-    env = task.make_env(modality, max_steps)
+    env: TaskEnv = task.make_env(modality, max_steps)
     env.split = kept["split"]
     if episode:
         seed, options, actions = episode

@@ -146,7 +146,8 @@ def _flattened(node: Mapping[str, Any], prefix: str, names: set[str]) -> Iterato
 
 def _file(path: Path) -> dict[str, Any]:
     """A preset's settings, with the presets that its `defaults` name."""
-    own, inherited = yaml.safe_load(path.read_text(encoding="utf-8")), {}
+    own = yaml.safe_load(path.read_text(encoding="utf-8"))
+    inherited: dict[str, Any] = {}
     for entry in own.pop("defaults", ()):
         if isinstance(entry, dict):
             inherited |= {group.rpartition("@")[2]: name for group, name in entry.items()}

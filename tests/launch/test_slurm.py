@@ -17,6 +17,8 @@ from tests.support.slow_policy import playing, slow_run
 from tests.support.slurm import CannotStart, one_node_cluster, wait_for
 from tests.support.wandb_files import read_offline_runs
 
+pytestmark = pytest.mark.slow
+
 KEY = "sk-only-in-the-environment"
 
 

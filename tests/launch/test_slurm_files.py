@@ -8,6 +8,8 @@ import pytest
 from tests.support import running, slurm
 from tests.support.provider import Provider
 
+pytestmark = pytest.mark.slow
+
 SECRET = "hunter2-in-the-address"
 # Every key of hydra-submitit-launcher's submitit_slurm.
 LAB = """\

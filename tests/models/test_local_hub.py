@@ -16,6 +16,8 @@ from huggingface_hub import constants
 from lmact.models.local import checkpoint, network
 from lmact.models.local.proof import proven_paths
 
+pytestmark = pytest.mark.slow
+
 CONTROLS = ["<|im_end|>", "<|im_start|>", "<|endoftext|>", "<image>", "<end_of_utterance>"]
 
 

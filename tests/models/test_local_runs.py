@@ -4,6 +4,8 @@ import pytest
 
 import lmact
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("torch", reason="needs the hf extra")
 pytest.importorskip("transformers", reason="needs the hf extra")
 

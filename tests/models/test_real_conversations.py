@@ -9,10 +9,13 @@ import lmact
 from tests.models.test_real_servers import llama_server, weights  # noqa: F401
 from tests.support.running import evaluate, quiet, records
 
-pytestmark = pytest.mark.skipif(
-    os.environ.get("LMACT_TEST_SERVERS") != "1" or not shutil.which("llama-server"),
-    reason="needs LMACT_TEST_SERVERS=1, and llama-server on PATH",
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        os.environ.get("LMACT_TEST_SERVERS") != "1" or not shutil.which("llama-server"),
+        reason="needs LMACT_TEST_SERVERS=1, and llama-server on PATH",
+    ),
+]
 
 WITH_TOOLS = (
     "{% if tools %}<|im_start|>system\n{% for t in tools %}{{ t.function.name }}{% endfor %}"

@@ -20,11 +20,14 @@ from lmact.models.client import PromptTruncated
 from tests.support.api_models import preset, question, send
 from tests.support.running import evaluate, records, wait_until
 
-pytestmark = pytest.mark.skipif(
-    os.environ.get("LMACT_TEST_SERVERS") != "1"
-    or not all(map(shutil.which, ["ollama", "llama-server"])),
-    reason="needs LMACT_TEST_SERVERS=1, and ollama and llama-server on PATH",
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        os.environ.get("LMACT_TEST_SERVERS") != "1"
+        or not all(map(shutil.which, ["ollama", "llama-server"])),
+        reason="needs LMACT_TEST_SERVERS=1, and ollama and llama-server on PATH",
+    ),
+]
 
 CONTEXT, PENALTY = 512, 3
 THINKING = (

@@ -41,6 +41,7 @@ def test_the_total_is_a_distance(first, second, third):
     assert total <= count_errors(first, third).total + count_errors(third, second).total
 
 
+@pytest.mark.slow
 @needs("needs the zork extra", module="jericho")
 def test_the_command_pays_once_and_keeps_to_the_budget(tmp_path, capsys):
     plan = make_task("zork_plan").expert_plan

@@ -13,6 +13,8 @@ from tests.support.jobs import planned
 from tests.support.provider import Answer, Provider
 from tests.support.running import evaluate, finish, quiet, records, start, sweep, wait_until
 
+pytestmark = pytest.mark.slow
+
 MOVES = {"left": (0, -1), "right": (0, 1), "up": (-1, 0), "down": (1, 0)}
 
 

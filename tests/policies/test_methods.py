@@ -89,7 +89,8 @@ def test_every_method_sees_exactly_what_in_context_shows(name, run, provider):
         pairs = training_examples(spec)
         found = [Counter((steps_in(prompt.text())[-1][0], action) for prompt, action in pairs)] * 2
     else:
-        whole = {"retrieval": "method.k=1000", "notes": "method.examples=0"}.get(name, "")
+        only_once = {"notes": "method.examples=0", "code": "method.revisions=0"}
+        whole = {"retrieval": "method.k=1000", **only_once}.get(name, "")
         assert run(f"{words} method={name} {whole}")["method"] == name
         found = [Counter(steps) for seen in provider.seen if (steps := demonstrated(seen.text))]
     assert found == [first, second]

@@ -21,10 +21,13 @@ from tests.report.made_up import HOSTILE, store_run, tasks_in
 from tests.support.provider import Provider
 from tests.support.running import sweep, walk_to_target
 
-pytestmark = pytest.mark.skipif(
-    not shutil.which("chromium") and not os.environ.get("LMACT_TEST_ALL"),
-    reason="chromium is not on PATH",
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not shutil.which("chromium") and not os.environ.get("LMACT_TEST_ALL"),
+        reason="chromium is not on PATH",
+    ),
+]
 
 TASKS = ("tic_tac_toe", "grid_world", "chess", "crossword", "cheetah", "phoenix")
 QUIET_CHROMIUM = (

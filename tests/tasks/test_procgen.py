@@ -32,6 +32,7 @@ def test_a_game_is_named_in_any_spelling():
         Procgen(game="pong")
 
 
+@pytest.mark.slow
 @envpool
 class TestOnTheEngine:
     @pytest.mark.parametrize("game", ["maze", "starpilot"])

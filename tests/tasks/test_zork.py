@@ -66,6 +66,7 @@ def test_without_the_extra_it_names_the_install_command(monkeypatch):
             lmact.make_env(task)
 
 
+@pytest.mark.slow
 @jericho
 @inform
 class TestOnTheInterpreter:
@@ -164,6 +165,7 @@ class TestOnTheInterpreter:
         assert Zork(story=cottage).identity() == Zork().identity()
 
 
+@pytest.mark.slow
 @jericho
 @pytest.mark.skipif("LMACT_TEST_ZORK" not in os.environ, reason="LMACT_TEST_ZORK names no zork1.z3")
 def test_the_expert_wins_the_real_game():

@@ -16,6 +16,8 @@ from tests.support.slow_policy import slow_run
 from tests.support.wandb_files import read_offline_runs
 from tests.support.wandb_server import KEY, WandbServer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def server(monkeypatch):
