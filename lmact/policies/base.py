@@ -135,6 +135,7 @@ class Policy(ABC):
     Its fields are its config keys under `model`, and `name` names its folder of results.
     """
 
+    # The name of the policy's folder of results.
     name: str = ""
 
     # Raised whenever the same settings would give other results.

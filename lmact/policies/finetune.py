@@ -21,10 +21,14 @@ from lmact.tasks.base import Task
 class Finetune(Method):
     """Trains an adapter on the demonstrations before the first episode, and plays with it."""
 
+    # The rank of the LoRA adapter, whose alpha is twice its rank.
     rank: Annotated[int, Ge(1), Le(1024)] = 8
+    # Adam's highest learning rate, which is reached after 5% of the steps and falls to zero over
+    # the last 40%.
     learning_rate: Annotated[float, Gt(0), Le(1)] = 1e-3
+    # How many passes training makes over the demonstrated steps, in batches of 16.
     epochs: Annotated[int, Ge(1), Le(10_000)] = 2
-    # How many of the demonstrations are also kept in the prompt.
+    # How many of the demonstrations are also kept in the prompt, in training and in play.
     examples: Annotated[int, Ge(0)] = 0
     history: Annotated[int, Ge(0)] | None = field(default=None, metadata=first_default(0))
 

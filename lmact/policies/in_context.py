@@ -21,8 +21,13 @@ from lmact.tasks.base import Task
 
 @dataclass(frozen=True, kw_only=True)
 class InContext(Method):
+    # `drawn` shows the demonstrations as they were drawn, and `return` sorts them from the lowest
+    # summed reward to the highest.
     order: Literal["drawn", "return"] = "drawn"
+    # The line that heads each demonstration when `method.order` is `return`.
     return_heading: str = "Return: {return}\n"
+    # How many replies are sampled and paid for at each step, of which the commonest action is
+    # played, whether it is legal or not.
     votes: Annotated[int, Ge(1), Le(100)] = 1
 
     @property

@@ -28,11 +28,11 @@ _MARGIN = 1.02
 
 @dataclass(frozen=True, kw_only=True)
 class Notes(Method):
-    # None is the model that plays.
+    # The model that writes the notes, or None for the one that `model=` names.
     writer: Model | None = None
-    # How many of the episodes stay in the prompt.
+    # How many of the demonstrations stay in the prompt beside the notes, to show the format.
     examples: Annotated[int, Ge(0)] = 1
-    # It counts by its digest: see `own_identity`.
+    # The templates that ask the writer for notes and that show them to the player.
     wording: dict[str, str] = field(default_factory=dict, metadata=OPERATIONAL)
 
     def __post_init__(self) -> None:

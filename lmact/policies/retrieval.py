@@ -24,9 +24,12 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True, kw_only=True)
 class Retrieval(Method):
-    # Steps are chosen anew at each step, and episodes once, by their first observation.
+    # `step` retrieves single steps anew at each step, and `episode` retrieves whole episodes once,
+    # by their first observation.
     unit: Literal["step", "episode"] = "step"
+    # How many steps or episodes are shown.
     k: Annotated[int, Ge(1)] = 5
+    # Whether the `nearest` ones are shown or, as a control, `random` ones or the `farthest`.
     pick: Literal["nearest", "random", "farthest"] = "nearest"
     history: Annotated[int, Ge(0)] | None = field(default=None, metadata=first_default(0))
 

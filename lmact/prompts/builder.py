@@ -61,20 +61,33 @@ class ModelNeeds(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class PromptSettings:
+    # Whether the model is asked for a line of reasoning before its action.
     chain_of_thought: bool = False
+    # Whether the prompt lists the legal actions, or describes them where they are numbers.
     legal_actions: bool = False
+    # Whether the episode's earlier steps show the actions that were played.
     past_actions: bool = True
+    # Whether each step's reward is shown, in the demonstrations and in the episode.
     rewards: bool = False
+    # Whether the prompt states the task's rules.
     rules: bool = False
+    # Whether a trial is shown the episode's earlier trials.
     past_trials: bool = True
+    # Whether the rewards are shuffled among the model's own steps, as a control.
     shuffle_rewards: bool = False
+    # The text of a system message that goes before the prompt.
     system: str | None = None
+    # `single` sends one message, `chat` shows observations and actions as turns, and `conversation`
+    # keeps the model's own replies and reasoning as its turns.
     layout: Literal["single", "chat", "conversation"] = "single"
+    # Whether the model writes its action as `text` or gives it in the call of a `tool`.
     answer: Literal["text", "tool"] = "text"
+    # `lenient` also reads an action in Markdown, JSON or another notation, while `strict` takes the
+    # answer as it stands, as the paper does.
     reading: Literal["strict", "lenient"] = field(
         default="lenient", metadata=first_default("strict")
     )
-    # Only the templates in use count towards a run's identity: see `wording_in_use`.
+    # The templates of the prompt's sentences, of which a run's identity includes those it uses.
     wording: dict[str, str | None] = field(default_factory=dict, metadata=OPERATIONAL)
 
     def __post_init__(self) -> None:

@@ -36,10 +36,17 @@ Show = Callable[[str, int, int, str], None]
 class TrainSettings:
     """The `train.*` settings."""
 
+    # The teacher plays until its episodes hold this many tokens, where what a prompt shares with
+    # the one before is counted once.
     tokens: Annotated[int, Ge(1)] = 170_000
+    # A step of training takes whole sequences until it has this many tokens.
     batch_tokens: Annotated[int, Ge(1)] = 256
+    # How many passes training makes over the teacher's episodes.
     epochs: Annotated[int, Ge(1), Le(10_000)] = 1
+    # The rank of the LoRA adapter, whose alpha is twice its rank.
     rank: Annotated[int, Ge(1), Le(1024)] = 16
+    # Muon's highest learning rate, which is reached after 10 steps and falls to zero over the last
+    # 40% of them.
     learning_rate: Annotated[float, Gt(0), Le(1)] = 2e-3
 
 

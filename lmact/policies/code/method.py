@@ -44,7 +44,6 @@ class Code(Method):
     writer: Model | None = None
     revisions: Annotated[int, Ge(0)] = 2
     max_operations: Annotated[int, Ge(1)] = 100_000
-    # It counts by its digest: see `own_identity`.
     wording: dict[str, str] = field(default_factory=dict, metadata=OPERATIONAL)
 
     def __post_init__(self) -> None:
