@@ -1,4 +1,4 @@
-# A Python function that a model wrote from the demonstrations plays, in a sandbox: docs/code.md.
+# A Python function that a model wrote from the demonstrations plays, in a sandbox: docs/methods.md.
 _target_: lmact.policies.code.Code
 writer: null            # the same model; or a preset of model=, as in method.writer=gemini-pro
 revisions: 2            # rounds in which the writer sees the function's errors and disagreements

@@ -1,4 +1,4 @@
-# A local model learns the demonstrations into a LoRA adapter: docs/fine-tuning.md.
+# A local model learns the demonstrations into a LoRA adapter: docs/methods.md.
 _target_: lmact.policies.finetune.Finetune
 rank: 8
 learning_rate: 0.001

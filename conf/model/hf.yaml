@@ -9,6 +9,6 @@ max_tokens: 2048
 decoding: free  # `legal` picks the likeliest legal action.
 dtype: auto
 split_images: true
-chat_template_kwargs: {}  # Such as {enable_thinking: false}. See docs/thinking.md.
+chat_template_kwargs: {}  # Such as {enable_thinking: false}. See docs/prompts.md.
 transcript: false  # True for a base model that comes with a chat template all the same.
 device: auto

@@ -1,4 +1,11 @@
-"""Tells a model's thinking from its answer, in the forms that docs/thinking.md lists."""
+"""Tells a model's thinking from its answer.
+
+The forms come from the families' chat templates and from public parsers of their output.
+
+An opening mark counts only at the start of a reply. A closing mark also counts without one, because
+many chat templates open the thought in the prompt. A closing mark in quotes is only a mention, and
+so is one in the middle of a sentence, unless a thought is known to be open.
+"""
 
 import functools
 import re
@@ -8,6 +15,8 @@ from typing import NamedTuple
 
 from lmact.core import Reply
 
+# Qwen, DeepSeek, GLM and most others use the first. The rest are those of EXAONE Deep, Seed-OSS,
+# MiniMax M3, Hy3, LongCat and K2 Horizon.
 _TAGS = (
     *("think", "thought", "seed:think", "mm:think", "think:opensource", "longcat_think"),
     *("ifm|think", "ifm|think_fast", "ifm|think_faster"),
@@ -15,15 +24,24 @@ _TAGS = (
 # Each mark that opens a thought, and the marks that close it.
 _MARKS: dict[str, tuple[str, ...]] = {
     **{f"<{tag}>": (f"</{tag}>",) for tag in _TAGS},
+    # Magistral and Ministral
     "[THINK]": ("[/THINK]",),
+    # Kimi-VL
     "◁think▷": ("◁/think▷",),
+    # Apertus
     "<|inner_prefix|>": ("<|inner_suffix|>",),
+    # Gemma 4
     "<|channel>thought": ("<channel|>",),
+    # gpt-oss
     "<|channel|>analysis": ("<|channel|>final<|message|>",),
     "<|channel|>commentary": ("<|channel|>final<|message|>",),
+    # Muse
     "to=self<|message|>": ("to=user<|message|>",),
+    # Cohere
     "<|START_THINKING|>": ("<|END_THINKING|>", "<|START_RESPONSE|>", "<|START_TEXT|>"),
+    # Kimi K3
     "<|open|>think<|sep|>": ("<|close|>think<|sep|>", "<|open|>response<|sep|>"),
+    # Inkling
     "<|content_thinking|>": (
         "<|end_message|><|message_model|><|content_text|>",
         "<|content_text|>",
@@ -34,6 +52,7 @@ _MARKS: dict[str, tuple[str, ...]] = {
 _PHRASES: dict[str, tuple[str, ...]] = {
     "analysis": ("assistantfinal",),
     "to=self": ("assistant to=user",),
+    # Granite 3.2
     "Here is my thought process:": ("Here is my response:", "Here's my response:"),
     "Here's my thought process:": ("Here is my response:", "Here's my response:"),
 }

@@ -1,20 +1,24 @@
-# Every sentence of the prompt. docs/prompts.md shows how they are put together.
+# Every sentence of the prompt, in the order of its parts. docs/prompts.md says how to change them.
 preamble_zero_shot: "You are an agent acting in an environment, one step at a time.\n\n"
 preamble_few_shot: "You are an agent acting in an environment, one step at a time. Below are \
   episodes played by an expert. Work out the policy behind them and follow it.\n\n"
 rules: "The rules: {rules}\n\n"
 
+# A step. Its observation is inline (fen, coords, image), a line (dict) or a block (ascii, pgn).
 observation_inline: "Observation: {observation} "
 observation_line: "Observation: {observation}\n"
 observation_block: "Observation:\n{observation}\n"
-# What follows an observation that has no action. With null, its line just ends.
+# What follows an observation that has no action. With null, its line just ends. With a text, the
+# observation's own template keeps its closing space or line break.
 after_lone_observation: null
 action: "Action: {action}\n"
 reward: "Reward: {reward}\n"
+# After each demonstration. The second takes the place of the first with prompt.layout=chat.
 episode_end: "\n"
 chat_episode_end: "That episode is over.\n\n"
 
 current_episode: "Your own episode so far:\n\n"
+# Between trials, and before a step that was retrieved from an earlier trial.
 next_trial: "\nThat attempt is over. The rules stay the same, so use its rewards to earn more in \
   the next attempt:\n\n"
 own_experience: "From an earlier attempt of your own:\n"
@@ -23,6 +27,7 @@ legal_actions: "\nLegal actions: {actions}\n"
 # With null: any list of {count} comma-separated numbers in square brackets, {limits}
 number_list: null
 
+# The question: one ask_ template, then match_format or check_legal, then one answer_ template.
 ask_zero_shot: "\nChoose the best action for the last observation."
 ask_few_shot: "\nChoose the action that the expert would take for the last observation."
 match_format: " Write it in the same format as any earlier actions."

@@ -1,7 +1,10 @@
 """A prompt with tools or with the model's own replies, in each provider's format.
 
 A reply goes back exactly as it came, in `Reply.raw`, since providers check their signatures.
-docs/conversations.md has their rules.
+Claude gets its thinking blocks, Gemini its parts with their thought signatures, and OpenAI its
+encrypted reasoning items, through the Responses API with `store=false`. Any other provider gets the
+thought in the field in which it came. OpenAI's chat format and Gemini take a tool's result only as
+text, so whatever follows the first image is sent right after the result.
 """
 
 import json
