@@ -27,6 +27,13 @@ demos:
   shuffle_actions: false
   permute_actions: false
   noise: 0.0
+  min_score: null    # of the episodes that a stored run in `path` gives
+  task: {}           # the task's settings in the demonstrations, as in demos.task.size=8
+  modality: null     # the episode's own
+  filler: 0          # tokens of padding
+  pad_to_shots: 0    # or as much padding as makes the prompt as long as at this many shots
+  filler_kind: text  # or other_task, other_rule, repeat
+  filler_at: before  # or between, after
 
 on_change: stop  # when a stored run had other code, defaults or weights: or continue, or new
 

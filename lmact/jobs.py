@@ -27,7 +27,7 @@ from lmact.results.schema import RunDescription, Summary
 from lmact.results.summary import Tally, count_readable, summarize
 from lmact.run.budget import Hold
 from lmact.run.changes import provenance_of
-from lmact.run.diagnosis import diagnose_episode
+from lmact.run.diagnosis import diagnose_episode, lacks_measures
 from lmact.run.finetuning import trained
 from lmact.run.monitor import RunMonitor
 from lmact.run.runner import Allowance, Hooks, describe_failure, play_episodes
@@ -375,7 +375,9 @@ class _Run:
         missing = [
             number
             for number, episode in sorted(self._counted().items())
-            if number not in self._diagnosis or count_readable(episode, self._diagnosis) is None
+            if number not in self._diagnosis
+            or count_readable(episode, self._diagnosis) is None
+            or lacks_measures(self._diagnosis[number])
         ]
         try:
             for done, episode in enumerate(missing):

@@ -12,9 +12,9 @@ import cloudpickle
 
 from lmact.config.placeholders import export_secret, is_secret, read_secret
 from lmact.demos.pool import EmptyPool
-from lmact.demos.sources import open_pool
 from lmact.errors import LmactError
 from lmact.jobs import Job
+from lmact.run.pools import open_demonstrations
 
 
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
@@ -71,7 +71,7 @@ def unpack(packed: bytes) -> Job:
     job, identity = loaded
     spec = job.spec
     spec.task.check()
-    spec = dataclasses.replace(spec, pool=open_pool(spec.task, spec.modality, spec.demos))
+    spec = dataclasses.replace(spec, pool=open_demonstrations(spec))
     # Results from another Stockfish, say, must not be stored under the launch's identity.
     for key in identity | spec.identity:
         if (here := spec.identity.get(key)) != (there := identity.get(key)):

@@ -8,8 +8,9 @@ from typing import Any
 
 import yaml
 
-from lmact.config.building import build, build_target, unknown
+from lmact.config.building import build, build_target, setting_names, unknown
 from lmact.demos.minari import with_recorded_settings
+from lmact.demos.sampling import DemoSettings
 from lmact.errors import LmactError
 from lmact.models.base import Model
 from lmact.policies.base import Policy
@@ -45,6 +46,7 @@ def read_spec(source: Source) -> RunSpec:
         policy = build_target(method_node, "method", Method, name=policy.name, model=policy)
     settled: dict[str, Any] = {
         "modality": modality if options.modality else task.resolve_modality(None),
+        "demos": _only_differences(options.demos, task, modality),
         "shots": int(options.replay) if options.shots == "max" else options.shots,
         "max_steps": options.max_steps or task.max_steps,
         "output_dir": options.output_dir.absolute(),
@@ -59,6 +61,20 @@ def read_spec(source: Source) -> RunSpec:
         source=source,
     )
     return dataclasses.replace(spec, changed=_labels(spec), given=_given(source))
+
+
+def _only_differences(demos: DemoSettings, task: Task, modality: str) -> DemoSettings:
+    """`demos.task` and `demos.modality`, checked, and without what the episode has itself."""
+    other = task
+    if demos.task:
+        own = {name: getattr(task, name) for name in setting_names(type(task))}
+        other = build(type(task), own | demos.task, "demos.task")
+    settings = {k: getattr(other, k) for k in demos.task if getattr(other, k) != getattr(task, k)}
+    shown = canonical_modality(demos.modality or modality)
+    if shown not in {*_MODALITIES, *task.modalities}:
+        raise unknown("demos.modality", str(demos.modality), task.modalities)
+    is_own = shown == canonical_modality(modality)
+    return dataclasses.replace(demos, task=settings, modality=None if is_own else shown)
 
 
 def _given(source: Source) -> frozenset[str]:

@@ -110,7 +110,7 @@ class Planner:
         asked, longest = self.dry_run.usual_episode
         steps = steps or longest
         differ = spec.sampler.settings.resample or spec.task.has_hidden_rule
-        warm = 0 if differ and spec.shots else episodes - 1
+        warm = 0 if differ and (spec.shots or spec.demos.is_padded) else episodes - 1
         cost: Cost | None = NO_COST
         count = tokens = output = 0
         seconds = per_step = waiting = 0.0

@@ -27,6 +27,9 @@ class Pool(ABC):
     has_rewards: bool = True
     # True if it gives the same object each time, so that nobody else need keep them.
     keeps_demonstrations: bool = False
+    # True if its starts may be the evaluation's. An episode is then shown no demonstration that
+    # gives away anything of its own start.
+    meets_evaluation: bool = False
 
     @abstractmethod
     def __len__(self) -> int: ...

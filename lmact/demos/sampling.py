@@ -5,19 +5,20 @@ modality, prompt or shots are paired, and an episode's 4 shots are the first 4 o
 """
 
 import logging
+import random
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Le
 
 from lmact.core import Demonstration, derive_seed, random_stream
 from lmact.demos.pool import Pool
 from lmact.demos.shuffling import left_by_shuffling
-from lmact.errors import ImpossibleSetting
+from lmact.errors import ImpossibleSetting, LmactError
 from lmact.identity import OPERATIONAL
 from lmact.tasks.base import Task
 from lmact.tasks.splits import Split, draw_rule
@@ -31,14 +32,61 @@ _START_DRAWS = 20
 class DemoSettings:
     """The `demos.*` settings."""
 
-    # It counts towards a run's identity through the digest of the pool that it holds.
+    # A pool, a stored run, the authors' archive or a Minari dataset to take demonstrations from.
+    # It counts in a run's identity by the demonstrations that it gives.
     path: Path | None = field(default=None, metadata=OPERATIONAL)
+    # Translates the action names of the authors' archive into the task's.
     action_map: dict[str, str] = field(default_factory=dict)
+    # If false, all episodes share one draw of demonstrations and of padding.
     resample: bool = True
+    # Shows the first demonstration `shots` times.
     repeat: bool = False
+    # Shuffles the actions across all the demonstrations that are shown.
     shuffle_actions: bool = False
+    # Gives every action another's name, in the demonstrations and in play.
     permute_actions: bool = False
+    # The share of steps in which the expert takes a random legal action.
     noise: Annotated[float, Ge(0), Le(1)] = 0.0
+    # The lowest score of a stored run's episodes that are shown. None takes them all.
+    min_score: float | None = field(default=None, metadata=OPERATIONAL)
+    # Other settings of the task for the demonstrations, as in `demos.task.size=8`.
+    task: dict[str, Any] = field(default_factory=dict)
+    # The modality of the demonstrations. None is the episode's own.
+    modality: str | None = None
+    # How many of the model's tokens of padding the prompt holds.
+    filler: Annotated[int, Ge(0), Le(20_000_000)] = 0
+    # In place of `filler`, pads each episode's prompt to the length that it has at this many shots.
+    pad_to_shots: Annotated[int, Ge(0)] = 0
+    # The padding is unrelated prose, episodes of another task or under another hidden rule, or the
+    # episode's own demonstrations again.
+    filler_kind: Literal["text", "other_task", "other_rule", "repeat"] = "text"
+    # Where the padding stands among the demonstrations.
+    filler_at: Literal["before", "between", "after"] = "before"
+
+    def __post_init__(self) -> None:
+        if self.filler and self.pad_to_shots:
+            raise LmactError("demos.filler and demos.pad_to_shots both set the padding. Give one.")
+        if not self.is_padded:
+            # No padding is one and the same run, whatever its kind and place.
+            object.__setattr__(self, "filler_kind", DemoSettings.filler_kind)
+            object.__setattr__(self, "filler_at", DemoSettings.filler_at)
+
+    @property
+    def is_padded(self) -> bool:
+        return bool(self.filler or self.pad_to_shots)
+
+    @property
+    def look_different(self) -> bool:
+        """Whether the demonstrated observations may have another form than the episode's."""
+        return bool(self.task or self.modality)
+
+
+def without_padding(settings: DemoSettings) -> DemoSettings:
+    return replace(settings, filler=0, pad_to_shots=0)
+
+
+def seed_of_trial(episode_seed: int, trial: int) -> int:
+    return derive_seed(episode_seed, trial, "trial") if trial else episode_seed
 
 
 @dataclass(frozen=True)
@@ -54,6 +102,9 @@ class EpisodeSampler:
     @property
     def most_shots(self) -> int:
         """How many different demonstrations every episode can be shown."""
+        if self._keeps_apart:
+            overlaps = sorted(len(self._overlapping([start])) for start in self._pool_starts)
+            return max(len(self.pool) - sum(overlaps[-self.trials :]), 0)
         starts = None if self.replay else self.pool.evaluation_starts()
         if self._avoids_own_starts:
             starts = [start for start in map(self.pool.start, range(len(self.pool))) if start]
@@ -89,8 +140,10 @@ class EpisodeSampler:
         return derive_seed(self._root, episode, "episode")
 
     def trial_seed(self, episode: int, trial: int) -> int:
-        seed = self.episode_seed(episode)
-        return derive_seed(seed, trial, "trial") if trial else seed
+        return seed_of_trial(self.episode_seed(episode), trial)
+
+    def padding_stream(self, episode: int) -> random.Random:
+        return random_stream(self._root, self._draw_number(episode), "padding")
 
     def hidden_rule(self, episode: int) -> str | None:
         return draw_rule(self.task, self.split, random_stream(self.episode_seed(episode), "rule"))
@@ -127,6 +180,14 @@ class EpisodeSampler:
         if starts := self.pool.evaluation_starts():
             own = {self.start(episode, trial) for trial in range(self.trials)}
             order = [index for index in order if starts[index] not in own]
+        if self._keeps_apart:
+            telling = self._overlapping(self.start(episode, n) for n in range(self.trials))
+            order = [index for index in order if index not in telling]
+            if len(order) < (1 if self.settings.repeat else shots):
+                raise ImpossibleSetting(
+                    f"only {len(order)} demonstrations give away nothing of episode {episode}; "
+                    "use fewer shots"
+                )
         return order[:1] * shots if self.settings.repeat else order[:shots]
 
     def action_names(self, episode: int) -> dict[str, str]:
@@ -156,6 +217,28 @@ class EpisodeSampler:
     def _root(self) -> int | str:
         """What names every random stream, so that training shares none with an evaluation."""
         return f"train {self.seed}" if self.split == "train" else self.seed
+
+    @property
+    def _keeps_apart(self) -> bool:
+        return self.pool.meets_evaluation and not self.replay
+
+    @cached_property
+    def _pool_starts(self) -> list[str]:
+        return [self.pool.start(index) or "" for index in range(len(self.pool))]
+
+    @cached_property
+    def _giving_away(self) -> dict[str, set[int]]:
+        """The demonstrations that give away each thing."""
+        found: dict[str, set[int]] = {}
+        for index, start in enumerate(self._pool_starts):
+            for each in self.task.given_away_by(start):
+                found.setdefault(each, set()).add(index)
+        return found
+
+    def _overlapping(self, starts: Iterable[str]) -> set[int]:
+        """The demonstrations that would give away something of an episode with these starts."""
+        own = (each for start in starts for each in self.task.given_away_by(start))
+        return {index for each in own for index in self._giving_away.get(each, ())}
 
     def _check_training(self) -> None:
         if self.pool.evaluation_starts():

@@ -3,6 +3,7 @@
 import json
 import lzma
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache
@@ -94,29 +95,18 @@ def _read(path: Path, *, whole: bool) -> tuple[PoolHeader, list[Script]]:
         ) from None
 
 
-class ScriptedPool(Pool):
+class ReplayedPool(Pool):
     """Renders each demonstration by playing its script on the real engine."""
 
-    def __init__(self, path: Path, task: Task, modality: str) -> None:
-        self.path = path
-        self.header = read_header(path)
-        self.digest = self.header.digest
-        exact = exact_random_mean(self.header.task, self.digest)
-        chance = self.header.random_mean if exact is None else exact
-        self.baselines = Baselines(chance, self.header.pool_mean)
-        self._file_size = path.stat().st_size
-        self._task = task
-        self._modality = modality
+    # What to tell the user if one no longer replays.
+    remedy: str
+
+    def __init__(self, path: Path, task: Task, modality: str, max_steps: int) -> None:
+        self.path, self._task, self._modality, self._max_steps = path, task, modality, max_steps
 
     @property
-    def scripts(self) -> Sequence[Script]:
-        return _read_once(self.path, self.digest, self._file_size)
-
-    def __len__(self) -> int:
-        return self.header.size
-
-    def id(self, index: int) -> str:
-        return f"{index:04d}"
+    @abstractmethod
+    def scripts(self) -> Sequence[Script]: ...
 
     def length(self, index: int) -> int:
         return len(self.scripts[index].actions)
@@ -129,7 +119,7 @@ class ScriptedPool(Pool):
 
     def legal_actions(self, index: int) -> Sequence[LegalActions]:
         script, legal = self.scripts[index], []
-        with self._task.make_env(self._modality, self._task.max_steps) as env:
+        with self._task.make_env(self._modality, self._max_steps) as env:
             env.reset(seed=script.seed, options={"start": script.start, "replies": script.replies})
             for action in script.actions:
                 legal.append(env.legal_actions())
@@ -140,7 +130,7 @@ class ScriptedPool(Pool):
         script = self.scripts[index]
         steps: list[Step] = []
         score, over = 0.0, False
-        with self._task.make_env(self._modality, self._task.max_steps) as env:
+        with self._task.make_env(self._modality, self._max_steps) as env:
             options = {"start": script.start, "replies": script.replies}
             first, _ = env.reset(seed=script.seed, options=options)
             for action in script.actions:
@@ -155,7 +145,33 @@ class ScriptedPool(Pool):
             raise LmactError(
                 f"Demonstration {self.id(index)} of {self.path} no longer replays: it recorded a "
                 f"return of {script.score:g} in {len(script.actions)} steps, and now gives "
-                f"{score:g} in {len(steps)}. The engine has probably changed. Install the versions "
-                f"in requirements.lock, or make a new pool: lmact demos task={self._task.name}"
+                f"{score:g} in {len(steps)}. {self.remedy}"
             )
         return Demonstration(self.id(index), tuple(steps))
+
+
+class ScriptedPool(ReplayedPool):
+    """A pool's file."""
+
+    def __init__(self, path: Path, task: Task, modality: str) -> None:
+        super().__init__(path, task, modality, task.max_steps)
+        self.header = read_header(path)
+        self.digest = self.header.digest
+        exact = exact_random_mean(self.header.task, self.digest)
+        chance = self.header.random_mean if exact is None else exact
+        self.baselines = Baselines(chance, self.header.pool_mean)
+        self._file_size = path.stat().st_size
+        self.remedy = (
+            "The engine has probably changed. Install the versions in requirements.lock, or make a "
+            f"new pool: lmact demos task={task.name}"
+        )
+
+    @property
+    def scripts(self) -> Sequence[Script]:
+        return _read_once(self.path, self.digest, self._file_size)
+
+    def __len__(self) -> int:
+        return self.header.size
+
+    def id(self, index: int) -> str:
+        return f"{index:04d}"

@@ -86,7 +86,7 @@ def _open_users_pool(
         return open_dataset(dataset, task, progress)
     pool = ScriptedPool(path, task, modality)
     # A pool of other code or an older version is good if it replays, as each demonstration must.
-    made_for, wanted = _without_code(pool.header.task), _without_code(task.identity())
+    made_for, wanted = without_code(pool.header.task), without_code(task.identity())
     version = wanted["version"]
     if made_for | {"version": version} != wanted or made_for.get("version", 1) > version:
         raise ImpossibleSetting(f"{path} was made for {made_for}, not {wanted}")
@@ -108,9 +108,9 @@ def _open_users_pool(
     return pool
 
 
-def _without_code(identity: dict[str, Any]) -> dict[str, Any]:
+def without_code(identity: dict[str, Any]) -> dict[str, Any]:
     return {
-        key: _without_code(value) if isinstance(value, dict) else value
+        key: without_code(value) if isinstance(value, dict) else value
         for key, value in identity.items()
         if key != CODE
     }

@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 
 from lmact.code import fixed_code
 from lmact.demos.making import Progress, no_progress
-from lmact.demos.sources import open_pool
 from lmact.errors import ImpossibleSetting, LmactError
 from lmact.jobs import Job
 from lmact.launch.best_prompt import with_best_prompt
+from lmact.launch.demonstrations import check_borrowed, check_padding
 from lmact.launch.sizing import check_precision, check_prices, sized
 from lmact.results.folder import RunFolder
 from lmact.run.changes import StoredRuns
 from lmact.run.dry_run import DryRun
 from lmact.run.finetuning import check_training
+from lmact.run.pools import open_demonstrations
 from lmact.run.spec import RunSpec
 from lmact.system import cache_dir
 
@@ -69,17 +70,21 @@ def make_job(spec: RunSpec, progress: Progress = no_progress) -> Job:
     try:
         spec = replace(spec, modality=spec.task.resolve_modality(spec.modality))
         spec.check()
-        pool = open_pool(spec.task, spec.modality, spec.demos, progress)
+        pool = open_demonstrations(spec, progress)
         spec = replace(spec, pool=pool, task=pool.adapt(spec.task))
         if spec.best_prompt:
             spec = with_best_prompt(spec)
         spec.sampler.check(spec.shots)
+        check_borrowed(spec)
+        if not spec.most_shots or not spec.policy.shows_padding:
+            check_padding(spec)
         if spec.most_shots:
             most = DryRun(replace(spec)).most_shots() or 0
             if most and spec.policy.most_shown is None:
                 most = 1 << (most.bit_length() - 1)
             spec = replace(spec, shots=most)
             spec.sampler.check(most)
+            check_padding(spec)
         spec.check()
         check_training(spec)
     except ImpossibleSetting as error:

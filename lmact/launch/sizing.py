@@ -41,6 +41,8 @@ def sized(job: Job, most_shots: dict[str, int | None], *, every: bool) -> Job:
         price = EpisodeCost.of(replace(spec), plan) if job.caps else None
         return replace(job, plan=plan, largest=largest, forecast=forecast, episode_cost=price)
     already = f"already at shots={too_many}, " if too_many < spec.shots else ""
+    if spec.demos.is_padded:
+        already += "with the padding, "
     remedy = (
         "no shot count fits" if job.most_shots is None else f"at most shots={job.most_shots} fit"
     )

@@ -12,6 +12,7 @@ from lmact.errors import LmactError
 from lmact.identity import identify
 from lmact.models.base import Model
 from lmact.prompts.builder import PromptBuilder, PromptSettings
+from lmact.prompts.padding import Padding
 from lmact.prompts.tools import ToolFault
 from lmact.tasks.base import Task
 
@@ -37,6 +38,7 @@ class Briefing:
         prompts: Builds the benchmark's prompt, with the run's `prompt.*` settings.
         ask: Calls one of the policy's models.
         rng: The policy's own random stream. Draw all chance from it, so that resuming works.
+        padding: What `demos.filler` adds to the prompt. `Method.request` shows it.
     """
 
     task: Task
@@ -45,6 +47,7 @@ class Briefing:
     prompts: PromptBuilder
     ask: Ask
     rng: random.Random
+    padding: Padding = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,6 +149,10 @@ class Policy(ABC):
     one_draw: ClassVar[bool] = False
     # If False, settings with several trials are skipped.
     uses_trials: ClassVar[bool] = True
+    # If False, settings with padding are skipped.
+    shows_padding: ClassVar[bool] = False
+    # If True, settings are skipped whose demonstrations have another form than the episode.
+    compares_observations: ClassVar[bool] = False
 
     @abstractmethod
     def begin(self, briefing: Briefing) -> Actor:

@@ -42,6 +42,8 @@ class Expert(SimplePolicy):
 class Nearest(Policy):
     """Copies the action of the closest demonstrated observation, even where it is not legal."""
 
+    compares_observations = True
+
     def begin(self, briefing: Briefing) -> Actor:
         nearest = NearestSteps(briefing.task, briefing.modality, briefing.demonstrations)
 

@@ -33,6 +33,7 @@ class Finetune(Method):
     history: Annotated[int, Ge(0)] | None = field(default=None, metadata=first_default(0))
 
     one_draw = True
+    compares_observations = True
     uses_trials = False
 
     @property

@@ -30,6 +30,8 @@ class InContext(Method):
     # played, whether it is legal or not.
     votes: Annotated[int, Ge(1), Le(100)] = 1
 
+    shows_padding = True
+
     @property
     def reads_rewards(self) -> bool:
         return self.order == "return"

@@ -104,6 +104,7 @@ class Method(Policy):
             past_trials=turn.past_trials,
             history_limit=self.history,
             temperature=temperature,
+            padding=briefing.padding,
         )
 
     @staticmethod

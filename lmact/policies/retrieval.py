@@ -33,6 +33,8 @@ class Retrieval(Method):
     pick: Literal["nearest", "random", "farthest"] = "nearest"
     history: Annotated[int, Ge(0)] | None = field(default=None, metadata=first_default(0))
 
+    compares_observations = True
+
     @property
     def most_shown(self) -> int:
         return self.k

@@ -1,7 +1,7 @@
 """Builds the benchmark's prompt from demonstrations and the episode so far."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Literal, Protocol
@@ -186,8 +186,16 @@ class PromptBuilder:
     """Builds one run's requests and reads their replies. Each passage is made only once."""
 
     def __init__(
-        self, settings: PromptSettings, layout: Layout, rules: str | None = None, trials: int = 1
+        self,
+        settings: PromptSettings,
+        layout: Layout,
+        rules: str | None = None,
+        trials: int = 1,
+        demonstration_layout: Layout | None = None,
     ) -> None:
+        other = demonstration_layout if demonstration_layout != layout else None
+        # Lays out the demonstrations, where their modality has another layout than the episode's.
+        self._other_layout = PromptBuilder(settings, other) if other else None
         self.settings = settings
         # Set by a dry run for the steps that it does not measure: prompts then leave out the
         # demonstrations and the episode so far.
@@ -230,6 +238,7 @@ class PromptBuilder:
         past_trials: Sequence[Trial] = (),
         history_limit: int | None = None,
         temperature: float | None = None,
+        padding: Mapping[int, Passage] | None = None,
     ) -> Request:
         """What to ask `model` for its action in `observation`, in the form that it needs.
 
@@ -245,15 +254,18 @@ class PromptBuilder:
             past_trials: The episode's earlier attempts.
             history_limit: Shows only this many of the latest steps of both.
             temperature: Replaces the model's own.
+            padding: Passages to show, each after this many of the demonstrations.
         """
         self.settings.check_model(model)
         self.settings.check_history(history_limit)
         self.has_built = True
         if self.skimming:
-            demonstrations, history, past_trials = (), (), ()
+            demonstrations, history, past_trials, padding = (), (), (), None
         few_shot = not all(isinstance(each, Trial) for each in demonstrations)
         episodes = list(takewhile(_is_experts_episode, demonstrations))
         shown = list(map(self._laid_out, episodes))
+        for place in sorted(padding := padding or {}, reverse=True):
+            shown.insert(place, padding[place])
         changing = list(map(self._laid_out, demonstrations[len(episodes) :]))
         advice = [_paragraph(notes)] if notes else []
         frozen = [self._preambles[few_shot], *shown, *advice]
@@ -305,6 +317,8 @@ class PromptBuilder:
 
     def demonstration(self, demonstration: Demonstration | Step) -> Passage:
         """An episode or a single step as the user's text, whatever the layout."""
+        if self._other_layout and not isinstance(demonstration, Trial):
+            return self._other_layout.demonstration(demonstration)
         if isinstance(demonstration, Step):
             return passage([*self._step(demonstration, True), self._wording["episode_end"]])
         if demonstration not in self._passages:
@@ -367,6 +381,8 @@ class PromptBuilder:
         if isinstance(demonstration, Trial):
             steps = (part for step in demonstration.steps for part in self.past_step(step).parts)
             return passage([self._wording["own_experience"], *steps, self._wording["episode_end"]])
+        if self._other_layout:
+            return self._other_layout._laid_out(demonstration)
         if not self._in_turns:
             return self.demonstration(demonstration)
         if isinstance(demonstration, Step):

@@ -63,6 +63,10 @@ class Finding:
     def among(self, findings: int) -> "Finding":
         return replace(self, effect=self.effect.among(findings * self.choices))
 
+    def follow_ups(self) -> list["Finding"]:
+        """What is tested only once this one has its verdict, with a correction of its own."""
+        return []
+
     @property
     def verdict(self) -> str:
         return self.effect.verdict

@@ -6,12 +6,18 @@ from lmact.reporting.finding import Finding, Question
 from lmact.reporting.formats import visible
 from lmact.reporting.grouping import group_runs
 from lmact.reporting.pooling import TaskVariant
-from lmact.reporting.questions import experience, learning, swept, training
+from lmact.reporting.questions import experience, interference, learning, swept, training
 from lmact.results.schema import Summary
 
 # In the order of the pages. A question that is listed here gets its share of the 5%, its sentences
 # on the pages and in the terminal, its figures, and its rows in findings.csv and the LaTeX table.
-QUESTIONS = (training.QUESTION, swept.QUESTION, learning.QUESTION, experience.QUESTION)
+QUESTIONS = (
+    training.QUESTION,
+    interference.QUESTION,
+    swept.QUESTION,
+    learning.QUESTION,
+    experience.QUESTION,
+)
 
 
 def answers(task: TaskVariant) -> dict[Question, list[Finding]]:
@@ -23,7 +29,12 @@ def answers(task: TaskVariant) -> dict[Question, list[Finding]]:
     # Where entrants are compared, the first page also quotes the tables that have the other half.
     parts = 2 * task.quoted if task.has_rivals else max(task.quoted, 2)
     tests = parts * sum(map(len, found.values()))
-    return {question: [each.among(tests) for each in own] for question, own in found.items() if own}
+    corrected = {question: [each.among(tests) for each in own] for question, own in found.items()}
+    return {
+        question: [part for each in own for part in (each, *each.follow_ups())]
+        for question, own in corrected.items()
+        if own
+    }
 
 
 def findings(task: TaskVariant) -> list[Finding]:

@@ -22,7 +22,8 @@ _Summary: TypeAlias = Mapping[str, Any]
 
 # These have figures and tests of their own.
 OWN_AXES = ("shots", "trials")
-_NO_AXES = (*OWN_AXES, "seed", "task.version", "model.version", "method.version")
+_VERSIONS = ("task.version", "model.version", "method.version")
+_NO_AXES = (*OWN_AXES, *_VERSIONS, "seed", "demos.pad_to_shots")
 # Values of which the largest is this many times the smallest are spaced by their logarithm.
 _WIDE = 8
 

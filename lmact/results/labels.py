@@ -27,6 +27,9 @@ _IN_WORDS = {
     "prompt.reading": "{} reading",
     "prompt.answer": "answers by {} call",
     "demos.filler": "{:,} tokens of padding",
+    "demos.pad_to_shots": "as long as {:,} shots",
+    "demos.modality": "demonstrations as {}",
+    "demos.min_score": "demonstrations that score {:g} or more",
     "demos.filler_kind": "padded with {}",
     "demos.filler_at": "padding {} the demonstrations",
     "model.adapter": "with adapter {}",
@@ -39,6 +42,7 @@ _VALUES_IN_WORDS = {
     ("prompt.answer", "text"): "answers in text",
     ("demos.filler_kind", "other_task"): "padded with another task",
     ("demos.filler_kind", "other_rule"): "padded with another rule",
+    ("demos.filler_kind", "repeat"): "padded by repeating",
     ("split", "unseen"): "held-out rules",
     ("split", "train"): "training starts",
 }

@@ -1,13 +1,16 @@
 """Replays a journal through its task and measures each action that the policy itself chose."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing
 
-from lmact.core import Step
+from lmact.core import Demonstration, Step
 from lmact.errors import LmactError
 from lmact.policies.base import Decision
 from lmact.policies.baselines import NearestSteps, as_prompted, own_steps
 from lmact.results.folder import RunFolder
+from lmact.results.interference import COPIED_COMMONEST, DEMONSTRATED_COMMONEST
 from lmact.results.journal import Header, Journal, Move
 from lmact.results.summary import READABLE
 from lmact.run.episode_env import RecordedEnv, Trials, open_env
@@ -28,8 +31,11 @@ def diagnose_episode(spec: RunSpec, folder: RunFolder, episode: int) -> list[dic
         _note_readable(spec, header, journal, measures)
     if spec.task.ideal_learner(()) and spec.prompt.past_actions and not header.action_names:
         _note_ideal(spec, folder, journal, measures)
-    if spec.shots and spec.policy.reads_demonstrations:
-        nearest = NearestSteps(spec.task, spec.modality, spec.demonstrations(episode))
+    if not (spec.shots and spec.policy.reads_demonstrations):
+        return measures
+    _note_commonest(demonstrations := spec.demonstrations(episode), journal, measures)
+    if not spec.demos.look_different:
+        nearest = NearestSteps(spec.task, spec.modality, demonstrations)
         for step, move, seen in zip(measures, journal.moves, journal.observations(), strict=False):
             if move.illegal is None:
                 step["copied_nearest"] = float(move.proposed in nearest.actions(folder.load(seen)))
@@ -39,6 +45,24 @@ def diagnose_episode(spec: RunSpec, folder: RunFolder, episode: int) -> list[dic
             shown = any(step.observation == start for step in nearest.steps)
             measures[0]["start_in_demonstration"] = float(shown)
     return measures
+
+
+def lacks_measures(steps: Sequence[dict[str, float]]) -> bool:
+    """Whether an episode was diagnosed by a release that did not yet count the commonest action."""
+    return any("copied_nearest" in step and COPIED_COMMONEST not in step for step in steps)
+
+
+def _note_commonest(
+    shown: Sequence[Demonstration], journal: Journal, measures: list[dict[str, float]]
+) -> None:
+    """Actions that tie for commonest share the one count, so that ties do not raise the mean."""
+    counts = Counter(step.action for each in shown for step in each.steps)
+    most = max(counts.values())
+    commonest = {action for action, count in counts.items() if count == most}
+    for step, move in zip(measures, journal.moves, strict=True):
+        if move.illegal is None:
+            step[COPIED_COMMONEST] = (move.proposed in commonest) / len(commonest)
+            step[DEMONSTRATED_COMMONEST] = most / counts.total()
 
 
 def _note_readable(

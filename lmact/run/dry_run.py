@@ -212,6 +212,7 @@ class DryRun:
         return asked, self._step + 1
 
     def _demonstration_lengths(self, shots: int) -> list[int]:
+        shots = max(shots, self._spec.demos.pad_to_shots)
         return [sum(length for length, _ in drawn) for drawn in self._lengths_drawn(shots)]
 
     def _lengths_drawn(self, shots: int) -> Iterator[list[tuple[int, int]]]:

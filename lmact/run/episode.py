@@ -57,10 +57,11 @@ class Episode:
             calls = EpisodeCalls(context.calls, writer, path, seed, spec.max_steps * spec.trials)
             cleanup.push_async_callback(lambda: calls.finish(abandon=context.stop.abandoned))
             demonstrations = await self._demonstrations()
+            padding = await context.on_engine(partial(spec.padding, number, demonstrations))
             env = await context.on_engine(partial(_JournaledEnv, context, number, writer))
             cleanup.push_async_callback(context.on_engine, env.close)
             rollout = Rollout(spec, number, env, context.prompts)
-            act = rollout.actor(calls, demonstrations)
+            act = rollout.actor(calls, demonstrations, padding)
             context.stop.check()
             async for _ in rollout.run(act, context.on_engine):
                 move = writer.journal.moves[calls.step]

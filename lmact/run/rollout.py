@@ -11,6 +11,7 @@ from lmact.models.base import Model
 from lmact.policies.base import Actor, Ask, Briefing, Decision, Policy, Preparation, Turn
 from lmact.policies.checks import checked_actor
 from lmact.prompts.builder import PromptBuilder
+from lmact.prompts.padding import Padding
 from lmact.run.episode_env import EpisodeEnv, Outcome, open_env
 from lmact.run.experience import Experience
 from lmact.run.spec import RunSpec
@@ -59,7 +60,10 @@ class Rollout:
         return self._experience.steps
 
     def briefing(
-        self, ask: Ask = _no_model, demonstrations: Sequence[Demonstration] | None = None
+        self,
+        ask: Ask = _no_model,
+        demonstrations: Sequence[Demonstration] | None = None,
+        padding: Padding | None = None,
     ) -> Briefing:
         """What a policy is told, with the episode's own demonstrations unless others are given."""
         spec = self.spec
@@ -73,13 +77,17 @@ class Rollout:
             prompts=self._prompts,
             ask=ask,
             rng=random_stream(self._seed, "policy"),
+            padding=spec.padding(self.episode, demonstrations) if padding is None else padding,
         )
 
     def actor(
-        self, ask: Ask = _no_model, demonstrations: Sequence[Demonstration] | None = None
+        self,
+        ask: Ask = _no_model,
+        demonstrations: Sequence[Demonstration] | None = None,
+        padding: Padding | None = None,
     ) -> Actor:
         """Begins the run's policy, whose requests go to `ask`."""
-        return checked_actor(self.spec.policy, self.briefing(ask, demonstrations))
+        return checked_actor(self.spec.policy, self.briefing(ask, demonstrations, padding))
 
     def turn(self) -> Turn:
         env = self.env

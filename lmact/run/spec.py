@@ -15,11 +15,13 @@ from lmact.demos.pool import EmptyPool, Pool
 from lmact.demos.sampling import DemoSettings, EpisodeSampler
 from lmact.errors import ImpossibleSetting, redact_tree
 from lmact.identity import identify, released_default
+from lmact.models.base import Model
 from lmact.policies.base import Policy
 from lmact.policies.baselines import Ideal
 from lmact.policies.checks import checked_models
-from lmact.policies.method import DEFAULT_METHOD, Method, method_of
+from lmact.policies.method import AGENT, DEFAULT_METHOD, Method, method_of
 from lmact.prompts.builder import PromptBuilder, PromptSettings
+from lmact.prompts.padding import Padder, Padding
 from lmact.results.folder import RunFolder
 from lmact.results.labels import flatten
 from lmact.results.schema import RunDescription
@@ -202,7 +204,12 @@ class RunSpec(Options):
 
     def prompt_builder(self) -> PromptBuilder:
         layout = self.task.modalities[self.modality]
-        return PromptBuilder(self.effective_prompt, layout, self.task.rules, self.trials)
+        shown = self.task.modalities[self.demonstration_modality]
+        return PromptBuilder(self.effective_prompt, layout, self.task.rules, self.trials, shown)
+
+    @property
+    def demonstration_modality(self) -> str:
+        return self.task.resolve_modality(self.demos.modality or self.modality)
 
     def demonstration(self, episode: int, index: int) -> Demonstration:
         """The one at this position in the pool, under the episode's hidden rule if it has one."""
@@ -215,9 +222,25 @@ class RunSpec(Options):
         played = [cached_demonstration(pool, self._look, index) for index in drawn]
         return self.sampler.as_shown(episode, played)
 
+    def padding(self, episode: int, shown: Sequence[Demonstration]) -> Padding:
+        """What the episode's prompts hold beside the demonstrations that are `shown`."""
+        if not self.demos.is_padded:
+            return {}
+        longer = self.demonstrations(episode, self.demos.pad_to_shots)
+        return self._padder.padding(episode, shown, longer)
+
+    @property
+    def padded_model(self) -> Model:
+        return self.policy.models()[AGENT]
+
+    @cached_property
+    def _padder(self) -> Padder:
+        count = self.padded_model.count_tokens
+        return Padder(self.sampler, self.demonstration_modality, self.prompt_builder(), count)
+
     @cached_property
     def _look(self) -> str:
-        return digest([self.task.identity(), self.modality])
+        return digest([self.task.identity(), self.demonstration_modality, repr(self.demos.task)])
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -230,6 +253,9 @@ class RunSpec(Options):
         # `demos.resample` changes nothing for a policy that takes one draw.
         demos = replace(self.demos, resample=True) if self.policy.one_draw else self.demos
         prompt = self.effective_prompt
+        wording = prompt.wording_in_use(layout, self.trials)
+        if shown := self.task.modalities.get(self.demos.modality or ""):
+            wording |= prompt.wording_in_use(shown, self.trials)
         optional = {
             "method": self._method_identity(),
             "engine": self.task.engine_version(),
@@ -248,7 +274,7 @@ class RunSpec(Options):
             "modality": self.modality,
             "shots": self.shots,
             "pool": self.pool.digest,
-            "wording": digest(prompt.wording_in_use(layout, self.trials)),
+            "wording": digest(wording),
             **{key: value for key, value in optional.items() if value},
         }
 
@@ -323,6 +349,8 @@ class RunSpec(Options):
             settings["prompt.reading"] = self.prompt.reading
         prompt = {} if self.prompt.name == "plain" else {"prompt": self.prompt.name}
         path = {"demos.path": self.demos.path.name} if self.demos.path else {}
+        if self.demos.min_score is not None:
+            settings["demos.min_score"] = self.demos.min_score
         return {**self._method_label(), **self.changed, **prompt, **path, **settings}
 
     def _policy_in_words(self) -> str:

@@ -45,7 +45,7 @@ class TaughtSetting:
     def demonstrates(self) -> bool:
         """Whether the actions in the demonstrations are the teacher's own too."""
         demos = self.spec.demos
-        is_altered = demos.path or demos.noise or demos.shuffle_actions
+        is_altered = demos.path or demos.noise or demos.shuffle_actions or demos.is_padded
         return isinstance(self.teacher, Expert) and not is_altered
 
     def episodes(self, most: int) -> Iterator[tuple[int, list[Label]]]:

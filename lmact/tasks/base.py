@@ -3,7 +3,7 @@
 import io
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, TypeAlias, overload
@@ -99,6 +99,13 @@ class Task(ABC):
                 "the task `pool_starts` or `training_start`"
             )
         return rng.choice(starts)
+
+    def given_away_by(self, start: str) -> Collection[str]:
+        """What an episode from `start` gives away, by default just the start.
+
+        An episode is shown no stored episode with which it has any of this in common.
+        """
+        return (start,)
 
     @property
     def pool_size(self) -> int:

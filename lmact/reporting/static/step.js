@@ -14,6 +14,9 @@ const YES_OR_NO = new Map([
   ["blunder", [null, "blunder", "warn"]],
   ["agrees_with_ideal", ["unlike the ideal learner", "as the ideal learner", "better"]],
   ["start_in_demonstration", [null, "a demonstration shows this start", ""]],
+  ["copied_commonest", [null, "the commonest demonstrated action", ""]],
+  // The same at every step.
+  ["demonstrated_commonest", [null, null, ""]],
   ["copied_nearest", [null, "as in the nearest demonstration", ""]],
 ]);
 const NOTE_TITLES = new Map([["outline", "The coach's outline"], ["description", "Description of the frame"], ["retrieved", "What was retrieved and shown, the nearest last"]]);
@@ -184,7 +187,7 @@ function moveView(run, episode, { trial, step, move }) {
 function measureView([key, value]) {
   if (!YES_OR_NO.has(key)) return [tag(`${visible(key).replaceAll("_", " ")} ${rounded(value)}`)];
   const [no, yes, tone] = YES_OR_NO.get(key);
-  return value ? [tag(yes, tone)] : no ? [tag(no)] : [];
+  return value && yes ? [tag(yes, tone)] : no ? [tag(no)] : [];
 }
 
 function notesView(notes, when) {

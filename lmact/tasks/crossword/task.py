@@ -17,6 +17,7 @@ from lmact.identity import OPERATIONAL
 from lmact.tasks.base import ArchiveLayout, Layout, Task
 from lmact.tasks.crossword.clue_file import read_clue_file
 from lmact.tasks.crossword.env import CrosswordEnv
+from lmact.tasks.crossword.puzzle import parse_puzzle
 from lmact.tasks.crossword.starts import puzzles
 from lmact.tasks.crossword.words import LONGEST_WORD, ClueList, WordList, legal_words, shipped_clues
 
@@ -71,6 +72,9 @@ class Crossword(Task):
 
     def pool_starts(self) -> Sequence[str]:
         return puzzles(self.clue_list, self.size).starts("pool")
+
+    def given_away_by(self, start: str) -> list[str]:
+        return [entry.word for entry in parse_puzzle(start).entries.values()]
 
     def check(self) -> None:
         if self.clues is not None:
