@@ -24,7 +24,7 @@ SECTIONS = {
         conversations.conversations,
         *(precision.precision, forecasts.forecasts),
         *(speed.wall, speed.cpu, speed.memory, speed.disk, speed.start),
-        *(library.library, environment.environment),
+        *(library.library, environment.environment, interference.interference),
         *(local.local, servers.server, tree.tree),
     )
 }
