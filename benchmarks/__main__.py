@@ -14,6 +14,7 @@ from benchmarks import (
     precision,
     servers,
     speed,
+    training,
     tree,
 )
 
@@ -25,7 +26,7 @@ SECTIONS = {
         *(precision.precision, forecasts.forecasts),
         *(speed.wall, speed.cpu, speed.memory, speed.disk, speed.start),
         *(library.library, environment.environment, interference.interference),
-        *(local.local, servers.server, tree.tree),
+        *(local.local, servers.server, tree.tree, training.training),
     )
 }
 

@@ -43,4 +43,4 @@ def test_the_table_gives_the_score_by_trial_the_gain_and_the_findings(run):
     row = re.search(r"^trials=2 +0 +12 +(\S+) (\S+) +(\S+) +\S+ to \S+ +\S+ +(\S+) ", said, re.M)
     first, second, score, gain = map(float, row.groups())
     assert first < second == score and gain > 0.5
-    assert f"gains from remembering its trials: +{gain:.2f}" in said
+    assert f"gains from remembering its trials: {gain:+.0%} of the gap" in said
