@@ -25,7 +25,7 @@ validation:
 nav:
   - Start: [index.md, tutorial.md, python.md]
   - Tasks: [benchmark.md, tasks.md, hidden-rules.md, more-tasks.md]
-  - Learning: [prompts.md, methods.md, demonstrations.md, diagnosis.md, interference.md, training.md, environments.md, lookalike.md]
+  - Learning: [prompts.md, methods.md, demonstrations.md, diagnosis.md, training.md, environments.md, lookalike.md]
   - Running: [sweeps.md, models.md, local-models.md, cost.md, resuming.md, cluster.md]
   - Results: [results.md, report.md, statistics.md]
   - Extending: [extending.md]

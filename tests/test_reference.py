@@ -49,7 +49,6 @@ def test_the_committed_reference_is_what_the_source_gives():
     assert committed == pages(), "Run `python -m scripts.make_reference`."
 
 
-@pytest.mark.xfail(reason="some fields have no comment yet")
 def test_every_key_has_a_description():
     assert sorted({key.name for key in all_keys() if not key.description}) == []
 

@@ -32,35 +32,35 @@ _START_DRAWS = 20
 class DemoSettings:
     """The `demos.*` settings."""
 
-    # A pool, a stored run, the authors' archive or a Minari dataset to take demonstrations from.
-    # It counts in a run's identity by the demonstrations that it gives.
+    # The demonstrations come from this pool, stored run, authors' archive or Minari dataset, which
+    # counts in a run's identity by the demonstrations that it gives.
     path: Path | None = field(default=None, metadata=OPERATIONAL)
-    # Translates the action names of the authors' archive into the task's.
+    # This translates the action names of the authors' archive into the task's.
     action_map: dict[str, str] = field(default_factory=dict)
     # If false, all episodes share one draw of demonstrations and of padding.
     resample: bool = True
-    # Shows the first demonstration `shots` times.
+    # If true, the first demonstration is shown `shots` times.
     repeat: bool = False
-    # Shuffles the actions across all the demonstrations that are shown.
+    # If true, the actions are shuffled across all the demonstrations that are shown.
     shuffle_actions: bool = False
-    # Gives every action another's name, in the demonstrations and in play.
+    # If true, every action takes another's name, in the demonstrations and in play.
     permute_actions: bool = False
-    # The share of steps in which the expert takes a random legal action.
+    # The expert takes a random legal action in this share of the demonstrated steps.
     noise: Annotated[float, Ge(0), Le(1)] = 0.0
-    # The lowest score of a stored run's episodes that are shown. None takes them all.
+    # A stored run's episodes are shown only if they score at least this, or always if it is None.
     min_score: float | None = field(default=None, metadata=OPERATIONAL)
-    # Other settings of the task for the demonstrations, as in `demos.task.size=8`.
+    # The demonstrations are played with these settings of the task, as in `demos.task.size=8`.
     task: dict[str, Any] = field(default_factory=dict)
-    # The modality of the demonstrations. None is the episode's own.
+    # The demonstrations are shown in this modality, or in the episode's own if it is None.
     modality: str | None = None
-    # How many of the model's tokens of padding the prompt holds.
+    # The prompt is padded with this many of the model's tokens.
     filler: Annotated[int, Ge(0), Le(20_000_000)] = 0
-    # In place of `filler`, pads each episode's prompt to the length that it has at this many shots.
+    # In place of `filler`, each prompt is padded to the length that it has at this many shots.
     pad_to_shots: Annotated[int, Ge(0)] = 0
     # The padding is unrelated prose, episodes of another task or under another hidden rule, or the
     # episode's own demonstrations again.
     filler_kind: Literal["text", "other_task", "other_rule", "repeat"] = "text"
-    # Where the padding stands among the demonstrations.
+    # The padding stands before the demonstrations, evenly between them, or after them.
     filler_at: Literal["before", "between", "after"] = "before"
 
     def __post_init__(self) -> None:

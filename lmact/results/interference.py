@@ -1,4 +1,4 @@
-"""Takes apart a drop in score from few shots to many. docs/interference.md gives the reasoning."""
+"""Takes apart a drop in score from few shots to many. docs/diagnosis.md gives the reasoning."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -50,11 +50,11 @@ class ArchiveLayout:
 class Task(ABC):
     """A game and its settings. Subclass it as a frozen dataclass that is cheap to construct.
 
-    Its fields are its config keys under `task`, and `name` names its folder of results. Without
-    one, the class names it. A *start* is a text from which the environment can set up an episode,
-    such as a board or a seed.
+    Its fields are its config keys under `task`. A *start* is a text from which the environment can
+    set up an episode, such as a board or a seed.
     """
 
+    # The name of the task's folder of results, which by default comes from its class.
     name: str = ""
 
     # Raised whenever the same settings would give other results.
