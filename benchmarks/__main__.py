@@ -9,6 +9,7 @@ from benchmarks import (
     costs,
     environment,
     forecasts,
+    interference,
     library,
     local,
     precision,
