@@ -1,6 +1,5 @@
 """Hydra's config groups: which presets there are, and what they compose to."""
 
-import pickle
 import re
 import sys
 from collections.abc import Iterator
@@ -55,7 +54,7 @@ class _Composer:
             hydra.initialize_config_dir(str(CONF), "lmact", version_base="1.3")
             self.loader = GlobalHydra.instance().config_loader()
         self.options: dict[str, list[str]] = {}
-        self.composed: dict[tuple[str, ...], tuple[DictConfig, bytes]] = {}
+        self.composed: dict[tuple[str, ...], tuple[DictConfig, Any]] = {}
 
 
 @lru_cache(maxsize=1)
@@ -153,7 +152,9 @@ class Presets:
 
     def tree(self, overrides: Overrides, name: str = "") -> dict[str, Any]:
         """A copy of that config as plain data, with interpolations not yet resolved."""
-        return cast(dict[str, Any], pickle.loads(self._compose(overrides, name)[1]))
+        return cast(
+            dict[str, Any], map_leaves(lambda leaf: leaf, self._compose(overrides, name)[1])
+        )
 
     def resolve(self, values: dict[str, Any], composed: DictConfig) -> dict[str, Any]:
         """Resolves a job's settings, which may refer to the `hydra` node of `composed`."""
@@ -187,7 +188,7 @@ class Presets:
         OmegaConf.copy_cache(config, self.resolver_cache)
         return cast(dict[str, Any], map_leaves(lambda leaf: objects.get(leaf, leaf), resolved))
 
-    def _compose(self, overrides: Overrides, name: str) -> tuple[DictConfig, bytes]:
+    def _compose(self, overrides: Overrides, name: str) -> tuple[DictConfig, Any]:
         name, words = name or self.arguments.config_name, self.words(overrides)
         if (key := (name, *sorted(words))) not in self._composer.composed:
             with explaining(" ".join(words) or f"{name}.yaml", ValueError, KeyError):
@@ -196,8 +197,7 @@ class Presets:
             for group, field in (("task", "name"), ("model", "name"), ("method", "preset")):
                 if isinstance(tree.get(group), dict):
                     tree[group].setdefault(field, config.hydra.runtime.choices.get(group))
-            # Unpickling is the quickest way to a deep copy.
-            self._composer.composed[key] = config, pickle.dumps(tree)
+            self._composer.composed[key] = config, tree
         return self._composer.composed[key]
 
 
