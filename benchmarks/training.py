@@ -18,6 +18,7 @@ from lmact.runs import Run
 
 _SHARED = "model=smollm-base seed=7 wandb.mode=disabled"
 _MOST_CPU_MINUTES = 40
+_EPISODES = 100
 _BANDIT = "task=bandit task.steps=4 split=test"
 _FIGURE = "cue-text-trials.png"
 
@@ -58,10 +59,10 @@ TARGETS = {
 def training(tasks: Sequence[str] = (*TARGETS,)) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         for name in (each for each in TARGETS if each in tasks):
-            yield from _measured(name, Path(folder), 100)
+            yield from _measured(name, Path(folder), _EPISODES, _EPISODES)
 
 
-def _measured(name: str, folder: Path, episodes: int) -> Iterator[Row]:
+def _measured(name: str, folder: Path, episodes: int, others: int) -> Iterator[Row]:
     target, adapter = TARGETS[name], folder / "adapters" / name
     words = f"{_SHARED} {target.setting}".split()
     minutes = train(words, teacher=target.teacher, out=adapter)["cpu_seconds"] / 60
@@ -72,11 +73,14 @@ def _measured(name: str, folder: Path, episodes: int) -> Iterator[Row]:
     run = lmact.evaluate(words)
     holds = run["score_mean"] >= target.least
     yield Row(f"{name}: trained", _score(run), f"at least {target.least}", holds)
-    for other, change in target.others.items():
-        yield Row(f"{name}: {other}", _score(lmact.evaluate([*words, *change.split()])))
     if target.setting.startswith("task=cue"):
         plain = [each for each in words if not each.startswith("model")]
         yield Row(f"{name}: ideal", _score(lmact.evaluate([*plain, "model=ideal"])))
+    for other, change in target.others.items():
+        yield Row(
+            f"{name}: {other}",
+            _score(lmact.evaluate([*words, f"episodes={others}", *change.split()])),
+        )
 
 
 def _score(run: Run) -> str:
@@ -89,11 +93,12 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.training", description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", choices=TARGETS, default=[*TARGETS])
-    parser.add_argument("--episodes", type=int, default=100)
+    parser.add_argument("--episodes", type=int, default=_EPISODES)
+    parser.add_argument("--others", type=int, default=_EPISODES, help="episodes of other runs")
     parser.add_argument("--figure", type=Path, help="where to put the figure of the cue target")
     arguments, missed = parser.parse_args(), False
     for name in arguments.only:
-        for row in _measured(name, arguments.folder, arguments.episodes):
+        for row in _measured(name, arguments.folder, arguments.episodes, arguments.others):
             print(f"| {row.measure} | {row.figure} | {row.target} |", flush=True)
             missed |= row.holds is False
     if arguments.figure:
