@@ -12,6 +12,8 @@ VERSION = "0.1.0"
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel holds conf/ inside the package, and a checkout beside it.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+# What `lmact train` keeps beside an adapter: the record of its finished training, and its losses.
+TRAINING_RECORD, TRAINING_PROGRESS = "training.json", "progress.json"
 
 
 def cache_dir() -> Path:

@@ -8,9 +8,8 @@ from typing import Any, NotRequired, TypeVar
 from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
-from lmact.models.local.adapter import PROGRESS, RECORD
 from lmact.results.journal import check_format
-from lmact.system import write_atomically
+from lmact.system import TRAINING_PROGRESS, TRAINING_RECORD, write_atomically
 
 FORMAT_VERSION = 1
 _MET = "seen.json"
@@ -86,11 +85,11 @@ def seen_in_words(runs: Sequence[Seen]) -> str:
 
 
 def write_training(folder: Path, training: Training) -> None:
-    _write(folder / RECORD, training)
+    _write(folder / TRAINING_RECORD, training)
 
 
 def read_training(folder: Path) -> Training | None:
-    return _read(folder / RECORD, _TRAINING)
+    return _read(folder / TRAINING_RECORD, _TRAINING)
 
 
 def write_met(folder: Path, met: list[Met]) -> None:
@@ -103,11 +102,11 @@ def read_met(folder: Path) -> list[Met] | None:
 
 
 def write_progress(folder: Path, progress: Progress) -> None:
-    _write(folder / PROGRESS, progress)
+    _write(folder / TRAINING_PROGRESS, progress)
 
 
 def read_progress(folder: Path) -> Progress | None:
-    return _read(folder / PROGRESS, _PROGRESS)
+    return _read(folder / TRAINING_PROGRESS, _PROGRESS)
 
 
 def _write(path: Path, record: Any) -> None:

@@ -10,12 +10,12 @@ from annotated_types import Ge, Gt, Le
 from lmact.core import digest
 from lmact.errors import LmactError, redact_tree
 from lmact.models.local import LocalModel
-from lmact.models.local.adapter import PROGRESS
 from lmact.results.training import Progress, Training, read_progress, write_met, write_progress
 from lmact.run.finetuning import answer_tokens
 from lmact.run.seen import Meeting
 from lmact.run.stopping import Stop
 from lmact.run.teachers import Label, TaughtSetting
+from lmact.system import TRAINING_PROGRESS
 from lmact.tracking.sync import WandbSync, is_enabled
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class TrainingJob:
             next(_examples(setting, self.model), None)
         if self.out.exists() and not self.out.is_dir():
             raise LmactError(f"--out {self.out} is a file. Name a folder.")
-        is_ours = (self.out / PROGRESS).exists()
+        is_ours = (self.out / TRAINING_PROGRESS).exists()
         if not is_ours and any(not each.name.startswith(".") for each in self.out.glob("*")):
             raise LmactError(f"{self.out} holds other files. Name a new or empty folder in --out.")
 

@@ -9,11 +9,11 @@ from typing import Any
 import yaml
 
 from lmact.errors import LmactError
-from lmact.models.local.adapter import PROGRESS
 from lmact.results.folder import RunFolder, find_runs
 from lmact.results.journal import check_format
 from lmact.results.loading import current_summary
 from lmact.results.training import read_progress, read_training
+from lmact.system import TRAINING_PROGRESS
 from lmact.tracking.contents import sweep_rows
 from lmact.tracking.hooks import FORMAT_VERSION, SWEEPS
 from lmact.tracking.record import Record
@@ -35,7 +35,9 @@ def send_stored(
     work = [(_send_run, folder.path) for folder in find_runs(root)]
     for pattern in (f"{SWEEPS}/*/sweep.json", f"*/{SWEEPS}/*/sweep.json"):
         work += [(_send_sweep, path.parent) for path in sorted(root.glob(pattern))]
-    trainings = (path.parent for depth in range(3) for path in root.glob("*/" * depth + PROGRESS))
+    trainings = (
+        path.parent for depth in range(3) for path in root.glob("*/" * depth + TRAINING_PROGRESS)
+    )
     work += [(_send_training, folder) for folder in sorted(trainings) if read_progress(folder)]
     failures_in_a_row = 0
     try:

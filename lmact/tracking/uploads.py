@@ -9,11 +9,11 @@ from typing import Any
 import wandb
 
 from lmact.errors import LmactError
-from lmact.models.local.adapter import RECORD
 from lmact.results.folder import RunFolder
 from lmact.results.metrics import measure_episode
 from lmact.results.schema import Summary
 from lmact.results.training import read_progress
+from lmact.system import TRAINING_RECORD
 from lmact.tracking import contents
 from lmact.tracking.record import OFFLINE
 from lmact.tracking.session import Session
@@ -140,7 +140,7 @@ class TrainingUpload:
         self._rows = 0
 
     def follow(self) -> Iterator[None]:
-        while self._session.online and not (self._session.folder / RECORD).exists():
+        while self._session.online and not (self._session.folder / TRAINING_RECORD).exists():
             self._log_losses()
             yield
 

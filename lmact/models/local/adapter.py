@@ -9,11 +9,10 @@ from typing import Any
 from lmact.core import digest
 from lmact.errors import LmactError, excerpt
 from lmact.models.local.checkpoint import Checkpoint, as_folder, cached_digest, folder_digest
+from lmact.system import TRAINING_PROGRESS, TRAINING_RECORD
 
 CONFIG = "adapter_config.json"
 WEIGHTS = "adapter_model.safetensors"
-# What `lmact train` keeps beside them: the record of a finished training, and the losses so far.
-RECORD, PROGRESS = "training.json", "progress.json"
 # These keys of the configuration cannot change a reply.
 _IDLE = ("base_model_name_or_path", "revision", "peft_version", "inference_mode")
 
@@ -43,7 +42,7 @@ class AdapterFiles:
 def read_adapter(folder: Path) -> AdapterFiles:
     if not folder.is_dir():
         raise LmactError(f"model.adapter={folder} is no folder. Name one that peft has saved.")
-    if (folder / PROGRESS).exists() and not (folder / RECORD).exists():
+    if (folder / TRAINING_PROGRESS).exists() and not (folder / TRAINING_RECORD).exists():
         raise LmactError(
             f"The training of {folder} has not finished. The same `lmact train` command "
             "continues it."
@@ -63,7 +62,7 @@ def read_adapter(folder: Path) -> AdapterFiles:
 def check_adapter(adapter: AdapterFiles, base: Checkpoint) -> None:
     """Raises `LmactError` if it is damaged or was trained on other weights. It loads none."""
     folder = adapter.folder
-    record = _read_json(folder / RECORD) if (folder / RECORD).exists() else {}
+    record = _read_json(folder / TRAINING_RECORD) if (folder / TRAINING_RECORD).exists() else {}
     if record.get("weights", adapter.weights) != adapter.weights:
         raise _damaged(folder, "its weights are not those that training wrote")
     _peft_config(adapter)
