@@ -30,7 +30,7 @@ _ADDRESS_VARIABLES = ("_API_BASE", "_BASE_URL")
 _ADDRESS = re.compile(r"\s*(?:\w+:/+)?(?:[^/@]*@)?(\[.*?\]|[^/:?#]*)[^/?#]*([^?#]*)")
 # An address as it is given on a command line, in a file or in a shell.
 _SET_ADDRESS = re.compile(
-    r"""(?i)((?:api_base|base_url)(?:=|['"]?: )['"]?(?:\w+://)?[^\s/'"$]+)(/[^\s?#'",]*)"""
+    r"""(?i)((?:api_base|base_url)(?:=|['"]?: )['"]?(?:\w+://)?+[^\s/'"$]+)(/[^\s?#'",]*)"""
 )
 # Any other part of the path to a model's server may be a token.
 _PUBLIC_PART = re.compile(
