@@ -60,6 +60,7 @@ def test_the_docs_show_the_examples_as_they_are(file):
 EVALUATE = 'lmact.evaluate([{}, "model=expert", "episodes=3", "shots=1", "wandb.mode=disabled"])'
 
 
+@pytest.mark.slow
 def test_own_task_and_policy(project):
     # The script has no main guard, and is the first to need the pool.
     lines = [
@@ -77,6 +78,7 @@ def test_own_task_and_policy(project):
     assert found["lookup", 0] < 0.5 < 0.9 < found["lookup", 16]
 
 
+@pytest.mark.slow
 def test_own_task_with_a_hidden_rule(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path[:])
     lmact.check_task("doors", config_dir=EXAMPLES)
@@ -102,6 +104,7 @@ def test_an_edited_class_runs_afresh(project, monkeypatch):
     assert after_edit("briefing.rng.choice(shown)", "shown[0]") != folder
 
 
+@pytest.mark.slow
 def test_a_task_defined_in_a_notebook(tmp_path):
     cell = (EXAMPLES / "nim.py").read_text() + 'lmact.check_task(Nim(name="mine"))\n'
     python(
@@ -111,6 +114,7 @@ def test_a_task_defined_in_a_notebook(tmp_path):
     assert (summary["task"], summary["scores"]) == ("mine", [1, 1, 1])
 
 
+@pytest.mark.slow
 def test_a_dataset_recorded_as_the_docs_say(project):
     pytest.importorskip("minari")
     datasets = project / "datasets"
@@ -121,6 +125,7 @@ def test_a_dataset_recorded_as_the_docs_say(project):
     assert found["nearest", 0] < 0.2 < 0.8 < found["nearest", 16]
 
 
+@pytest.mark.slow
 def test_the_tutorials_commands_print_what_it_shows(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WANDB_MODE", "disabled")

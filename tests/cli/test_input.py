@@ -140,6 +140,7 @@ def test_a_key_applies_to_the_swept_models_that_have_it(tmp_path):
     assert runs[2]["variant"] == {"model.temperature": 0.5, "max_steps": 1}
 
 
+@pytest.mark.slow
 def test_no_key_reaches_the_terminal_the_results_or_wandb(tmp_path):
     key = "sk-proj-0123456789abcdef"
     leak = Answer(status=401, text=f"Incorrect API key provided: {key}")
@@ -181,6 +182,7 @@ def test_a_terminal_is_asked_once_above_25_dollars(run, monkeypatch, answer):
     assert (status, provider.count) == ((0, 2) if answer == "y" else (2, 0))
 
 
+@pytest.mark.slow
 def test_help_config_plan_and_doctor(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(["--help"]) == 0 and "claude-sonnet" in capsys.readouterr().out

@@ -10,6 +10,7 @@ from tests.support.running import evaluate, records, sweep, walk_to_target
 ARMS = ("", "demos.permute_actions=true", "demos.shuffle_actions=true")
 
 
+@pytest.mark.slow
 def test_nearest_survives_permuted_names_and_fails_on_shuffled_actions(tmp_path):
     setting = "task=grid_world model=nearest shots=256 episodes=20"
     plain, permuted, shuffled = (evaluate(tmp_path, setting, arm) for arm in ARMS)
@@ -18,6 +19,7 @@ def test_nearest_survives_permuted_names_and_fails_on_shuffled_actions(tmp_path)
     assert [run["diagnosis"]["copied_nearest"] for run in (plain, permuted, shuffled)] == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_model_that_ignores_demonstrations_does_the_reverse(tmp_path):
     with Provider(walk_to_target, record=False) as provider:
         setting = f"task=grid_world model=gpt-4o shots=256 episodes=4 model.api_base={provider.url}"

@@ -15,6 +15,7 @@ from tests.support.provider import Provider
 from tests.support.running import command, evaluate
 
 
+@pytest.mark.slow
 def test_the_demos_command_makes_the_shipped_pool_again_on_all_cores(tmp_path):
     result = command("demos", "task=tic_tac_toe", "--out", "again.jsonl.xz", cwd=tmp_path)
     assert result.returncode == 0 and "identical to the shipped pool" in result.stdout

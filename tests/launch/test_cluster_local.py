@@ -42,6 +42,7 @@ def jobs_of(tmp_path, words):
     return list(map(make_job, specs(*running.quiet(tmp_path), words)))
 
 
+@pytest.mark.slow
 def test_a_killed_job_loses_no_other_and_finished_ones_get_no_process(tmp_path, monkeypatch):
     (tmp_path / "model").mkdir()
     (tmp_path / "model" / "mine.yaml").write_text("_target_: fated.Mine\n")
@@ -76,6 +77,7 @@ def test_jobs_stop_gently_with_their_launcher_and_no_more_start(tmp_path, number
     assert not (tmp_path / "playing-1").exists()
 
 
+@pytest.mark.slow
 def test_observers_hear_of_a_job_in_another_process(tmp_path):
     heard = []
 

@@ -28,6 +28,7 @@ def test_every_preset_gives_typed_settings(group):
         assert names.get(group, "best" if settings.best_prompt else settings.prompt.name) == name
 
 
+@pytest.mark.slow
 def test_the_ablation_and_then_the_shot_sweep(tmp_path):
     with Provider("x", record=False) as provider:
         model = f"model=gemini-flash model.api_base={provider.url} {SMALL}"
@@ -44,6 +45,7 @@ def test_the_ablation_and_then_the_shot_sweep(tmp_path):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("experiment", "runs"),
     [("replay", 12), ("past_actions shots=1", 10), ("output_length", 5), ("why", 8)],
@@ -54,6 +56,7 @@ def test_the_other_experiments(tmp_path, experiment, runs):
         assert statuses(sweep(tmp_path, f"experiment={experiment}", model)) == {"complete": runs}
 
 
+@pytest.mark.slow
 def test_best_is_the_winner_of_the_matching_stored_ablation(tmp_path):
     def needs_both(seen):
         return walk_to_target(seen) if "Reasoning:" in seen.text and "Legal" in seen.text else "up"

@@ -68,6 +68,7 @@ def files_with(secret, folder):
     return [path for path in files if secret.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_callbacks_hear_of_each_job_and_nothing_else_is_written(run, tmp_path):
     notes = f"{NOTES} +hydra.callbacks.notes.path=notes hydra.job.env_set.MARK=x episodes=4"
     run(notes, "hydra.sweeper.params.seed=1,2 +hydra.sweeper.params={shots:'0,5000'}")
@@ -91,6 +92,7 @@ def test_hydras_folders_and_resolvers_take_effect_when_asked_for(run, tmp_path):
     assert Path.cwd() == tmp_path and not Path("out/.launches").exists()
 
 
+@pytest.mark.slow
 def test_joblib_keeps_one_budget_shares_rate_limits_and_writes_no_secret(
     run, tmp_path, monkeypatch
 ):
@@ -117,6 +119,7 @@ def test_joblib_keeps_one_budget_shares_rate_limits_and_writes_no_secret(
     assert SECRET not in said and not files_with(SECRET, tmp_path)
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_joblibs_jobs_gently_and_starts_no_more(tmp_path):
     words = ["model.number=0,1,2", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
     process = running.start(*slow_run(tmp_path), *words, "wandb.mode=disabled", cwd=tmp_path)
@@ -126,6 +129,7 @@ def test_ctrl_c_stops_joblibs_jobs_gently_and_starts_no_more(tmp_path):
     assert [each["reason"] for each in lmact.load_results(tmp_path / "out")] == ["interrupted"] * 2
 
 
+@pytest.mark.slow
 def test_optuna_maximises_the_mean_score_within_one_budget(run, tmp_path):
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment" / "search.yaml").write_text(

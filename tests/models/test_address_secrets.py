@@ -9,6 +9,7 @@ from tests.support.running import command
 TOKEN = "quietotter"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "variables"),
     [

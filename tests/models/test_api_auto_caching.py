@@ -42,6 +42,7 @@ def named():
     return bills(True, 0)
 
 
+@pytest.mark.slow
 def test_it_takes_up_the_implicit_cache_that_hits(named):
     auto, implicit = bills("auto", 1), bills("implicit", 1)
     assert sum(auto[-5:]) <= 1.02 * sum(implicit[-5:]) < 0.8 * sum(named[-5:])
@@ -52,6 +53,7 @@ def test_it_costs_little_more_than_named_caches_at_any_hit_rate(named, hit_rate)
     assert sum(bills("auto", hit_rate)) <= 1.05 * sum(named)
 
 
+@pytest.mark.slow
 def test_the_plan_shows_both_ends(tmp_path):
     setting = f"task=cheetah model=gemini-pro shots=1 max_steps=30 output_dir={tmp_path}"
     (auto,), (named,), (implicit,) = (

@@ -194,6 +194,7 @@ def meaning(reason):
     return MEANING.get(reason.lower()) if isinstance(reason, str) else None
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.sampled_from(list(FORMATS)), REASONS, st.none() | REASONS, st.just("left") | JUNK, JUNK)
 def test_no_odd_ending_or_body_becomes_a_move(wire, reason, native, content, counts):

@@ -293,6 +293,7 @@ def test_vision_comes_from_litellm_unless_given():
     assert not preset("vllm", id="x", vision=False).sees_images()
 
 
+@pytest.mark.slow
 def test_a_process_imports_litellm_late_stays_offline_and_exits_silently():
     script = """
 import asyncio, sys

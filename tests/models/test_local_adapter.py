@@ -43,6 +43,7 @@ def edit_weights(folder, change):
     safetensors.save_file(weights, folder / WEIGHTS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "settings", "saving"),
     [
@@ -64,6 +65,7 @@ def test_it_plays_as_peft_does_and_leaves_the_base_alone(tmp_path, base, kind, s
     assert torch.equal(local(base).load().plain_logits(TOKENS, 4), before)
 
 
+@pytest.mark.slow
 def test_it_counts_in_a_run_by_its_content(tmp_path, base):
     def play(adapter):
         model = f"model=hf model.id={base} model.max_tokens=4 model.adapter={adapter}"

@@ -101,6 +101,7 @@ def assert_plain(client, prompt, picked):
     return reply.usage.cached
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("architecture", "settings", "level", "reuses"), ARCHITECTURES)
 def test_both_decodings_are_those_of_a_plain_pass(
     tmp_path, monkeypatch, picked, architecture, settings, level, reuses

@@ -115,6 +115,7 @@ def test_a_thought_that_never_closes_is_cut_off(folders, script, max_tokens, cue
     assert reply.usage.output == min(max_tokens, len(thought) - len(cue) + 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cue", ["", "<think>\n"])
 @pytest.mark.parametrize("decoding", ["free", "legal"])
 @pytest.mark.parametrize(("prompt", "marker"), [("", ""), ("prompt=cot", "Action: ")])

@@ -103,6 +103,7 @@ def test_messages_of_a_method_that_exists_only_here(quiet):
     assert [run.messages(call=0)[0]["content"], run.messages()[0]["content"]] == ["first", "second"]
 
 
+@pytest.mark.slow
 def test_a_new_process_reads_without_hydra_and_finds_the_users_classes(quiet, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path[:])
     model = lmact.Model.from_function(lambda messages: "1", name="mine")

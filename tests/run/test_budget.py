@@ -117,6 +117,7 @@ def begun(summary):
     return len(journals(summary)) if (Path(summary["folder"]) / "episodes").is_dir() else 0
 
 
+@pytest.mark.slow
 def test_a_short_budget_buys_whole_episodes_evenly_and_the_next_launch_goes_on(tmp_path):
     setting = "task=grid_world shots=0,8 seed=0,1 episodes=10 max_steps=4 diagnose=false"
     with Provider(stumble_to_target) as provider:
@@ -193,6 +194,7 @@ def ending(reason, **more):
     return Answer(text="up", edit=lambda b: b["choices"][0].update(finish_reason=reason), **more)
 
 
+@pytest.mark.slow
 def test_billed_failures_keep_under_a_total_through_a_kill_and_two_launches_at_once(tmp_path):
     held, go = threading.Event(), threading.Event()
 
@@ -241,6 +243,7 @@ def test_a_lost_reply_counts_against_a_later_total_and_is_not_in_the_bill(tmp_pa
     assert "may have been billed" in summary["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_budget_is_shared_evenly_when_the_server_counts_more_than_the_plan(tmp_path):
     def more(body):
         body["usage"]["prompt_tokens"] = int(1.6 * body["usage"]["prompt_tokens"])

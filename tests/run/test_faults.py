@@ -70,6 +70,7 @@ class Gate:
         return stumble_to_target(seen)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interruption_keeps_the_replies_in_flight(tmp_path, clean, number):
     with Provider(gate := Gate(10)) as provider:
@@ -87,6 +88,7 @@ def test_an_interruption_keeps_the_replies_in_flight(tmp_path, clean, number):
         assert provider.count == clean["calls"]
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_does_not_wait(tmp_path, clean):
     with Provider(gate := Gate(10)) as provider:
         process = launch(tmp_path, provider)
@@ -102,6 +104,7 @@ def test_a_second_ctrl_c_does_not_wait(tmp_path, clean):
         assert_like(clean, evaluate(tmp_path, overrides(provider)))
 
 
+@pytest.mark.slow
 def test_a_second_writer_is_refused_and_a_kill_with_a_torn_line_resumes(tmp_path, clean):
     with Provider(gate := Gate(10)) as provider:
         process = launch(tmp_path, provider)
@@ -131,6 +134,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", str(tmp_path)], check=True)
 
 
+@pytest.mark.slow
 def test_a_full_disk_loses_no_reply(small_disk, clean):
     gate = Gate(10)
 
@@ -181,6 +185,7 @@ def test_outages_are_retried_and_never_scored(tmp_path, clean, run):
     assert provider.count >= clean["calls"] + len(faults)
 
 
+@pytest.mark.slow
 def test_what_cannot_finish_is_incomplete_and_the_other_jobs_go_on(tmp_path, clean, run):
     """Three jobs of one sweep meet a lasting outage, an oversized prompt and a bad key."""
     faults = {

@@ -101,9 +101,10 @@ def test_a_warning_is_in_the_final_table_and_the_report_until_it_is_untrue(tmp_p
         assert "see warning" in out and "Warning (shots=0): Most replies cannot be played" in out
         assert main(["report", str(tmp_path)]) == 0
         pages = {path.name: path.read_text() for path in (tmp_path / "report").glob("*.html")}
-        assert "1 with warnings" in pages["index.html"] and "&lt;b&gt;Up" in pages["runs.html"]
+        doubt = ">Most replies cannot be played</a>"
+        assert doubt in pages["index.html"] and "&lt;b&gt;Up" in pages["runs.html"]
         (task_page,) = (text for name, text in pages.items() if name.startswith("task-"))
-        assert ">warning</a>" in task_page and "<b>Up" not in "".join(pages.values())
+        assert doubt in task_page and "<b>Up" not in "".join(pages.values())
         assert main([*words, "episodes=30"]) == 0
     assert "Warning" not in capsys.readouterr().out and only_summary(tmp_path)["warnings"] == []
 
@@ -195,6 +196,7 @@ def test_a_run_whose_every_episode_is_rejected_gives_up(tmp_path):
     assert (summary["status"], provider.count) == ("incomplete", 25)
 
 
+@pytest.mark.slow
 def test_nothing_secret_from_an_address_or_a_header_is_stored_or_shown(
     tmp_path, capsys, monkeypatch
 ):

@@ -21,6 +21,7 @@ def plan(output_dir, overrides):
     return jobs.planned(*quiet(output_dir), overrides)
 
 
+@pytest.mark.slow
 def test_phoenix_at_16_shots_fits_gemini_at_full_length_and_32_do_not(tmp_path):
     sixteen, thirty_two = plan(tmp_path, "task=phoenix model=gemini-pro shots=16,32 episodes=1")
     assert sixteen.skipped is None and sixteen.largest.images == 1700
@@ -30,6 +31,7 @@ def test_phoenix_at_16_shots_fits_gemini_at_full_length_and_32_do_not(tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setting", ["task=cheetah model=claude-sonnet", "task=phoenix model=gemini-pro"]
 )
@@ -75,6 +77,7 @@ def planned(capsys, tmp_path, overrides):
     return capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "error"),
     [

@@ -43,6 +43,7 @@ def test_a_run_ends_complete_at_the_first_stretch_that_is_precise_enough(tmp_pat
     assert only_summary(tmp_path)["episodes_completed"] == 80
 
 
+@pytest.mark.slow
 def test_the_result_does_not_depend_on_which_episodes_finish_first(tmp_path):
     def reply(seen):
         return Answer(text=stumble_to_target(seen), delay=zlib.crc32(seen.text.encode()) % 3 / 200)

@@ -88,6 +88,7 @@ def test_each_episode_writes_its_cache_once_and_the_limit_is_kept_and_used(
     assert sum(tokens) > 0.7 * allowed[-1]
 
 
+@pytest.mark.slow
 def test_plan_knows_the_limit(tmp_path, capsys):
     def row(more):
         words = f"plan task=cheetah shots=1 episodes=16 output_dir={tmp_path} {more}"

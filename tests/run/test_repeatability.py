@@ -1,11 +1,14 @@
 """Python orders a set of strings differently in each process, and no result may depend on it."""
 
+import pytest
+
 import lmact
 from tests.support.running import finish, journals, quiet, start
 
 TASKS = "task=tic_tac_toe,grid_world,chess,crossword,cheetah,phoenix"
 
 
+@pytest.mark.slow
 def test_two_processes_store_the_same_runs(tmp_path):
     words = f"{TASKS} model=nearest shots=2 episodes=2 max_steps=6 -m"
     folders = {seed: tmp_path / seed for seed in ("0", "3")}

@@ -40,6 +40,7 @@ def run(tmp_path, provider):
     return lambda words, folder="": evaluate(tmp_path / folder, "task=cue", gpt(provider), words)
 
 
+@pytest.mark.slow
 def test_a_model_that_reads_rewards_improves_unless_a_control_stops_it(run):
     words = "trials=6 episodes=8 diagnose=false"
     learned = run(words)

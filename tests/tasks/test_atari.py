@@ -104,6 +104,7 @@ def test_environments_that_share_the_emulator_do_not_disturb_each_other(game):
         assert seen(ours, action) == expected[step]
 
 
+@pytest.mark.slow
 def test_no_two_starts_show_the_same_screen():
     starts = [*PHOENIX.evaluation_starts(), *PHOENIX.pool_starts()]
     assert len(PHOENIX.evaluation_starts()) >= 200

@@ -211,6 +211,7 @@ def test_scripts_replay_to_their_return_from_a_start_that_has_drifted(pool):
         assert score == pytest.approx(script.score, abs=TASK.reward_tolerance)
 
 
+@pytest.mark.slow
 def test_training_writes_weights_that_run_faster_than_chance(tmp_path, monkeypatch):
     pytest.importorskip("torch")
     from scripts import train_cheetah as train

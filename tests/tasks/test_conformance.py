@@ -23,6 +23,7 @@ TARGETS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TARGETS)
 def test_conformance(name):
     lmact.check_task(name)
