@@ -51,6 +51,11 @@ def make_prompt_env(
         raise LmactError(f"These settings make {len(others) + 1} runs, and an environment has one.")
     with playable(spec) as settled:
         check_single_model(settled)
+        if settled.method and settled.method.asks_at_once:
+            raise ImpossibleSetting(
+                "An environment takes one request at a time, and this method makes several at "
+                "once, as with method.votes."
+            )
         return PromptEnv(with_prepared_policy(settled))
 
 
@@ -89,7 +94,7 @@ class PromptEnv(gymnasium.Env[list[Message], str]):
 
     def __init__(self, run: RunSpec) -> None:
         self.observation_space, self.action_space = Messages(), AnyText()
-        self._run, self._prompts = run, run.prompt_builder()
+        self.run, self._prompts = run, run.prompt_builder()
         self._rollout: Rollout | None = None
         self._deciding: Coroutine[Any, Any, Decision] | None = None
         self._replies: list[str] = []
@@ -102,7 +107,7 @@ class PromptEnv(gymnasium.Env[list[Message], str]):
         super().reset(seed=seed)
         episode = self._episode(options or {})
         self._end()
-        self._rollout = Rollout(self._run, episode, prompts=self._prompts)
+        self._rollout = Rollout(self.run, episode, prompts=self._prompts)
         self._act, self._replies, self._trial = self._rollout.actor(_ask), [], 0
         messages, reward, _ = self._go_on(self._rollout, None)
         if not messages:
@@ -129,13 +134,13 @@ class PromptEnv(gymnasium.Env[list[Message], str]):
         """A paused method does not pickle, so the copy is given the same replies again."""
         episode = self._rollout and self._rollout.episode
         kept = {"spec": self.spec, "_np_random": self._np_random}
-        return _answered_again, (self._run, episode, self._replies, kept)
+        return _answered_again, (self.run, episode, self._replies, kept)
 
     def _episode(self, options: dict[str, Any]) -> int:
         if odd := options.keys() - {"episode"}:
             raise LmactError(f"reset has no option {min(odd)!r}. Its only option is 'episode'.")
         if (episode := options.get("episode")) is None:
-            count = _TRAINING_EPISODES if self._run.split == "train" else self._run.episodes
+            count = _TRAINING_EPISODES if self.run.split == "train" else self.run.episodes
             return int(self.np_random.integers(count))
         if isinstance(episode, bool) or not isinstance(episode, int | np.integer) or episode < 0:
             raise LmactError(f"An episode is a whole number from 0 up, not {episode!r:.60}.")
@@ -159,7 +164,7 @@ class PromptEnv(gymnasium.Env[list[Message], str]):
                 deciding.close()
                 raise ImpossibleSetting(
                     "An environment takes one request at a time, and this method waits for "
-                    "something else, as method.votes does for several at once."
+                    "something else."
                 )
             self._deciding = deciding
             return question.request.prompt.messages(), reward, illegal

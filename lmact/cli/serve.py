@@ -19,7 +19,7 @@ def serve(options: Namespace) -> int:
     if not importlib.util.find_spec("openenv"):
         raise missing_extra("lmact serve", "serve")
     env = make_prompt_env(overrides=options.overrides)
-    run = env._run
+    run = env.run
     with listen(options.host, options.port) as listener:
         from lmact.serving.server import make_server
 

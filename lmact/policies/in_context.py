@@ -36,6 +36,10 @@ class InContext(Method):
     def reads_rewards(self) -> bool:
         return self.order == "return"
 
+    @property
+    def asks_at_once(self) -> bool:
+        return self.votes > 1
+
     def identity(self) -> dict[str, Any]:
         # Under `model=`, it and its subclasses have always been known by their model.
         own = {} if self.preset else self.own_identity()

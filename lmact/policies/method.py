@@ -55,6 +55,11 @@ class Method(Policy):
     def models(self) -> Mapping[str, Model]:
         return {AGENT: self.model}
 
+    @property
+    def asks_at_once(self) -> bool:
+        """Whether it waits for several replies together, which a prompt environment cannot give."""
+        return False
+
     def check_setting(self, task: Task, modality: str, prompt: PromptSettings) -> None:
         prompt.check_history(self.history)
         if modality == "image" and not self.model.sees_images():

@@ -20,10 +20,10 @@ def make_server(env: PromptEnv, limits: Limits | None = None) -> uvicorn.Server:
     limits = limits or Limits()
     secret = os.fsencode(os.environ.get("LMACT_SERVE_SECRET", "")) or secrets.token_bytes()
     # Settings that cannot be played fail here, with their cause, and not in front of a client.
-    with closing(PromptEnv(env._run)) as first:
+    with closing(PromptEnv(env.run)) as first:
         _, info = first.reset()
         first.step((info["legal_actions"] or [""])[0])
-    sessions = partial(Session, env._run, secret, limits)
+    sessions = partial(Session, env.run, secret, limits)
     # OpenEnv's `create_app` would add a web interface if an environment variable asked for it.
     app = FastAPI(openapi_url=None)
     HTTPEnvServer(sessions, PromptAction, PromptObservation, limits.sessions).register_routes(app)

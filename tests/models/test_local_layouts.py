@@ -77,6 +77,7 @@ def test_a_model_without_a_template_plays_although_max_tokens_exceeds_its_contex
     assert "transcript" in evaluate(tmp_path, run, "prompt=cot")["reason"]
 
 
+@pytest.mark.slow
 @needs("needs the zork extra", module="jericho")
 def test_a_task_whose_actions_take_several_lines_is_skipped(base, tmp_path):
     plans = evaluate(tmp_path, f"task=zork_plan model=hf model.id={base}")

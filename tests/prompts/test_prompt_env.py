@@ -71,6 +71,8 @@ def test_both_kinds_work_in_vector_environments(kind, mode):
 def test_what_it_cannot_do_is_named():
     with pytest.raises(lmact.ImpossibleSetting, match="a model of its own"):
         lmact.make_prompt_env("cue", method="notes")
+    with pytest.raises(lmact.ImpossibleSetting, match="one request at a time"):
+        lmact.make_prompt_env("cue", ["method.votes=3"])
     env = lmact.make_prompt_env("cue")
     with pytest.raises(gymnasium.error.ResetNeeded):
         env.step("left")
