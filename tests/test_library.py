@@ -48,6 +48,7 @@ def test_keywords_and_made_objects_give_the_run_that_overrides_give(tmp_path, qu
     assert made == typed and provider.count == paid and made["score_mean"] == 1
 
 
+@pytest.mark.slow
 def test_an_object_runs_under_its_own_name_as_its_file_would(tmp_path, quiet, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path[:])
     run = lmact.evaluate(task=Nim(most_sticks=20), model=Lookup(), shots=4, **quiet)
@@ -76,6 +77,7 @@ def test_a_method_object_takes_the_model_that_is_named_or_its_own(quiet):
     assert hotter["identity"]["model"]["max_tokens"] == 9
 
 
+@pytest.mark.slow
 def test_a_sweep_crosses_its_lists(quiet):
     task = lmact.make_task("cue", rule="pair")
     runs = lmact.sweep(task=task, model=["ideal", Lookup()], shots=range(2), **quiet)
@@ -158,6 +160,7 @@ def test_it_runs_inside_an_event_loop(quiet):
     assert asyncio.run(cell())["score_mean"] == 1
 
 
+@pytest.mark.slow
 def test_objects_reach_a_launchers_processes(quiet):
     @dataclass(frozen=True, kw_only=True)
     class AlwaysOne(lmact.SimplePolicy):

@@ -129,6 +129,7 @@ def test_bad_input_gets_one_plain_message(tmp_path, monkeypatch, capsys, words, 
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_status_tells_a_running_process_from_a_killed_one(tmp_path, capsys):
     process = running.start(*slow_run(tmp_path), "wandb.mode=disabled", cwd=tmp_path)
     try:

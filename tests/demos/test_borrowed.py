@@ -146,6 +146,7 @@ def test_a_threshold_needs_a_stored_run():
         settled("task=grid_world demos.min_score=1")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_pools")
 def test_demonstrations_on_a_smaller_grid(stored, tmp_path):
     setting = "task=grid_world model=nearest shots=4 demos.task.size=5"

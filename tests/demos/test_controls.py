@@ -42,6 +42,7 @@ def shown(prompt):
     return re.findall(r"Observation: (\{.*\}) Action: (\w+)", prompt)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_pools")
 def test_what_each_control_does_to_the_prompt(tmp_path):
     plain = shown(first_prompt(tmp_path)[0])

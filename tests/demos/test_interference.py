@@ -69,6 +69,7 @@ def headline(runs):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cause", get_args(Cause))
 def test_the_planted_cause_is_named_alone(tmp_path, cause):
     drop = headline(play(tmp_path, cause))
@@ -76,6 +77,7 @@ def test_the_planted_cause_is_named_alone(tmp_path, cause):
     assert drop.effect.tests == TESTS_ON_A_PAGE
 
 
+@pytest.mark.slow
 def test_without_a_drop_nothing_is_explained(tmp_path):
     runs = play(tmp_path, None, episodes=8)
     assert [run["status"] for run in runs] == ["complete"] * 9

@@ -146,6 +146,7 @@ def test_any_recorded_action_becomes_a_legal_one(low, width, value, decimals):
     assert space.contains(actions.value(text))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
 @pytest.mark.parametrize("space", ["colour", "grey", "nested", "words"])
 def test_recorded_and_live_observations_look_alike(tmp_path, space, data_format):

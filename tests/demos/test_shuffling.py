@@ -54,6 +54,7 @@ class Habit(lmact.Task):
         return [str(number) for number in range(20)]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_pools")
 @pytest.mark.parametrize(
     ("habit", "favourites", "reason"),

@@ -63,6 +63,7 @@ def test_a_killed_job_loses_no_other_and_finished_ones_get_no_process(tmp_path, 
     assert sorted(path.name for path in signs.iterdir()) == ["die", "live"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "reason"),
     [(signal.SIGINT, "interrupted"), (signal.SIGKILL, "its launcher was killed")],

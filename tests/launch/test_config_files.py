@@ -88,6 +88,7 @@ def test_a_secret_in_a_file_is_withheld_from_hydra_but_reaches_the_model(configs
     assert "key=" not in str([each.overrides for each in found])
 
 
+@pytest.mark.slow
 def test_presets_chosen_in_an_experiments_defaults_are_no_changes(configs, tmp_path):
     chosen = "defaults: [override /task: grid_world, override /model: nearest]\nepisodes: 1\n"
     assert configs("task.size=8", experiment=chosen)[0].changed == {"task.size": 8}

@@ -18,6 +18,7 @@ def statuses(runs):
     return Counter(run["status"] for run in runs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", ["task", "model", "prompt"])
 def test_every_preset_gives_typed_settings(group):
     needs_id = {"api", "vllm", "ollama", "hf"}

@@ -158,6 +158,7 @@ def test_optuna_maximises_the_mean_score_within_one_budget(run, tmp_path):
     assert 4 < len(lmact.load_results("out")) < 50
 
 
+@pytest.mark.slow
 def test_optuna_takes_text_as_typed_and_no_more_trials_than_asked(run):
     sweeper = "hydra/sweeper=optuna hydra.sweeper.n_trials=2"
     in_process = "hydra/launcher=joblib hydra.launcher.n_jobs=1"
@@ -166,6 +167,7 @@ def test_optuna_takes_text_as_typed_and_no_more_trials_than_asked(run):
     assert "Nothing was run" in run(sweeper, "shots=5000,6000", status=1)
 
 
+@pytest.mark.slow
 def test_hydra_shows_its_views_of_a_forgiving_command_line_without_secrets(run, tmp_path):
     words = f"task=Chess -m shots=0,1 model=GPT model.api_base=http://h/v1?token={SECRET}"
     job, everything = run(words, "-c job -p model"), run(words, "--cfg all --resolve")

@@ -48,6 +48,7 @@ def test_it_takes_up_the_implicit_cache_that_hits(named):
     assert sum(auto[-5:]) <= 1.02 * sum(implicit[-5:]) < 0.8 * sum(named[-5:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hit_rate", [0, 0.5, 0.8])
 def test_it_costs_little_more_than_named_caches_at_any_hit_rate(named, hit_rate):
     assert sum(bills("auto", hit_rate)) <= 1.05 * sum(named)

@@ -217,6 +217,7 @@ def test_no_odd_ending_or_body_becomes_a_move(wire, reason, native, content, cou
         assert reading is None and not isinstance(counts, dict | None)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(JUNK)
 def test_json_that_names_no_ending_is_no_move(body):

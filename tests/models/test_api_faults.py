@@ -216,6 +216,7 @@ def test_missing_usage_is_estimated_with_one_warning(name, caplog):
     assert not outcomes(name, [Answer(text="left")])[0].estimated
 
 
+@pytest.mark.slow
 @each_way
 def test_a_time_out_may_have_been_billed(name, asked):
     with Provider(Answer(delay=30)) as provider, pytest.raises(Outage, match="timed out") as raised:

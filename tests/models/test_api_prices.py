@@ -73,6 +73,7 @@ def test_the_plan_and_the_reservation_follow_the_change(set_day):
     assert after == pytest.approx([2 * each for each in before], rel=0.01)
 
 
+@pytest.mark.slow
 def test_plan_shows_its_prices_and_warns_of_a_change_an_old_table_and_a_retirement(
     set_day, capsys, tmp_path
 ):

@@ -198,6 +198,7 @@ def test_a_leftover_adapter_is_named(copy):
         local(str(copy)).check()
 
 
+@pytest.mark.slow
 def test_a_template_that_tells_the_date_always_tells_the_same(tmp_path):
     template = "{{ strftime_now('%d %b %Y') }}: {{ messages[-1].content }}"
     model = local(save_text_model(tmp_path, template=template))

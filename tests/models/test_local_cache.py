@@ -98,6 +98,7 @@ def assert_read_as_by_transformers(client, prompt, text, images, **options):
     return context, tokens, reused
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", [False, True])
 def test_other_pixels_in_the_same_place_are_read_again(vision_folder, monkeypatch, split):
     monkeypatch.setattr(prefixes, "_CHUNK_TOKENS", 7)

@@ -99,6 +99,7 @@ def test_turns_go_through_the_template_are_measured_and_reuse_their_prefix(tmp_p
     assert torch.allclose(context.logits, plain_logits(client, second)[-1], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_turns_may_hold_images(tmp_path):
     client = local(save_vision_model(tmp_path), split_images=False).connect()
     exchange = Passage(("Observation: ", plain_image(9), AssistantText("up")))

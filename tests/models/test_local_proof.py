@@ -119,6 +119,7 @@ def test_both_decodings_are_those_of_a_plain_pass(
     assert reused >= len("<user\ndemonstrations") or level in (Level.PLAIN, Level.TREES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("architecture", "settings"), [("llama", {}), ("phi3", long_rope(49))])
 def test_the_end_of_a_prompt_and_the_choices_are_read_together(tmp_path, architecture, settings):
     client = local(save_text_model(tmp_path, architecture, **settings)).connect()
@@ -133,6 +134,7 @@ def test_the_end_of_a_prompt_and_the_choices_are_read_together(tmp_path, archite
     torch.testing.assert_close(context.logits, whole, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "settings", "paths"),
     [

@@ -133,6 +133,7 @@ def test_a_perfect_player_that_thinks_scores_one(tmp_path, script, cue, decoding
     assert (summary["score_mean"], summary["illegal_action_rate"]) == (1, 0)
 
 
+@pytest.mark.slow
 def test_a_run_counts_unclosed_thoughts_as_cut_off_until_thinking_is_off(tmp_path, script):
     folder = save(tmp_path / "model", SWITCH)
     run = f"task=grid_world episodes=1 model=hf model.id={folder} model.decoding=legal"
@@ -145,6 +146,7 @@ def test_a_run_counts_unclosed_thoughts_as_cut_off_until_thinking_is_off(tmp_pat
     assert (off["score_mean"], off["illegal_action_rate"]) == (1, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "settings"),
     [("llama", {}), ("lfm2", {"layer_types": ["conv", "full_attention"]})],
@@ -176,6 +178,7 @@ def test_likelihoods_after_a_thought_are_those_of_a_plain_pass(
     assert scores == pytest.approx(list(map(plain, MOVES)), abs=2e-3)
 
 
+@pytest.mark.slow
 def test_looking_for_a_thought_leaves_a_sampled_choice_as_it_was(tmp_path):
     client = local(save(tmp_path), decoding="legal", temperature=1e6).connect()
     for seed in range(8):
@@ -192,6 +195,7 @@ def test_template_arguments_reach_the_prompt_and_the_identity(tmp_path):
     assert off.identity()["chat_template_kwargs"] == {"enable_thinking": False}
 
 
+@pytest.mark.slow
 def test_template_arguments_reach_a_vision_models_prompt(tmp_path):
     folder = save_vision_model(tmp_path)
     path = tmp_path / "chat_template.jinja"
@@ -216,6 +220,7 @@ def test_the_same_arguments_reach_a_vllm_server(tmp_path):
     assert provider.seen[0].body["chat_template_kwargs"] == {"enable_thinking": False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("decoding", ["free", "legal"])
 def test_a_conversation_gives_the_template_each_earlier_thought(tmp_path, script, decoding):
     template = (

@@ -168,6 +168,7 @@ def test_prices_apply_to_reported_usage_or_else_to_an_estimate(evaluate):
     assert run["cost_usd"] == pytest.approx((run["tokens"]["input"] + 2 * run["calls"]) / 1e6)
 
 
+@pytest.mark.slow
 def test_a_budget_holds_and_needs_both_prices(evaluate):
     model = lmact.Model.from_function(up, prices=PRICES, max_tokens=8)
     run = evaluate(model, episodes=100, budget_usd=0.01)

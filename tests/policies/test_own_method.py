@@ -31,6 +31,7 @@ def mine(kind):
     return f"method._target_={__name__}.{kind.__name__}"
 
 
+@pytest.mark.slow
 def test_the_documented_example(tmp_path, monkeypatch):
     page = (ROOT / "docs" / "extending.md").read_text()
     monkeypatch.chdir(ROOT)

@@ -60,6 +60,7 @@ def test_each_turn_is_the_models_own_and_an_illegal_one_is_named(tmp_path):
     assert run.messages(episode=0, step=3) == last
 
 
+@pytest.mark.slow
 @each_model
 @pytest.mark.parametrize("answer", ["text", "tool"])
 def test_reasoning_goes_back_and_a_stop_at_any_call_resumes_alike(model, answer, tmp_path):
@@ -184,6 +185,7 @@ def test_a_conversation_that_outgrows_the_context_says_so(tmp_path):
     assert run["status"] == "incomplete" and "outgrown the context" in run["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["gpt", "claude-sonnet"])
 def test_the_plan_brackets_the_bill_and_a_budget_holds(model, tmp_path):
     settings = f"model={model} task=cheetah max_steps=12 model.max_tokens=4000"

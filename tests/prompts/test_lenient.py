@@ -105,6 +105,7 @@ def test_a_typed_command_loses_its_markdown_and_nothing_else(reply, command):
     assert read(reply, TypedCommands()) == command
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", sorted({path.stem for path in CONF.glob("task/*")} - NEED_MORE))
 def test_an_action_in_any_ordinary_form_is_read_on_every_task(task):
     with lmact.make_env(task) as env:

@@ -16,6 +16,7 @@ from tests.report.made_up import rows_of, store_run
 from tests.support.running import ROOT
 
 
+@pytest.mark.slow
 def test_the_command_writes_the_report_without_a_task_engine_or_model(tmp_path):
     store_run(tmp_path / "multirun_outputs", [0, 1])
     store_run(tmp_path / "multirun_outputs", [1, 1], shots=4)

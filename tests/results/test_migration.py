@@ -41,6 +41,7 @@ def test_its_derived_command_continues_it_and_pays_for_no_call_twice(stored):
     assert provider.count == run["calls"] - stored["calls"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setting",
     [

@@ -31,6 +31,7 @@ def as_version_1(summary):
         path.write_text("".join([json.dumps(header | {"format_version": 1}) + "\n", *rest]))
 
 
+@pytest.mark.slow
 def test_emptied_journals_are_planned_capped_and_not_paid_again_in_silence(tmp_path, capsys):
     with Provider("up") as provider:
         model = f"model=vllm model.id=x model.api_base={provider.url} max_steps=5"

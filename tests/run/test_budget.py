@@ -133,6 +133,7 @@ def test_a_short_budget_buys_whole_episodes_evenly_and_the_next_launch_goes_on(t
     assert provider.count == sum(run["steps"] for run in runs)
 
 
+@pytest.mark.slow
 def test_a_run_that_is_too_dear_or_fails_does_not_hold_up_the_others(tmp_path):
     def reply(seen):
         return Answer(status=401) if "mini" in seen.model else "up"
@@ -149,6 +150,7 @@ def test_a_run_that_is_too_dear_or_fails_does_not_hold_up_the_others(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_total_budget_counts_what_is_stored_and_holds_over_launches(tmp_path):
     with Provider("up") as provider:
         setting = f"task=grid_world max_steps=3 model.max_tokens=9 diagnose=false {gpt(provider)}"

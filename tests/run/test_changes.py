@@ -57,6 +57,7 @@ def test_an_edited_policy_is_played_anew(tmp_path, cell):
     assert len(lmact.load_results(tmp_path)) == 2
 
 
+@pytest.mark.slow
 def test_an_edited_task_gets_a_new_pool_and_score(tmp_path, cell):
     setting = "task._target_=__main__.Nim task.name=nim model=expert episodes=5"
     cell(NIM)

@@ -21,6 +21,7 @@ from tests.support.running import (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setting",
     ["task=grid_world", "task=tic_tac_toe modality=image", "task=chess", "task=phoenix"],
@@ -38,6 +39,7 @@ def test_journals_are_identical_at_any_concurrency(tmp_path, setting):
     assert one["status"] == "complete" and journals(one) == journals(many)
 
 
+@pytest.mark.slow
 def test_episodes_are_in_flight_together_up_to_the_concurrency(tmp_path):
     with Provider(Answer(text="up", delay=1)) as provider:
         evaluate(tmp_path, gpt(provider), "task=grid_world episodes=6 max_steps=1 concurrency=4")
@@ -154,6 +156,7 @@ def test_on_another_machine_the_journals_numbers_stand(tmp_path, monkeypatch):
     assert json.loads(kept[4])["next_observation"] in provider.seen[-1].text
 
 
+@pytest.mark.slow
 def test_a_rate_limit_pauses_the_whole_run_for_its_retry_after(tmp_path):
     arrivals = []
 
@@ -167,6 +170,7 @@ def test_a_rate_limit_pauses_the_whole_run_for_its_retry_after(tmp_path):
     assert len(arrivals) == 5 and arrivals[2] - arrivals[0] >= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", ["requests_per_minute=300", "tokens_per_minute=600000"])
 def test_rate_limits_space_the_requests(tmp_path, limit):
     started = time.monotonic()
@@ -175,6 +179,7 @@ def test_rate_limits_space_the_requests(tmp_path, limit):
     assert provider.count == 11 and time.monotonic() - started >= 2
 
 
+@pytest.mark.slow
 def test_one_request_that_always_fails_costs_only_its_episode(tmp_path):
     first = []
 
@@ -218,6 +223,7 @@ def test_a_poor_cache_hit_rate_is_warned_of(tmp_path):
     assert "Poor cache hit rate" in poor["warnings"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("resample", "caches"), [("true", 3), ("false", 1)])
 def test_explicit_caches_are_made_per_prefix_paid_for_and_deleted(tmp_path, resample, caches):
     setting = (

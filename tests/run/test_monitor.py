@@ -93,6 +93,7 @@ def test_a_run_that_is_blocked_throughout_has_no_score_and_says_why(tmp_path, an
     assert words in summary["reason"]
 
 
+@pytest.mark.slow
 def test_a_warning_is_in_the_final_table_and_the_report_until_it_is_untrue(tmp_path, capsys):
     with Provider(lambda seen: "<b>Up" if seen.number < 12 else walk_to_target(seen)) as provider:
         words = [*quiet(tmp_path), *gpt(provider).split(), "task=grid_world", "max_steps=1"]
@@ -171,6 +172,7 @@ def test_the_budget_tells_what_was_billed_from_what_may_have_been(tmp_path):
     assert re.search(r"\$0 was billed, up to \$0.09\d+ may have been", summary["reason"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("concurrency", [1, 16])
 def test_episodes_that_always_get_a_400_hold_up_no_other(tmp_path, concurrency):
     setting = f"task=grid_world episodes=12 max_steps=2 concurrency={concurrency}"

@@ -118,6 +118,7 @@ def test_a_plan_says_what_it_costs_if_the_cache_fails(tmp_path, capsys):
     assert [*map(float, words.groups())] == pytest.approx([provider.billed_usd] * 2, rel=0.05)
 
 
+@pytest.mark.slow
 def test_the_pilot_that_a_plan_offers_brings_it_near_the_bill(tmp_path, capsys):
     with Provider(Answer(text="a1", reasoning_tokens=20)) as provider:
         setting = f"task=tic_tac_toe {gpt(provider)} shots=0,8 episodes=16 diagnose=false"

@@ -146,6 +146,7 @@ def test_asking_the_expert_changes_nothing_whatever_is_then_played(plays):
     assert asked.rng.getstate() == plain.rng.getstate()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("game", "steps"), [("phoenix", 108), ("seaquest", 100)])
 def test_even_a_narrow_search_beats_every_random_episode(game, steps):
     task, rng = Atari(game=game, search_width=12), random.Random(0)

@@ -136,6 +136,7 @@ def test_looking_changes_no_episode_and_foretells_none():
         lmact.check_task(task)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gym", "own"])
 def test_runs_are_repeatable_and_paired_at_any_concurrency(tmp_path, dice, kind):
     task = "task=gym task.id=Drifting-v0" if kind == "gym" else f"{dice} shots=2"

@@ -15,6 +15,7 @@ from lmact.cli.main import main
 from tests.support import running
 from tests.support.wandb_files import read_offline_runs
 
+pytestmark = pytest.mark.slow
 SECRET = "sk-never-to-be-logged"
 SWEEP = ["task=grid_world", "model=nearest", "shots=0,2,5000", "seed=0,1", "max_steps=6"]
 
@@ -30,7 +31,6 @@ def swept(tmp_path_factory):
     return home, summaries, done, read_offline_runs(home)
 
 
-@pytest.mark.slow
 def test_each_job_is_one_run_with_its_config_episodes_and_summary(swept):
     _, summaries, _, runs = swept
     jobs = {(r.config["shots"], r.config["seed"]): r for r in runs if r.job_type == "eval"}
@@ -88,7 +88,6 @@ def test_a_finished_sweep_logs_nothing_twice(swept, capsys):
     assert read_offline_runs(home) == runs
 
 
-@pytest.mark.slow
 def test_more_episodes_give_one_whole_run_and_the_callers_own_is_left_alone(tmp_path):
     script = """
 import lmact, sys

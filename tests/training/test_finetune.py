@@ -27,6 +27,7 @@ from tests.support.running import ROOT, evaluate, journals, quiet, records, swee
 
 adapters = pytest.importorskip("lmact.training.adapters", reason="needs the hf extra")
 
+pytestmark = pytest.mark.slow
 SMALL = "task=grid_world task.size=5 shots=3 episodes=2 max_steps=2 diagnose=false"
 KILLED_IN_THE_THIRD_STEP = """
 import os, signal, sys, lmact
@@ -88,7 +89,6 @@ def assert_same_result(summary, reference):
     assert journals(summary) == journals(reference)
 
 
-@pytest.mark.slow
 def test_it_learns_to_answer_as_the_demonstrations_do(tmp_path, tuned, reference):
     trained = evaluate(tmp_path, tuned, "shots=1 method.learning_rate=0.02 method.epochs=40")
     assert (reference["illegal_action_rate"], trained["illegal_action_rate"]) == (1, 0)
@@ -99,7 +99,6 @@ def test_a_run_without_history_keeps_the_identity_that_it_was_released_with(refe
     assert reference["identity"]["method"] == {"preset": "finetune", "epochs": 4}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["model.transcript=true", "prompt.layout=chat", ""])
 def test_training_shows_what_play_shows(tmp_path, model_id, steps, monkeypatch, layout):
     """The expert's own moves are played from the demonstration's start."""
@@ -124,7 +123,6 @@ def test_training_shows_what_play_shows(tmp_path, model_id, steps, monkeypatch, 
     assert len(shown) > 1 and [each.prompt for batch in steps for each in batch] == shown
 
 
-@pytest.mark.slow
 def test_a_kill_during_training_resumes_to_the_same_result(tmp_path, tuned, reference, steps):
     words = [sys.executable, "-c", KILLED_IN_THE_THIRD_STEP, *quiet(tmp_path), *tuned.split()]
     killed = subprocess.run(words, env={**os.environ, "PYTHONPATH": str(ROOT)}, check=False)
@@ -134,7 +132,6 @@ def test_a_kill_during_training_resumes_to_the_same_result(tmp_path, tuned, refe
     assert not list(tmp_path.glob("adapters/*/checkpoint.pt"))
 
 
-@pytest.mark.slow
 def test_a_stop_keeps_every_step_of_training(tmp_path, tuned, reference, steps):
     class TimeOut(Observer):
         def training(self, done, total, loss):
@@ -147,7 +144,6 @@ def test_a_stop_keeps_every_step_of_training(tmp_path, tuned, reference, steps):
     assert len(steps) == reference["training"]["steps"]
 
 
-@pytest.mark.slow
 def test_only_other_data_or_settings_are_trained_again(copied, tuned, reference, steps):
     same = evaluate(copied, tuned, "model.decoding=legal")
     assert same["training"] == reference["training"] and not steps
@@ -155,7 +151,6 @@ def test_only_other_data_or_settings_are_trained_again(copied, tuned, reference,
     assert len({run["training"]["weights"] for run in (reference, *others)}) == 3
 
 
-@pytest.mark.slow
 def test_a_job_waits_for_another_that_trains_its_adapter(copied, tuned, reference, steps, caplog):
     (folder,) = copied.glob("adapters/*")
     record = (folder / "training.json").rename(copied / "unfinished")
@@ -173,7 +168,6 @@ def test_a_job_waits_for_another_that_trains_its_adapter(copied, tuned, referenc
     assert not steps
 
 
-@pytest.mark.slow
 def test_a_run_never_continues_on_another_adapter(copied, tuned, reference, monkeypatch, caplog):
     (weights,) = copied.glob("adapters/*/adapter_model.safetensors")
     weights.write_bytes(b"cut short")
@@ -188,7 +182,6 @@ def test_a_run_never_continues_on_another_adapter(copied, tuned, reference, monk
     assert evaluate(copied, tuned, "episodes=3")["status"] == "complete"
 
 
-@pytest.mark.slow
 def test_zero_shots_is_the_untrained_model_even_after_training(copied, tuned):
     untrained = tuned.replace("finetune method.epochs=4", "in_context")
     before = records(evaluate(copied, untrained, "shots=0"), "call")
