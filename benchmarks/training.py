@@ -20,6 +20,9 @@ _SHARED = "model=smollm-base seed=7 wandb.mode=disabled"
 _MOST_CPU_MINUTES = 40
 _EPISODES = 100
 _BANDIT = "task=bandit task.steps=4 split=test"
+_RETRIEVAL = (
+    "task=grid_world demos.permute_actions=true method=retrieval method.history=0 shots=512"
+)
 _FIGURE = "cue-text-trials.png"
 
 
@@ -47,12 +50,8 @@ TARGETS = {
         },
     ),
     "attribute": Target("task=cue task.rule=attribute shots=8", "expert", 0.85, _BASE | _IMITATION),
-    "grid_world": Target(
-        "task=grid_world demos.permute_actions=true method=retrieval method.history=0 shots=512",
-        "expert",
-        0.8,
-        _BASE | _IMITATION,
-    ),
+    "grid_world": Target(_RETRIEVAL, "expert", 0.8, _BASE | _IMITATION),
+    "grid_world_nearest": Target(_RETRIEVAL, "nearest", 0.8, _BASE | _IMITATION),
 }
 
 

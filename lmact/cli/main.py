@@ -4,6 +4,7 @@ It imports nothing heavy, so that `--help` answers at once.
 """
 
 import argparse
+import io
 import os
 import sys
 import textwrap
@@ -210,6 +211,9 @@ def _unambiguous(word: str, following: str) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal that lacks a character of a tag or a reply must still show the result.
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)
     parser, commands = _parser()
     if words == ["--version"]:

@@ -1,7 +1,9 @@
 """Bad input gets one plain message before anything is spent, and what people type just works."""
 
+import io
 import os
 import pty
+from contextlib import redirect_stdout
 
 import pytest
 import yaml
@@ -109,6 +111,12 @@ def test_a_tag_is_any_text_and_stays_text(run, tmp_path, tag):
     status, out, _ = run([f"tag={tag}", "episodes=1", "-m"])
     assert status == 0 and only_summary(tmp_path)["variant"] == {"tag": tag}
     assert tag.replace("\x1b", "\\x1b") in out
+
+
+def test_a_terminal_that_lacks_a_character_still_shows_the_result(tmp_path):
+    with redirect_stdout(io.TextIOWrapper(shown := io.BytesIO(), "ascii")):
+        assert main([*quiet(tmp_path), "tag=naïve", "episodes=1"]) == 0
+        assert b"na\\xefve" in shown.getvalue()
 
 
 @given(st.lists(st.text("ab=,.'\"[]{}()$~+@ -1", max_size=12), max_size=3))
