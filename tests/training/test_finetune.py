@@ -65,19 +65,6 @@ def copied(tmp_path, reference):
     return shutil.copytree(Path(reference["folder"]).parents[2], tmp_path / "copied")
 
 
-@pytest.fixture
-def steps(monkeypatch):
-    """The batch of each training step that is taken in this process."""
-    taken, step = [], adapters.Trainer.step
-
-    def noted(trainer, check):
-        step(trainer, check)
-        taken.append(trainer.batches[len(trainer.losses) - 1])
-
-    monkeypatch.setattr(adapters.Trainer, "step", noted)
-    return taken
-
-
 def run_with(output_dir, overrides, stop, *observers):
     with prepared(specs(*quiet(output_dir), overrides)) as checked:
         return run_job(checked.jobs[0], stop, observers)

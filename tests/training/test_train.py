@@ -50,19 +50,6 @@ def adapter(tmp_path_factory, model):
     return out, train(out, model, REWARD)
 
 
-@pytest.fixture
-def steps(monkeypatch):
-    """The batch of each training step that is taken in this process."""
-    taken, step = [], adapters.Trainer.step
-
-    def noted(trainer, check):
-        step(trainer, check)
-        taken.append(trainer.batches[len(trainer.losses) - 1])
-
-    monkeypatch.setattr(adapters.Trainer, "step", noted)
-    return taken
-
-
 def export(path, overrides):
     assert main(["export", "demos", *overrides.split(), "--out", str(path)]) == 0
     return [json.loads(line) for line in path.read_text().splitlines()]
