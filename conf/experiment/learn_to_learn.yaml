@@ -11,7 +11,7 @@ arms:
   - []
   - [model.adapter=null]
   - [model=ideal]
-  # Each control takes away what there is to learn from. One that changes nothing adds no run.
+  # Each control takes away what there is to learn from.
   - [shots=0, trials=1]
   - [demos.shuffle_actions=true, trials=1]
   - [prompt.past_trials=false]
