@@ -50,6 +50,8 @@ class Finding:
     figure: str
     # Whether the estimate is a share, which is written as a percentage.
     share: bool = False
+    # Whether the estimate measures a harm, such as a share of a drop, so that more is `worse`.
+    is_harm: bool = False
     # Whether it tests the paired difference of its two settings, on all the episodes that they
     # share. A table's row for that pair then is the same test, and gets the same correction.
     is_pair: bool = False
@@ -69,7 +71,7 @@ class Finding:
 
     @property
     def verdict(self) -> str:
-        return self.effect.verdict
+        return (-self.effect if self.is_harm else self.effect).verdict
 
     @property
     def complete(self) -> bool:

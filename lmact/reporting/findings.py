@@ -12,7 +12,7 @@ from lmact.results.schema import Summary
 # In the order of the pages. A question that is listed here gets its share of the 5%, its sentences
 # on the pages and in the terminal, its figures, and its rows in findings.csv and the LaTeX table.
 QUESTIONS = (
-    training.QUESTION,
+    *training.QUESTIONS,
     interference.QUESTION,
     swept.QUESTION,
     learning.QUESTION,

@@ -154,7 +154,7 @@ def _marked(text: str, *settings: Pooled) -> str:
 def _finding(finding: Finding) -> list[str]:
     words = _marked(f"{finding.name} {finding.claim}", *finding.settings)
     basis = ", ".join(filter(None, [finding.unit, finding.basis, finding.effect.untested]))
-    return [f"{words} ({basis})", *_effect(finding.effect, share=finding.share)]
+    return [f"{words} ({basis})", *_effect(finding.effect, share=finding.share), finding.verdict]
 
 
 def _score(each: Pooled) -> list[str]:
@@ -191,7 +191,8 @@ def _standing(best: Best, places: _Places) -> list[str]:
 def _comparison(row: Comparison) -> list[str]:
     own, other = (_marked(setting_name(each), each) for each in (row.own, row.against))
     other = ": ".join(filter(None, [other, row.difference.untested]))
-    return [f"{own} against {other}", str(row.difference.episodes), *_effect(row.difference)]
+    effect = row.difference
+    return [f"{own} against {other}", str(effect.episodes), *_effect(effect), effect.verdict]
 
 
 def _estimate(score: Estimate) -> str:
@@ -201,4 +202,4 @@ def _estimate(score: Estimate) -> str:
 def _effect(effect: Effect, *, share: bool = False) -> list[str]:
     mean, low, high = signed(effect, share=share)
     interval = "no test" if effect.untested else f"{low} to {high}"
-    return [f"{mean}\n{interval}", p_value(effect.p), effect.verdict]
+    return [f"{mean}\n{interval}", p_value(effect.p)]

@@ -139,7 +139,7 @@ def write_pages(
     write_script(site, "static/runs", [_for_player(t, run) for t in tasks for run in t.runs])
     templates = _templates()
     shared = {
-        "name": " and ".join(root.resolve().name for root in roots),
+        "name": ", ".join(root.resolve().name for root in roots),
         "relative": partial(os.path.relpath, start=common_parent(roots)),
         "pages": pages,
         "results": results,

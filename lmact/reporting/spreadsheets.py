@@ -100,7 +100,8 @@ def _finding(finding: Finding, game: str) -> dict[str, Any]:
     own = {key: getattr(finding, key) for key in ("question", "shots", "complete", "unit")}
     own |= {"label": first.name, "estimate": finding.effect.mean}
     own |= {"sentence": f"{finding.name} {finding.claim}: {finding.evidence}."}
-    return _named(finding.game or game, first) | own | _effect(finding.effect)
+    tested = _effect(finding.effect) | {"verdict": finding.verdict}
+    return _named(finding.game or game, first) | own | tested
 
 
 def _leaderboard(page: TaskPage) -> Iterator[dict[str, Any]]:

@@ -34,7 +34,7 @@ _APOLOGY = re.compile(
 )
 # Warnings that begin like this are worked out anew from the journals, and not carried over.
 _BAD_REPLIES = "Most replies cannot be played"
-_BAD_WRITING = "Most notes or programs that the writer wrote are not whole"
+_BAD_WRITING = "Most notes or programs are not whole"
 # Stored summaries may have it in these words.
 _BAD_NOTES = "Most notes on the demonstrations are not whole"
 
@@ -97,7 +97,7 @@ class ReplyCounts:
             )
             if clear if clear_only else kinds.total() > total / 2:
                 which = ", ".join(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
-                whose = f" of {role}" * (len(self.totals) > 1)
+                whose = f" from the {role}" * (len(self.totals) > 1)
                 start = f"{_BAD_REPLIES}, so the score says little about the model"
                 remedy = self._remedy(usual)
                 if role in self.writers:

@@ -111,6 +111,7 @@ def test_the_report_has_the_finding_its_figure_and_a_row_for_each_arm(tmp_path):
         rows = {row["question"]: row for row in csv.DictReader(file)}
     after, before = rows["interference.after"], rows["interference.before"]
     assert 0 < float(after["low"]) < 1 < float(after["high"])
+    assert after["verdict"] == "worse" and "gets worse with text after" in after["sentence"]
     assert float(before["estimate"]) == 0 and before["verdict"] == "unclear"
     assert {"interference.commonest_action", "interference.own_actions"} < rows.keys()
     assert "demos.pad_to_shots" not in rows

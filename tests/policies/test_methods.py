@@ -257,7 +257,7 @@ def test_bad_notes_are_told_from_bad_moves(run, provider):
     assert warning.startswith("Most notes") and "its model's max_tokens" in warning
     provider.reply = lambda seen: "Say north." if is_writer(seen) else "north"
     (warning,) = run("method=notes shots=1", "malformed")["warnings"]
-    assert warning.startswith("Most replies") and "of agent" in warning
+    assert warning.startswith("Most replies") and "from the agent" in warning
     provider.reply = lambda seen: "" if is_writer(seen) else "up"
     assert run("method=notes shots=1", "empty")["counts"] == {"episodes_without_notes": 2}
 

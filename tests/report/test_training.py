@@ -1,6 +1,6 @@
 """What the report says of an adapter."""
 
-from lmact.reporting.findings import findings
+from lmact.reporting.findings import answers, findings
 from lmact.reporting.grouping import group_runs
 from lmact.results.loading import load_results
 from tests.report.made_up import store_run
@@ -8,15 +8,19 @@ from tests.report.made_up import store_run
 HIGH, LOW = [1.0, 0.75] * 10, [0.25, 0.5, 0.0, 0.25] * 5
 
 
-def sentences(root, seen):
+def tasks(root, seen):
     """`seen` holds, by task, what a run with an adapter has in its summary."""
     summaries = load_results(root)
     for each in summaries:
         if "adapter" in each["identity"]["model"] and each["task"] in seen:
             each.update(training={"seen": seen[each["task"]]}, one_draw=False)
+    return group_runs(summaries)
+
+
+def sentences(root, seen):
     return {
         each.question: f"{each.claim}: {each.evidence}"
-        for task in group_runs(summaries)
+        for task in tasks(root, seen)
         for each in findings(task)
     }
 
@@ -41,6 +45,10 @@ def test_it_says_what_training_changed_and_whether_it_carried_over(tmp_path):
     )
     assert said["carry_over"].startswith("shows no clear sign of carrying its training over")
     assert said["carry_over"].endswith("In training: task not seen, starts seen")
+    # The first page shows one answer to a question, so neither may hide the other.
+    bandit, cue = sorted(tasks(tmp_path, seen), key=lambda task: task.title)
+    assert [each.heading for each in answers(bandit)] == ["Did the training carry over?"]
+    assert next(iter(answers(cue))).heading == "What did training change?"
 
 
 def test_of_another_trainers_adapter_nothing_is_claimed(tmp_path):

@@ -1,6 +1,7 @@
 """What did training change, and did it carry over to a task that was not trained on?"""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 from lmact.reporting.chart_parts import basis_of, figure_name, references, score_point
 from lmact.reporting.charts import Chart, Curve
@@ -36,25 +37,25 @@ def against_base(task: TaskVariant) -> Iterator[tuple[Pooled, Pooled]]:
         yield from ((each, base) for each in adapted for base in settings if base not in adapted)
 
 
-def _find(task: TaskVariant) -> Iterator[Finding]:
+def _find(question: str, task: TaskVariant) -> Iterator[Finding]:
     for own, base in against_base(task):
-        if effect := difference(own.sample, base.sample):
-            seen = [each for run in own.runs if (each := run.seen)]
-            is_new = bool(seen) and not seen[0]["task"]
+        seen = [each for run in own.runs if (each := run.seen)]
+        is_new = bool(seen) and not seen[0]["task"]
+        if is_new == (question == "carry_over") and (effect := difference(own.sample, base.sample)):
             after, before = map(number, shared_means(own.sample, base.sample))
             remarks = [f"from {before} to {after}", f"In training: {seen_in_words(seen)}"]
             if controls := _controls(task, own):
                 scores = (f"{number(e.sample.mean)} with {words}" for words, e in controls.items())
                 remarks.append(f"It scores {', '.join(scores)}")
             yield Finding(
-                question="carry_over" if is_new else "training",
+                question=question,
                 name=setting_name(own),
                 claims=_CARRYING_OVER if is_new else Claims.of_gain("its training"),
                 effect=effect,
                 unit="against the base model",
                 remark=". ".join(remarks),
                 settings=[own, base],
-                figure=figure_name(task, own["modality"], "training"),
+                figure=figure_name(task, own["modality"], question),
                 is_pair=True,
                 shots=own["shots"],
             )
@@ -103,4 +104,7 @@ def _draw(
         )
 
 
-QUESTION = Question("What did training change, and did it carry over?", _find, _draw)
+QUESTIONS = (
+    Question("What did training change?", partial(_find, "training"), _draw),
+    Question("Did the training carry over?", partial(_find, "carry_over"), _draw),
+)
