@@ -119,6 +119,7 @@ def test_a_terminal_that_lacks_a_character_still_shows_the_result(tmp_path):
         assert b"na\\xefve" in shown.getvalue()
 
 
+@pytest.mark.slow
 @given(st.lists(st.text("ab=,.'\"[]{}()$~+@ -1", max_size=12), max_size=3))
 def test_any_command_line_is_read_or_plainly_refused(words):
     try:
@@ -128,6 +129,7 @@ def test_any_command_line_is_read_or_plainly_refused(words):
         assert "\n" not in str(error)
 
 
+@pytest.mark.slow
 def test_impossible_settings_are_skipped_and_the_rest_goes_on(run, tmp_path):
     runs = sweep(tmp_path, "task=grid_world,crossword modality=ascii,fen shots=1,5000 episodes=1")
     assert [each["status"] for each in runs] == ["complete", "skipped", "skipped", "skipped"] * 2
@@ -139,6 +141,7 @@ def test_impossible_settings_are_skipped_and_the_rest_goes_on(run, tmp_path):
     assert status == 1 and "does not take images" in err
 
 
+@pytest.mark.slow
 def test_a_key_applies_to_the_swept_models_that_have_it(tmp_path):
     with Provider("a1") as provider:
         overrides = f"model=random,gpt-4o model.temperature=0.25,0.5 model.api_base={provider.url}"

@@ -86,6 +86,7 @@ def test_the_last_trial_of_a_game_of_chance_is_shown(tmp_path):
     assert returns == teacher["scores"]
 
 
+@pytest.mark.slow
 def test_it_counts_by_the_episodes_that_are_used(stored, copy, tmp_path):
     def identity(path, least):
         return student(path, f"demos.min_score={least}").identity

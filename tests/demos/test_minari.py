@@ -83,6 +83,7 @@ def edit_metadata(dataset, spec=None, drop=()):
     file.write_text(json.dumps({key: metadata[key] for key in metadata.keys() - drop}))
 
 
+@pytest.mark.slow
 def test_a_dataset_runs_with_no_code(cartpole, tmp_path):
     common = "task=gym model=nearest episodes=6"
     none, some = sweep(tmp_path, common, f"modality=all shots=0,8 demos.path={cartpole}")

@@ -90,6 +90,7 @@ def test_another_task_shares_no_action(task, other):
     assert other_task(lmact.make_task(task)).name == other
 
 
+@pytest.mark.slow
 def test_the_prose_is_varied_fixed_and_names_nothing_of_a_task():
     text = " ".join(islice(paragraphs(random.Random(0)), 11_000))
     sentences = text.split(". ")

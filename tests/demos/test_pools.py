@@ -77,6 +77,7 @@ def test_a_truncated_pool_is_named(tmp_path):
         read_scripts(path)
 
 
+@pytest.mark.slow
 def test_the_baselines_command_measures_beside_the_paper(capsys, monkeypatch):
     monkeypatch.setattr(making, "usable_cores", lambda: 1)
     assert main(["baselines", "task=grid_world"]) == 0

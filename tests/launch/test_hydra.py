@@ -196,6 +196,7 @@ def test_tab_completion(monkeypatch, capsys, line, offered):
     assert capsys.readouterr().out.strip().endswith("hydra_bash_completion lmact")
 
 
+@pytest.mark.slow
 def test_a_primary_config_of_the_users_own(run, tmp_path):
     (tmp_path / "mine.yaml").write_text(
         "defaults: [config, override task: grid_world, _self_]\nepisodes: 2\ntask: {size: 10}\n"

@@ -63,6 +63,7 @@ def test_a_price_that_has_no_flex_price_is_paid_in_full():
     assert [pricing.cost(Usage(input=n, output=1)) for n in (1000, 1001)] == [1010, 4014]
 
 
+@pytest.mark.slow
 def test_a_model_without_flex_is_refused_by_a_plan_and_a_run(tmp_path, capsys):
     words = ["model=gpt", "model.service_tier=flex", "model.api_base=127.0.0.1:1"]
     for command in (["plan"], []):

@@ -95,6 +95,7 @@ def test_weights_are_shared_and_kept_until_another_model_needs_the_room(folder, 
     assert shared not in network._loaded.values()
 
 
+@pytest.mark.slow
 def test_loading_prints_nothing(tmp_path, capfd):
     model = local(save_text_model(tmp_path, seed=3))
     capfd.readouterr()
@@ -184,6 +185,7 @@ def test_unused_weights_are_named(copy, name):
         local(str(copy)).connect()
 
 
+@pytest.mark.slow
 def test_harmless_buffers_and_other_heads_load(folder, copy):
     buffers = ["rotary_emb.inv_freq", "rotary_emb.cos_cached", "masked_bias", "k_scale"]
     names = [*(f"model.layers.0.self_attn.{name}" for name in buffers), "v_head.summary.weight"]
@@ -238,6 +240,7 @@ def test_each_way_to_state_the_context_is_read(architecture, context):
     assert context_length(config) == context
 
 
+@pytest.mark.slow
 def test_legal_decoding_keeps_only_the_replys_tokens_free(folder):
     model, prompt = local(folder, decoding="legal", max_tokens=2048), prompt_of("x" * 485)
     assert model.why_too_large(model.measure(prompt)) is None

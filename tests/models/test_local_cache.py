@@ -114,6 +114,7 @@ def test_other_pixels_in_the_same_place_are_read_again(vision_folder, monkeypatc
     assert not torch.allclose(before.logits, after.logits, atol=0.01)
 
 
+@pytest.mark.slow
 def test_images_with_a_mask_of_their_own_are_read_in_one_pass(tmp_path):
     client = local(save_gemma_vision_model(tmp_path)).connect()
     read(client, prompt_of("See ", RED, " and ", GREEN))

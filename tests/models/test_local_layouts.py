@@ -33,6 +33,7 @@ def dialogue(steps, exchange=EXCHANGE):
     return Prompt(frozen=frozen, history=(exchange,) * steps, tail=Passage(("Observation: 2",)))
 
 
+@pytest.mark.slow
 def test_legal_actions_are_scored_as_the_rest_of_the_line(base, monkeypatch):
     scores, score = [], local_client.read_and_score
     monkeypatch.setattr(
@@ -84,6 +85,7 @@ def test_a_task_whose_actions_take_several_lines_is_skipped(base, tmp_path):
     assert "writes one line" in plans["reason"]
 
 
+@pytest.mark.slow
 def test_turns_go_through_the_template_are_measured_and_reuse_their_prefix(tmp_path):
     model = local(save_text_model(tmp_path))
     client = model.connect()

@@ -165,6 +165,7 @@ def test_a_fault_that_nobody_has_seen_leads_to_the_plain_path(tmp_path, picked, 
     assert client._network.paths.level == Level.PLAIN
 
 
+@pytest.mark.slow
 def test_a_model_that_is_not_causal_is_refused(tmp_path):
     with pytest.raises(Rejected, match="depend on the tokens after it"):
         proven_paths(local(save_text_model(tmp_path, "bert")).load(), 10)

@@ -262,6 +262,7 @@ def test_bad_notes_are_told_from_bad_moves(run, provider):
     assert run("method=notes shots=1", "empty")["counts"] == {"episodes_without_notes": 2}
 
 
+@pytest.mark.slow
 def test_a_kill_during_note_writing_resumes_with_no_call_paid_twice(run, provider):
     words = f"{CHUNKS} concurrency=1"
     clean = run(words, "clean")

@@ -60,6 +60,7 @@ def spend_in_processes(folder, *fates):
     return sum(int(process.communicate(timeout=120)[0]) for process in started)
 
 
+@pytest.mark.slow
 def test_processes_share_one_cap_and_a_dead_ones_reservation_stays_spent(tmp_path):
     assert spend_in_processes(tmp_path, "die") == 0
     # The last request goes out when 95 is spent, of which 5 is the dead reservation.
@@ -104,6 +105,7 @@ def test_a_budget_needs_prices(tmp_path):
     assert priced["cost_usd"] == pytest.approx(priced["tokens"]["input"] / 1e6)
 
 
+@pytest.mark.slow
 def test_caches_made_for_requests_that_fail_count_against_the_cap(tmp_path):
     setting = "task=cheetah model=gemini-pro shots=1 episodes=1 seed=range(8) model.max_tokens=9"
     with Provider(Answer(status=503, text="Down.")) as provider:

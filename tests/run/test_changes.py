@@ -68,6 +68,7 @@ def test_an_edited_task_gets_a_new_pool_and_score(tmp_path, cell):
     assert after["baselines"]["expert"] > 1
 
 
+@pytest.mark.slow
 def test_an_edited_paid_method_stops_and_can_be_continued_or_begun_anew(tmp_path, cell):
     (presets := tmp_path / "conf" / "method").mkdir(parents=True)
     (presets / "mine.yaml").write_text("_target_: __main__.PlanFirst")
@@ -118,6 +119,7 @@ def test_changed_defaults_are_named_and_each_run_continues_under_its_own(tmp_pat
     assert "history: 0" in (Path(runs[1]["folder"]) / "config.yaml").read_text()
 
 
+@pytest.mark.slow
 def test_what_is_asked_for_is_no_change(tmp_path, provider):
     setting = f"{GRID} {api(provider)}"
     as_released(evaluate(tmp_path, setting, "prompt.reading=strict"))

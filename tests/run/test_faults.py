@@ -156,6 +156,7 @@ def test_a_full_disk_loses_no_reply(small_disk, clean):
         assert provider.count == clean["calls"]
 
 
+@pytest.mark.slow
 def test_a_spent_budget_stops_cleanly_and_the_next_launch_goes_on(tmp_path, clean, run):
     cap = clean["cost_usd"] / 2
     short = "model.max_tokens=16"

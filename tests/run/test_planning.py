@@ -58,6 +58,7 @@ def test_the_prompt_shown_is_the_one_sent(tmp_path, more):
     assert request.prompt.text() == provider.seen[0].text
 
 
+@pytest.mark.slow
 def test_what_cannot_fit_is_skipped_and_max_is_the_largest_power_of_two_that_can(tmp_path):
     setting = "task=phoenix model=gpt-4o model.limits.images=350 episodes=1 max_steps=1"
     with Provider("x") as provider:

@@ -126,6 +126,7 @@ def test_an_impossible_scripted_reply_is_an_error():
         begin("1. e4 e5", replies=["a1a8"]).advance("Nf3")
 
 
+@pytest.mark.slow
 def test_openings_are_distinct_unfinished_positions():
     games = [ChessGame(start) for start in (*Chess().pool_starts(), *Chess().evaluation_starts())]
     assert len({game.board.board_fen() for game in games}) == len(games) > 2000

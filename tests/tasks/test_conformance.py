@@ -69,6 +69,7 @@ def test_an_illegal_action_sent_straight_to_an_environment_forfeits():
     assert env.step("z9")[1:] == (-1, True, False, {"illegal": True})
 
 
+@pytest.mark.slow
 def test_a_text_baseline_needs_no_engine_and_imports_no_heavy_library(tmp_path):
     heavy = {"litellm", "mujoco", "ale_py", "torch", "wandb", "matplotlib", "chess"}
     script = (
